@@ -1,0 +1,1 @@
+"""Binds a `Contraction` to the shapes, strides and dtypes of a call."""

@@ -1,0 +1,1 @@
+"""Runs plans: array adapters, the back ends' interface and the kernel cache."""

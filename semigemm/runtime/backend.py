@@ -1,0 +1,73 @@
+"""What a back end provides, and what it is given with each call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from semigemm.planning.step import Step
+
+
+@dataclass(slots=True)
+class Frame:
+    """The state of one call. Launches are shared between threads; frames are not."""
+
+    addresses: dict[str, int]  # of each array's element 0, aligned to its dtype and no further
+    scalars: dict[str, Any]
+    stream: int  # a CUDA stream's handle; 0 on the CPU
+    allocate: Callable[[int], tuple[Any, int]]
+    """Bytes from the caller's allocator, as an owner and an address. They are safe to use on `stream`
+    by whatever was launched before the owner is dropped."""
+    owners: dict[str, Any] = field(default_factory=dict)  # keep what `addresses` points to alive
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """The user's say in how steps are scheduled."""
+
+    schedule: Any = None  # a back end's schedule, to use for every step that is the statement's own work
+    tune: bool = False
+    progress: bool | None = None  # None: show a bar if it takes long
+
+
+class Launch(Protocol):
+    """A step with its schedule chosen. Nothing is compiled until it first runs."""
+
+    schedule: Any  # a frozen dataclass whose `str` is one line for people
+    scratch: int  # the bytes that a run takes from `Frame.allocate`
+
+    def __call__(self, frame: Frame) -> None:
+        """Runs the step, or queues it on the frame's stream."""
+
+    def sources(self) -> list[str]:
+        """The generated modules, under the step's title and with its buffers' names."""
+
+
+class Backend(Protocol):
+    """A device and its kernels. Asking about steps must work even where the device is absent."""
+
+    name: str  # "cpu", "cuda:0", …
+    shares_host_memory: bool
+
+    def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
+
+    def wants_signs(self, step: Step) -> bool:
+        """Whether knowing `step.signs` could save more than a scan of both sides and a wait cost."""
+
+    def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
+        """Whether the step's launch reads all of a batch entry's inputs before it writes any output of it."""
+
+    def allocate(self, size: int, stream: int) -> tuple[Any, int]:
+        """As `Frame.allocate`, for callers whose array library has no allocator on this device."""
+
+    def read(self, address: int, into: np.ndarray, stream: int) -> None:
+        """Fills a contiguous host array from the device, after the stream's earlier work, and waits."""
+
+    def write(self, address: int, source: np.ndarray, stream: int) -> None:
+        """Copies a contiguous host array to the device. The array may be reused once this returns."""
+
+    def order(self, first: int, then: int) -> None:
+        """Makes later work on stream `then` wait for the work now queued on stream `first`."""
+
+    def free_memory(self) -> int: ...

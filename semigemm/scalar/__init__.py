@@ -1,0 +1,1 @@
+"""Scalar arithmetic: one expression node, one table of operations, and the tracer."""
