@@ -1,0 +1,1 @@
+"""Measurements of semigemm beside its peers. Run `python -m benchmarks --help`."""
