@@ -46,9 +46,8 @@ def main() -> int:
     failed = sum("error" in record for record in report["rows"])
     verdicts = [target["met"] for record in report["rows"] for target in record.get("targets", ())]
     if not options.list:
-        print(
-            f"\n{len(report['rows'])} rows, {failed} failed; {verdicts.count(True)} of {len(verdicts)} targets met"
-        )
+        print(f"\n{len(report['rows'])} rows, {failed} failed")
+        print(f"{verdicts.count(True)} of {len(verdicts)} targets met")
     return 1 if failed or not (options.list or report["rows"]) else 0
 
 
