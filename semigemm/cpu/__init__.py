@@ -1,0 +1,1 @@
+"""The CPU back end: schedules, emitters, SIMD primitives and launches."""

@@ -1,0 +1,78 @@
+"""The CPU as a back end."""
+
+import ctypes
+import os
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from semigemm.cpu import choice, threads
+from semigemm.cpu.launch import KernelLaunch
+from semigemm.cpu.schedule import Schedule
+from semigemm.cpu.target import Target, host
+from semigemm.errors import DeviceError
+from semigemm.planning.step import KernelSpec, Layout, Step
+from semigemm.runtime.backend import Backend, Launch, Preferences
+
+
+@dataclass(eq=False)
+class CpuBackend:
+    """Runs steps on this machine's cores, with code for `target`: the host, or a processor that it extends."""
+
+    target: Target
+    name: str = "cpu"
+    shares_host_memory: bool = True
+
+    def prepare(self, step: Step, preferences: Preferences) -> Launch:
+        schedule = preferences.schedule
+        if not isinstance(schedule, Schedule | None):
+            raise DeviceError(f"the CPU takes a semigemm.cpu.schedule.Schedule, not {schedule!r}")
+        loops = replace(step.layout, origins=())
+        kernel, transposed = _chosen(step.spec, loops, step.shared, schedule, self.target, threads.count())
+        return KernelLaunch(step.transposed() if transposed else step, kernel)
+
+    def wants_signs(self, step: Step) -> bool:
+        return False  # packing sees every value, and notes what matters
+
+    def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
+        return False
+
+    def allocate(self, size: int, stream: int) -> tuple[Any, int]:
+        return threads.aligned(size)
+
+    def read(self, address: int, into: np.ndarray, stream: int) -> None:
+        ctypes.memmove(into.ctypes.data, address, into.nbytes)
+
+    def write(self, address: int, source: np.ndarray, stream: int) -> None:
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def order(self, first: int, then: int) -> None:
+        """A launch returns when it is done, so there is nothing to wait for."""
+
+    def free_memory(self) -> int:
+        """All of the machine's memory: what the file cache holds is given up on demand."""
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@lru_cache(maxsize=1024)
+def _chosen(
+    spec: KernelSpec, loops: Layout, shared: bool, schedule: Schedule | None, target: Target, cores: int
+) -> choice.Choice:
+    step = Step(spec, loops, (), (), shared=shared)
+    return choice.forced(step, schedule, target) if schedule else choice.choose(step, target, cores)
+
+
+@cache
+def get() -> Backend:
+    return CpuBackend(host())
+
+
+def describe() -> str:
+    target = host()
+    return (
+        f"works: {target.cpu}, {8 * target.vector_bytes}-bit vectors, {threads.count()} threads; "
+        f"Numba {version('numba')}, llvmlite {version('llvmlite')}, NumPy {np.__version__}"
+    )

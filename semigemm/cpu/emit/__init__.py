@@ -1,0 +1,24 @@
+"""Writes a kernel's Numba module."""
+
+from collections.abc import Sequence
+
+from semigemm.cpu.emit import direct, packed
+from semigemm.cpu.emit.phases import Phases
+from semigemm.cpu.emit.variant import Variant
+
+
+def module(variant: Variant, buffers: Sequence[str], heading: str = "") -> str:
+    """The source, with these names for the buffers."""
+    kernel = Phases(variant, buffers)
+    kernel.out.comment(heading)
+    kernel.preamble()
+    families = {
+        "scalar": direct.scalar,
+        "depth": direct.along_depth,
+        "outputs": direct.along_outputs,
+        "packed": packed.packed,
+    }
+    families[variant.family](kernel)
+    if variant.split:
+        kernel.gather_pieces()
+    return kernel.out.text()

@@ -1,0 +1,141 @@
+"""The packed kernel: panels that hide the operands' strides, and a microkernel that runs in registers.
+
+For each run of terms, the right side of the whole block is packed once and stays in the level 2 cache.
+The left side is packed `ROWS` lines at a time, stays in level 1, and sweeps across it.
+
+    a[row * TERMS + k]                    the left panel
+    b[j * TERMS + k * LANES + lane]       the right panel of the outputs j to j + LANES
+
+Rows and lanes past the block's edge are computed and never stored. The depth is never padded.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from semigemm.codegen.scalars import type_name
+from semigemm.cpu.emit.extrema import Shortcut, shortcut
+from semigemm.cpu.emit.phases import Phases
+from semigemm.cpu.emit.printer import Lanes
+from semigemm.cpu.emit.variant import Call, Variant
+from semigemm.cpu.nest import GATHER_LANES
+from semigemm.cpu.runs import round_up
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr
+
+
+def panel_bytes(variant: Variant, pitch: int) -> int:
+    left, right = (sum(itemsize(value.dtype) for value in side) for side in (variant.spec.a, variant.spec.b))
+    return round_up(_room(variant) * (variant.rows * left + pitch * right), 64)
+
+
+def packed(kernel: Phases) -> None:
+    out, variant = kernel.out, kernel.variant
+    quick = shortcut(kernel.spec) if variant.slow_extrema else None
+    out(
+        f"PACK_LANES = {min(variant.lanes, GATHER_LANES)}",
+        f"ROWS = {variant.rows}",
+        f"TERMS = {_room(variant)}",
+    )
+    with kernel.function("compute"):
+        _panels(kernel)
+        with kernel.tasks(), kernel.depth_runs():
+            out("", "# 1. Pack the right side of the block.")
+            _pack_right(kernel, quick)
+            with out.block("for top in range(0, height, ROWS):"):
+                out("bottom, kept = minimum(top + ROWS, height), remainder(top, held)")
+                with out.block(f"if run == {'first' if variant.split else 0}:"):
+                    kernel.fill("kept * pitch", "(kept + ROWS) * pitch")
+                out("", "# 2. Pack the left side of ROWS lines.")
+                _pack_left(kernel, quick)
+                out("", "# 3. Fold the run into those lines, a register tile at a time.")
+                _multiply(kernel, quick)
+                if not variant.split:
+                    out("", "# 4. After the last run, store them.")
+                    with out.block("if run + 1 == runs(depth):"):
+                        kernel.store_lines("top, bottom", "(kept + i - top)")
+
+
+def _room(variant: Variant) -> int:
+    return round_up(variant.terms, 64)
+
+
+def _panels(kernel: Phases) -> None:
+    kernel.out(f"free = word(call, {Call.WORKSPACE})")
+    for side, lines in ((kernel.spec.a, "ROWS"), (kernel.spec.b, "pitch")):
+        for value in side:
+            size = f"{itemsize(value.dtype)} * TERMS * {lines}"
+            kernel.out(f"{value.value}_panel, free = pointer(free, {type_name(value.dtype)}), free + {size}")
+
+
+def _pack_right(kernel: Phases, quick: Shortcut | None) -> None:
+    out, spec = kernel.out, kernel.spec
+    if quick:
+        out("right = 0")
+    with (
+        out.block("for group in range(0, terms, PACK_LANES):"),
+        out.block("for j in range(0, width, PACK_LANES):"),
+    ):
+        out("live, at = prefix(width - j, PACK_LANES), (j & -LANES) * TERMS + (j & LANES - 1)")
+        with out.block("for k in range(group, minimum(group + PACK_LANES, terms)):"):
+            out("f = move(slab, depth, k)")
+            _pack(kernel, "right", spec.b, spec.right, "across", "j", "at + k * LANES", quick)
+
+
+def _pack_left(kernel: Phases, quick: Shortcut | None) -> None:
+    out, spec = kernel.out, kernel.spec
+    if quick:
+        out("left = 0")
+    with out.block("for row in range(ROWS):"):
+        out("f = move(slab, lines, minimum(top + row, height - 1))")
+        with out.block("for k in range(0, terms, PACK_LANES):"):
+            out("live = prefix(terms - k, PACK_LANES)")
+            _pack(kernel, "left", spec.a, spec.left, "depth", "k", "row * TERMS + k", quick)
+
+
+def _pack(
+    kernel: Phases,
+    side: str,
+    variables: Sequence[Expr],
+    values: Sequence[Expr],
+    group: str,
+    position: str,
+    at: str,
+    quick: Shortcut | None,
+) -> None:
+    """Evaluates one vector of a side, and writes it to the panels at `at`."""
+    lanes = Lanes(group, position, "PACK_LANES", kernel.variant.pattern)
+    for variable, source in zip(variables, kernel.values(values, lanes=lanes), strict=True):
+        name = f"{variable.value}_packed"
+        kernel.out(
+            f"{name} = broadcast({source}, PACK_LANES)", f"store({variable.value}_panel, {at}, {name})"
+        )
+        if quick and variable in quick.watched:
+            kernel.out(f"{side} = {side} | specials({name}, live)")
+
+
+def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
+    out, rows = kernel.out, [str(row) for row in range(kernel.variant.rows)]
+    with out.block("for j in range(0, width, LANES):"):
+        out("at = kept * pitch + j")
+        if not quick:
+            _microkernel(kernel, rows, None)
+            return
+        with out.block(f"if {quick.hazard}:  # a term may be NaN"), out.block("for row in range(ROWS):"):
+            _microkernel(kernel, ["row"], None)
+        with out.block("else:"):
+            _microkernel(kernel, rows, quick.respelled)
+
+
+def _microkernel(kernel: Phases, rows: Sequence[str], respelled: Mapping[Expr, str] | None) -> None:
+    out, spec = kernel.out, kernel.spec
+    states = {row: kernel.names("s", f"_{row}") for row in rows}
+    for row, state in states.items():
+        kernel.resume(state, f"at + {row} * pitch")
+    with out.block("for k in range(terms):"):
+        for b in spec.b:
+            out(f"{b.value} = load({b.value}_panel, j * TERMS + k * LANES, LANES)")
+        known = {b: b.value for b in spec.b} | kernel.position()
+        for row, state in states.items():
+            left = {a: f"load({a.value}_panel, {row} * TERMS + k)" for a in spec.a}
+            kernel.assign(state, kernel.update(state, known | left, respelled))
+    for row, state in states.items():
+        kernel.suspend(state, f"at + {row} * pitch")

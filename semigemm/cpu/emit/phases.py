@@ -1,0 +1,206 @@
+"""The phases that all kernel families share.
+
+A task keeps the states of its block of outputs in memory, a plane for each field and `pitch` states for
+each line. It fills them with the initial state, folds in one run of terms after another, and stores them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+
+from semigemm.codegen.scalars import literal, type_name
+from semigemm.cpu.emit.printer import Lanes, Printer
+from semigemm.cpu.emit.variant import Call, Plan, Variant
+from semigemm.cpu.nest import GATHER_LANES, lies_apart, stored
+from semigemm.scalar.build import substitute
+from semigemm.scalar.dtypes import is_float, itemsize
+from semigemm.scalar.expr import Expr, node, walk
+
+
+class Phases(Printer):
+    def __init__(self, variant: Variant, buffers: Sequence[str]) -> None:
+        super().__init__(buffers)
+        self.variant, self.spec, self.accumulator = variant, variant.spec, variant.spec.accumulator
+        self.wide = variant.family in ("outputs", "packed")  # a line has more than one output
+        self.state_bytes = sum(map(itemsize, self.accumulator.dtypes))
+
+    @property
+    def restarts(self) -> bool:
+        """Whether each run is summed from zero, so that rounding errors do not pile up along the depth."""
+        exact = self.accumulator.ranked or self.accumulator.operation in ("max", "min")
+        return not exact and any(map(is_float, self.accumulator.dtypes))
+
+    def names(self, prefix: str, suffix: object = "") -> list[str]:
+        """A variable for each field of the state."""
+        return [f"{prefix}{field}{suffix}" for field in range(len(self.accumulator.init))]
+
+    def preamble(self) -> None:
+        variant = self.variant
+        self.out("from semigemm.cpu.primitives import *", "", f"FORMS = {len(self.spec.forms)}")
+        if variant.lanes > 1:
+            self.out(f"LANES = {variant.lanes}")
+        if self.wide and not self.spec.scatter:
+            apart = any(lies_apart(offset, variant.pattern) for offset in stored(self.spec))
+            self.out(f"STORE_LANES = {min(variant.lanes, GATHER_LANES) if apart else variant.lanes}")
+
+    @contextmanager
+    def function(self, name: str) -> Iterator[None]:
+        """An entry point, which starts by reading its arguments."""
+        out, spec = self.out, self.spec
+        out("", "", "@kernel")
+        with out.block(f"def {name}(call, plan):"):
+            for at, (buffer, dtype) in enumerate(zip(self.buffers, spec.buffers, strict=True), Call.OPERANDS):
+                out(f"{buffer} = pointer(word(call, {at}), {type_name(dtype)})")
+            for number, dtype in enumerate(spec.parameters):
+                at = Call.OPERANDS + len(spec.buffers) + number
+                out(f"p{number} = {type_name(dtype)}({'real' if is_float(dtype) else 'word'}(call, {at}))")
+            words = [Plan.LINES, Plan.DEPTH, *[Plan.ACROSS, Plan.PITCH] * self.wide]
+            words += [Plan.PIECES] * self.variant.split + [Plan.HELD] * (self.variant.family == "packed")
+            words += [Plan.CAPACITY] * (self.variant.split or len(self.accumulator.init) > 1)
+            for word in words:
+                out(f"{word.name.lower()} = word(plan, {word})")
+            out(f"origin = point(plan, {Plan.ORIGINS}, FORMS)")
+            yield
+
+    @contextmanager
+    def tasks(self) -> Iterator[None]:
+        """The loop over a call's tasks, each a block of outputs and perhaps a piece of the reduction."""
+        out, split = self.out, self.variant.split
+        with out.block(f"for task in range(word(call, {Call.FIRST}), word(call, {Call.LAST})):"):
+            if split:
+                out("block, piece = quotient(task, pieces), remainder(task, pieces)")
+                out(
+                    "first, last = quotient(piece * runs(depth), pieces), quotient((piece + 1) * runs(depth), pieces)"
+                )
+            self._block("block" if split else "task")
+            self._planes(
+                self._partials("task")
+                if split
+                else f"word(call, {Call.WORKSPACE}) + word(plan, {Plan.PANELS})"
+            )
+            yield
+
+    @contextmanager
+    def depth_runs(self) -> Iterator[None]:
+        with self.out.block(f"for run in range({'first, last' if self.variant.split else 'runs(depth)'}):"):
+            self.out("slab, terms = locate(corner, depth, run), length(depth, run)")
+            yield
+
+    def position(self, lanes: bool = False) -> dict[Expr, str]:
+        """The accumulator's `k`, at term `k` of the run."""
+        source = f"{self.accumulator.position.dtype}(start(depth, run) + k)"
+        return {self.accumulator.position: f"ramp({source}, LANES)" if lanes else source}
+
+    def initial(self, vector: bool) -> list[str]:
+        return [f"broadcast({literal(x)}, LANES)" if vector else literal(x) for x in self.accumulator.init]
+
+    def held(self, at: str, lanes: str = "") -> list[str]:
+        """The source of the state that is kept at `at`."""
+        return [f"load({plane}, {at}{lanes and ', ' + lanes})" for plane in self.names("plane")]
+
+    def hold(self, at: str, state: Sequence[str]) -> None:
+        for plane, field in zip(self.names("plane"), state, strict=True):
+            self.out(f"store({plane}, {at}, {field})")
+
+    def fill(self, start: str, stop: str) -> None:
+        with self.out.block(f"for at in range({start}, {stop}{', LANES' * self.wide}):"):
+            self.hold("at", self.initial(self.wide))
+
+    def resume(self, state: Sequence[str], at: str) -> None:
+        """Brings a state into registers, for a run of terms."""
+        self.assign(state, self.initial(self.wide) if self.restarts else self.held(at, "LANES" * self.wide))
+
+    def suspend(self, state: Sequence[str], at: str) -> None:
+        self.hold(at, self.merged(self.held(at, "LANES" * self.wide), state) if self.restarts else state)
+
+    def merged(self, state: Sequence[str], other: Sequence[str]) -> list[str]:
+        variables = *self.accumulator.state, *self.accumulator.other
+        return self.values(self.accumulator.merge, dict(zip(variables, (*state, *other), strict=True)))
+
+    def update(
+        self, state: Sequence[str], known: Mapping[Expr, str], respelled: Mapping[Expr, str] | None = None
+    ) -> list[str]:
+        """The source of the state after one more term."""
+        known = {**known, **dict(zip(self.accumulator.state, state, strict=True))}
+        sources = self.values(self.spec.update, known, respelled=respelled)
+        for field, new in enumerate(self.spec.update):
+            if self.variant.lanes > 1 and set(self.accumulator.state).isdisjoint(walk([new])):
+                sources[field] = f"broadcast({sources[field]}, LANES)"
+        return sources
+
+    def store_lines(self, lines: str = "height", line: str = "i") -> None:
+        """Stores the outputs of `range(lines)`, where line `i` has its states on line `line`."""
+        out, vector = self.out, self.wide and not self.spec.scatter
+        state = self.names("final")
+        with out.block(f"for i in range({lines}):"):
+            if not self.wide:
+                out("f = move(corner, lines, i)")
+                self.assign(state, self.held(line))
+                self._store(state, None)
+                return
+            out(f"{'f' if vector else 'line'}, at = move(corner, lines, i), {line} * pitch")
+            with out.block(f"for j in range(0, width{', STORE_LANES' * vector}):"):
+                out("inside = prefix(width - j, STORE_LANES)" if vector else "f = move(line, across, j)")
+                self.assign(state, self.held("at + j", "STORE_LANES" * vector))
+                self._store(
+                    state,
+                    Lanes("across", "j", "STORE_LANES", self.variant.pattern, "inside") if vector else None,
+                )
+
+    def gather_pieces(self) -> None:
+        """The second entry point of a split reduction, whose tasks are the blocks."""
+        out, lanes = self.out, "LANES" * self.wide
+        with (
+            self.function("finish"),
+            out.block(f"for block in range(word(call, {Call.FIRST}), word(call, {Call.LAST})):"),
+        ):
+            self._block("block")
+            self._planes(self._partials("block * pieces"))
+            out("", "# 1. Merge the later pieces into the first, always in the same order.")
+            with out.block("for piece in range(1, pieces):"):
+                self._planes(self._partials("(block * pieces + piece)"), "later")
+                with out.block(f"for at in range(0, height{' * pitch, LANES' * self.wide}):"):
+                    self.assign(self.names("s"), self.held("at", lanes))
+                    self.assign(
+                        self.names("o"),
+                        [f"load({later}, at{lanes and ', LANES'})" for later in self.names("later")],
+                    )
+                    self.hold("at", self.merged(self.names("s"), self.names("o")))
+            out("", "# 2. Store the outputs.")
+            self.store_lines()
+
+    def _block(self, index: str) -> None:
+        if self.wide:
+            self.out(f"""
+                down, along = quotient({index}, runs(across)), remainder({index}, runs(across))
+                corner = locate(locate(origin, lines, down), across, along)
+                height, width = length(lines, down), length(across, along)
+            """)
+        else:
+            self.out(f"corner, height = locate(origin, lines, {index}), length(lines, {index})")
+
+    def _partials(self, task: str) -> str:
+        return f"word(call, {Call.PARTIALS}) + {task} * {self.state_bytes} * capacity"
+
+    def _planes(self, address: str, prefix: str = "plane") -> None:
+        self.out(f"states = {address}")
+        starts = accumulate(map(itemsize, self.accumulator.dtypes), initial=0)
+        for plane, dtype, start in zip(self.names(prefix), self.accumulator.dtypes, starts, strict=False):
+            self.out(f"{plane} = pointer(states{f' + {start} * capacity' * bool(start)}, {type_name(dtype)})")
+
+    def _store(self, state: Sequence[str], lanes: Lanes | None) -> None:
+        stores, accumulator = self.spec.stores, self.accumulator
+        values = tuple(store.value for store in stores)
+        if self.spec.scatter:  # one thread runs it, so merging needs no lock
+            old = [node("load", (store.offset,), store.value.dtype, store.buffer) for store in stores]
+            pairs = zip((*accumulator.state, *accumulator.other), (*old, *values), strict=True)
+            values = substitute(accumulator.merge, dict(pairs))
+        known = dict(zip(accumulator.state, state, strict=True))
+        sources = self.values([*values, *(store.offset for store in stores)], known, lanes)
+        results, offsets = sources[: len(stores)], sources[len(stores) :]
+        if len(stores) > 1:  # a value may load what another store replaces
+            self.assign(names := [f"result{at}" for at in range(len(stores))], results)
+            results = names
+        for store, result, offset in zip(stores, results, offsets, strict=True):
+            before, _ = self.place(store.buffer, store.offset, offset, lanes)
+            self.out(f"store({before}, {result}{', inside' * bool(lanes)})")

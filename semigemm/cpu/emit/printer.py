@@ -1,0 +1,73 @@
+"""Prints a spec's expressions for one scalar position, or for the lanes of a vector."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from semigemm.codegen.scalars import emit, spell
+from semigemm.codegen.writer import Writer
+from semigemm.cpu.nest import Pattern, forms_in
+from semigemm.scalar.expr import Expr, walk
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A vector of positions within a run, by the names that the source has for its parts."""
+
+    group: str
+    position: str  # of the first lane
+    width: str
+    pattern: Pattern
+    live: str = "live"  # the lanes inside the loop: a prefix, or the width itself
+
+
+class Printer:
+    """Writes statements that compute expressions. Forms are read from the point `f`."""
+
+    def __init__(self, buffers: Sequence[str]) -> None:
+        self.out, self.buffers = Writer(), buffers
+        self._passages = count()
+
+    def values(
+        self,
+        roots: Iterable[Expr],
+        known: Mapping[Expr, str] | None = None,
+        lanes: Lanes | None = None,
+        respelled: Mapping[Expr, str] | None = None,
+    ) -> list[str]:
+        """The source of each root. `respelled` has templates for nodes with a spelling of their own."""
+        roots, known = tuple(roots), dict(known or {})
+        for expr in walk(roots):
+            if expr.op == "form":
+                known[expr] = _form(expr.value, lanes)
+            elif expr.op == "parameter":
+                known[expr] = f"p{expr.value}"
+
+        def spelling(expr: Expr, args: list[str]) -> str:
+            if expr.op == "load":
+                return "load({}{})".format(*self.place(expr.value, expr.args[0], args[0], lanes))
+            return respelled[expr].format(*args) if respelled and expr in respelled else spell(expr, args)
+
+        # Each passage has its own temporaries, since a variable cannot change its type.
+        return emit(self.out, roots, known, spelling, prefix=f"v{next(self._passages)}_")
+
+    def assign(self, names: Sequence[str], sources: Sequence[str]) -> None:
+        """Assigns them all at once."""
+        if names:
+            self.out(f"{', '.join(names)} = {', '.join(sources)}")
+
+    def place(self, buffer: int, offset: Expr, source: str, lanes: Lanes | None) -> tuple[str, str]:
+        """The arguments of a load or store that come before its value, and those that come after."""
+        if not lanes or all(lanes.pattern[form] == 0 for form in forms_in([offset])):
+            return f"{self.buffers[buffer]}, {source}", ""
+        if offset.op == "form" and lanes.pattern[offset.value] == 1:
+            source = f"f[{offset.value}] + {lanes.position}"
+        return f"{self.buffers[buffer]}, {source}", f", {lanes.live}"
+
+
+def _form(form: int, lanes: Lanes | None) -> str:
+    if not lanes or lanes.pattern[form] == 0:
+        return f"f[{form}]"
+    if lanes.pattern[form] == 1:
+        return f"ramp(f[{form}] + {lanes.position}, {lanes.width})"
+    return f"(f[{form}] + offsets({lanes.group}, {form}, {lanes.position}, {lanes.width}))"

@@ -1,0 +1,62 @@
+"""All that decides a kernel's source, and the two argument blocks that the kernel reads."""
+
+import enum
+from dataclasses import dataclass
+
+from semigemm.cpu.nest import Nest, Pattern
+from semigemm.cpu.schedule import Family
+from semigemm.cpu.target import Target
+from semigemm.planning.step import KernelSpec
+
+
+class Call(enum.IntEnum):
+    """The words that change with each call."""
+
+    FIRST = 0  # task
+    LAST = 1  # task, which is left out
+    WORKSPACE = 2  # the thread's own: packed panels, then a block's states
+    PARTIALS = 3  # every task's states, where the reduction is in pieces
+    OPERANDS = 4  # the buffers' addresses, then the parameters
+
+
+class Plan(enum.IntEnum):
+    """The words that a launch fixes. See `Nest`."""
+
+    LINES = 0
+    ACROSS = 1
+    DEPTH = 2
+    PIECES = 3
+    PITCH = 4
+    HELD = 5
+    CAPACITY = 6
+    PANELS = 7  # their size in bytes
+    ORIGINS = 8
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A spec and a schedule, less whatever the kernel takes as data."""
+
+    spec: KernelSpec
+    family: Family
+    lanes: int
+    rows: int
+    terms: int  # that a packed panel has room for
+    pattern: Pattern
+    split: bool
+    slow_extrema: bool  # a max that propagates NaN takes more than one instruction
+
+    @classmethod
+    def of(cls, spec: KernelSpec, nest: Nest, target: Target) -> "Variant":
+        schedule = nest.schedule
+        packs = schedule.family == "packed"
+        return cls(
+            spec,
+            schedule.family,
+            schedule.lanes,
+            schedule.rows,
+            terms=schedule.block[2] if packs else 0,
+            pattern=() if schedule.family == "scalar" else nest.pattern,
+            split=schedule.pieces > 1,
+            slow_extrema=packs and target.triple.startswith("x86"),
+        )

@@ -1,0 +1,59 @@
+"""Turns generated source into functions, through object code that is kept in the disk cache.
+
+A process that finds its kernels there never imports Numba.
+"""
+
+import ctypes
+import os
+import threading
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from semigemm.cpu.target import Target, host
+from semigemm.runtime import cache as disk
+
+# A fork waits for a compile in another thread, whose locks the child would inherit held.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Module:
+    """Loaded object code, which is unloaded with the last reference to it or to one of its functions."""
+
+    def __init__(self, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def function(self, name: str) -> Any:
+        """An entry point. It takes two argument blocks as `bytes`, and releases the GIL while it runs."""
+        with _lock:
+            function: Any = ctypes.CFUNCTYPE(None)(self._engine.get_function_address(name))
+        function.argtypes, function.module = None, self
+        return function
+
+
+@lru_cache(maxsize=512)
+def load(source: str, target: Target) -> Module:
+    with _lock:
+        name = f"cpu-{disk.digest(source, repr(target), _toolchain())}.o"
+        return Module(disk.cached(name, lambda: _compiled(source, target)))
+
+
+def _compiled(source: str, target: Target) -> bytes:
+    from semigemm.cpu.primitives.pipeline import optimised
+
+    return target.machine().emit_object(optimised(source, target))
+
+
+@cache
+def _toolchain() -> str:
+    """All besides the source and the target that decides the object code."""
+    here = Path(__file__).parent
+    files = [here / "runs.py", here / "target.py", *sorted((here / "primitives").glob("*.py"))]
+    return disk.digest(version("numba"), version("llvmlite"), *(file.read_text("utf-8") for file in files))

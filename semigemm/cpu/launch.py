@@ -1,0 +1,131 @@
+"""Runs a step with a generated kernel."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import ceil
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from semigemm.codegen.names import anonymous_names, buffer_names
+from semigemm.cpu import emit, kernels, threads
+from semigemm.cpu.emit.packed import panel_bytes
+from semigemm.cpu.emit.variant import Variant
+from semigemm.cpu.nest import Nest
+from semigemm.cpu.target import Target
+from semigemm.cpu.threads import SMALL_WORKSPACE, workspaces
+from semigemm.planning.step import Step
+from semigemm.runtime.backend import Frame
+from semigemm.scalar.dtypes import is_float, is_signed, itemsize
+
+THREAD_CYCLES = 300_000  # the least work that pays for waking a thread
+_CHUNK_CYCLES = 30_000_000  # the most work between two looks for Ctrl-C, if tasks are small enough
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A variant and the nest that it walks: all of a launch but where its arrays start."""
+
+    variant: Variant
+    nest: Nest
+    cycles: float  # an estimate
+    target: Target
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return self.nest.capacity * sum(map(itemsize, self.variant.spec.accumulator.dtypes))
+
+    @cached_property
+    def panel_bytes(self) -> int:
+        return panel_bytes(self.variant, self.nest.pitch) if self.variant.family == "packed" else 0
+
+    @cached_property
+    def plan(self) -> tuple[bytes, tuple[np.ndarray, ...]]:
+        """The words of `Plan` up to the origins, and the arrays that they point to."""
+        nest, variant = self.nest, self.variant
+        apart = None in variant.pattern
+        across = variant.family in ("outputs", "packed") and (apart or variant.spec.scatter)
+        groups = (
+            nest.lines.words(True),
+            nest.across.words(across),
+            nest.depth.words(variant.family != "depth" or apart),
+        )
+        sizes = nest.pieces, nest.pitch, nest.held, nest.capacity, self.panel_bytes
+        return struct.pack("8q", *(words.ctypes.data for words in groups), *sizes), groups
+
+
+@lru_cache(maxsize=512)
+def _entries(variant: Variant, target: Target) -> tuple[Any, Any]:
+    module = kernels.load(emit.module(variant, anonymous_names(len(variant.spec.buffers))), target)
+    return module.function("compute"), module.function("finish") if variant.split else None
+
+
+class KernelLaunch:
+    def __init__(self, step: Step, kernel: Kernel) -> None:
+        self._step, self._kernel, self.schedule = step, kernel, kernel.nest.schedule
+        self._tasks = kernel.nest.blocks * kernel.nest.pieces
+        self.scratch = self._tasks * kernel.state_bytes if kernel.variant.split else 0
+        self._groups: list[object] = []  # threads that race to start may each make their own
+        self._run: Callable[[Frame], None] = self._start
+
+    def __call__(self, frame: Frame) -> None:
+        self._run(frame)
+
+    def sources(self) -> list[str]:
+        heading = f"{self._step.title}\n{self.schedule}".strip()
+        return [emit.module(self._kernel.variant, buffer_names(self._step.buffers), heading)]
+
+    def _start(self, frame: Frame) -> None:
+        self._run = self._bound()
+        self._run(frame)
+
+    def _bound(self) -> Callable[[Frame], None]:
+        """Compiles, and works out all that does not depend on the call."""
+        step, kernel, tasks, scratch = self._step, self._kernel, self._tasks, self.scratch
+        (compute, finish), operands = _entries(kernel.variant, kernel.target), _operands(step)
+        codes = (
+            "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
+            for dtype in step.spec.parameters
+        )
+        pack = struct.Struct(f"={4 + len(step.buffers)}Q{''.join(codes)}").pack
+        fixed, groups = kernel.plan
+        self._groups.append(groups)
+        plan = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
+        size = kernel.panel_bytes + (0 if finish else kernel.state_bytes)
+
+        def briefly(frame: Frame) -> None:
+            compute(pack(0, tasks, workspaces.small, 0, *operands(frame)), plan)
+
+        def in_chunks(frame: Frame) -> None:
+            words, (_owner, partials) = operands(frame), frame.allocate(scratch) if scratch else (None, 0)
+
+            def work(first: int, last: int) -> None:
+                _workspace, address = workspaces.reserve(size)
+                compute(pack(first, last, address, partials, *words), plan)
+
+            crew = 1 if step.spec.scatter else min(int(kernel.cycles / THREAD_CYCLES), threads.count())
+            if crew <= 1 and kernel.cycles < _CHUNK_CYCLES:
+                work(0, tasks)
+            else:
+                shares = min(8 * crew, int(kernel.cycles / THREAD_CYCLES))
+                threads.share(work, tasks, min(tasks, max(shares, ceil(kernel.cycles / _CHUNK_CYCLES))), crew)
+            if finish:
+                finish(pack(0, kernel.nest.blocks, 0, partials, *words), plan)
+
+        brief = not finish and size <= SMALL_WORKSPACE and kernel.cycles < 2 * THREAD_CYCLES
+        return briefly if brief else in_chunks
+
+
+def _operands(step: Step) -> Callable[[Frame], tuple[Any, ...]]:
+    """What reads a call's addresses and parameters from its frame."""
+    names, parameters = step.buffers, step.parameters
+    addresses = itemgetter(*names) if len(names) > 1 else lambda found: (found[names[0]],)
+    if not any(isinstance(parameter, str) for parameter in parameters):
+        return lambda frame: addresses(frame.addresses) + parameters
+    return lambda frame: (
+        *addresses(frame.addresses),
+        *[frame.scalars[parameter] if isinstance(parameter, str) else parameter for parameter in parameters],
+    )

@@ -1,0 +1,45 @@
+"""The processor that kernels are compiled for."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, as LLVM names it."""
+
+    triple: str
+    cpu: str
+    features: str  # such as "+avx2,+fma,-avx512f"
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in self.features + ","
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @property
+    def registers(self) -> int:
+        """The number of vector registers."""
+        return 32 if self.has("avx512bw") or not self.triple.startswith("x86") else 16
+
+    def machine(self) -> llvm.TargetMachine:
+        _initialise()
+        # Object code is loaded at any distance from the C library, which it reaches through stubs.
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
+
+
+@cache
+def host() -> Target:
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
