@@ -1,0 +1,144 @@
+"""The CUDA back end, as the runtime sees it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from semigemm.cuda import binaries, choice, driver
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels import folds
+from semigemm.cuda.kernels.limits import Unfit
+from semigemm.cuda.launch import FAMILIES, Launch, Runner
+from semigemm.cuda.schedules import Batched
+from semigemm.errors import DeviceError
+from semigemm.planning.step import Signs, Step
+from semigemm.runtime import backend
+from semigemm.runtime.backend import Preferences
+
+_OWN_KERNEL = 2**33  # terms from which even a shared step is worth a kernel of its own
+_WORTH_A_SCAN = 2**32  # terms, provided that M and N are each at least `_WIDE`
+_WIDE = 512
+_CANDIDATES = 8
+
+
+class CudaBackend:
+    """One device, which is opened when it is first needed."""
+
+    def __init__(self, name: str, connect: Callable[[], Runner], shares_host_memory: bool = False) -> None:
+        self.name, self.shares_host_memory, self.runner = name, shares_host_memory, cache(connect)
+
+    @property
+    def device(self) -> Device:
+        try:
+            return self.runner().device
+        except DeviceError:
+            return Device()
+
+    def prepare(self, step: Step, preferences: Preferences) -> backend.Launch:
+        if preferences.schedule is not None:
+            return self._forced(step, preferences.schedule)
+        step = _sized(step)
+        launches = self._fitting(step)
+        first = next(launches, None)
+        if first is None:
+            raise DeviceError(f"a step of sizes {step.layout.sizes} needs more blocks than a GPU can launch")
+        if not preferences.tune or self.device == Device():
+            return first
+        from semigemm.cuda import tuning
+
+        if not tuning.can_tune(step):
+            return first
+        in_place = isinstance(first.schedule, Batched)
+        rivals = (launch for launch in launches if isinstance(launch.schedule, Batched) == in_place)
+        return tuning.Tuned(
+            step, [first, *islice(rivals, _CANDIDATES - 1)], self.runner(), preferences.progress
+        )
+
+    def _fitting(self, step: Step) -> Iterator[Launch]:
+        device = self.device
+        for schedule in dict.fromkeys(choice.ranked(step, device)):
+            with suppress(Unfit):
+                yield Launch(step, schedule, device, self.runner)
+
+    def _forced(self, step: Step, schedule: Any) -> Launch:
+        if type(schedule) not in FAMILIES:
+            names = ", ".join(family.__name__ for family in FAMILIES)
+            raise DeviceError(f"on a GPU, schedule must be one of semigemm.cuda's {names}, not {schedule!r}")
+        try:
+            return Launch(step, schedule, self.device, self.runner)
+        except Unfit as limit:
+            raise DeviceError(f"the schedule ({schedule}) cannot run this step: {limit}") from None
+
+    def wants_signs(self, step: Step) -> bool:
+        sizes, device = step.layout.sizes, self.device
+        if prod(sizes) < (_OWN_KERNEL if step.shared else _WORTH_A_SCAN) or min(sizes[1:3]) < _WIDE:
+            return False
+        return folds.kind_for(step.spec, Signs.PLUS_ZERO, device) != folds.kind_for(
+            step.spec, Signs.ANY, device
+        )
+
+    def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
+        return isinstance(self.prepare(step, replace(preferences, tune=False)).schedule, Batched)
+
+    def allocate(self, size: int, stream: int) -> tuple[Any, int]:
+        return self.runner().allocate(size, stream)
+
+    def read(self, address: int, into: np.ndarray, stream: int) -> None:
+        if into.size:
+            self.runner().read(address, into, stream)
+
+    def write(self, address: int, source: np.ndarray, stream: int) -> None:
+        if source.size:
+            self.runner().write(address, source, stream)
+
+    def order(self, first: int, then: int) -> None:
+        self.runner().order(first, then)
+
+    def free_memory(self) -> int:
+        return self.runner().free_memory()
+
+
+def _sized(step: Step) -> Step:
+    return replace(step, shared=False) if step.shared and prod(step.layout.sizes) >= _OWN_KERNEL else step
+
+
+def get(ordinal: int | None = None) -> CudaBackend:
+    """The back end of a device; by default, of the thread's current one."""
+    if ordinal is None:
+        ordinal = 0
+        with suppress(DeviceError):  # said again if anything has to run
+            ordinal = driver.current_ordinal()
+    return _on_device(ordinal)
+
+
+@cache
+def _on_device(ordinal: int) -> CudaBackend:
+    return CudaBackend(f"cuda:{ordinal}", lambda: driver.Driver(ordinal))
+
+
+@cache
+def simulated() -> CudaBackend:
+    """The same kernels, run as Python on host memory."""
+    from semigemm.cuda.simulator.machine import Simulator
+
+    return CudaBackend("cuda:simulator", Simulator, shares_host_memory=True)
+
+
+def describe() -> str:
+    """Whether the back end works, and with what."""
+    try:
+        packages = ", ".join(f"{name} {version}" for name, version in binaries.versions().items())
+        device = get().runner().device
+    except DeviceError as error:
+        return f"does not work: {error}"
+    capability = "{}.{}".format(*device.capability)
+    return (
+        f"works: {device.name}, compute capability {capability}, {device.multiprocessors} multiprocessors; "
+        f"driver for CUDA {driver.version()}, {packages}"
+    )

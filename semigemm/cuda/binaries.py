@@ -1,0 +1,38 @@
+"""Machine code for generated modules. Numba is imported only when the disk cache lacks it."""
+
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from semigemm.errors import DeviceError
+from semigemm.runtime import cache as disk
+
+INSTALL = "pip install 'semigemm[cu13]' (or 'semigemm[cu12]' for a CUDA 12 driver)"
+OLDEST = (7, 5)
+
+
+def cubin(source: str, capability: tuple[int, int]) -> bytes:
+    if capability < OLDEST:
+        raise DeviceError(
+            "kernels need compute capability {}.{}; this GPU has {}.{}".format(*OLDEST, *capability)
+        )
+
+    def build() -> bytes:
+        from semigemm.cuda.primitives import compiler
+
+        return compiler.to_cubin(compiler.to_ptx(source, capability), capability)
+
+    return disk.cached(f"cuda-{disk.digest(source, str(capability), _toolchain())}.cubin", build)
+
+
+def versions() -> dict[str, str]:
+    try:
+        return {name: metadata.version(name) for name in ("numba-cuda", "cuda-bindings")}
+    except metadata.PackageNotFoundError as error:
+        raise DeviceError(f"{error.name} is not installed: {INSTALL}") from error
+
+
+@cache
+def _toolchain() -> str:
+    primitives = sorted(Path(__file__).with_name("primitives").glob("*.py"))
+    return disk.digest(str(versions()), *(path.read_text("utf-8") for path in primitives))

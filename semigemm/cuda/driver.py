@@ -1,0 +1,172 @@
+"""One GPU, through the CUDA driver: its primary context, memory, kernels and events."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from semigemm.cuda import binaries
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.module import Grid, Source
+from semigemm.errors import DeviceError
+
+_FORKED = "CUDA cannot be used in a process forked after it was started; use the 'spawn' start method"
+
+
+@cache
+def _api() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError(f"the CUDA packages are not installed: {binaries.INSTALL}") from error
+    try:
+        [status] = driver.cuInit(0)
+    except RuntimeError as error:
+        raise DeviceError("there is no GPU: NVIDIA's driver (libcuda) was not found") from error
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        raise DeviceError(_FORKED)
+    if status:
+        raise DeviceError(f"there is no usable GPU: NVIDIA's driver reports {status.name}")
+    return driver
+
+
+def _checked(name: str, status: Any, *results: Any) -> Any:
+    if status:
+        causes = {
+            "CUDA_ERROR_OUT_OF_MEMORY": "the GPU is out of memory",
+            "CUDA_ERROR_NOT_INITIALIZED": _FORKED,
+        }
+        raise DeviceError(f"{causes.get(status.name, 'the GPU failed')} ({name} gave {status.name})")
+    return results[0] if len(results) == 1 else results
+
+
+def _call(name: str, *args: Any) -> Any:
+    return _checked(name, *getattr(_api(), name)(*args))
+
+
+def current_ordinal() -> int:
+    """The device of the thread's context, or 0 if it has none."""
+    status, device = _api().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def version() -> str:
+    return "{}.{}".format(*divmod(_call("cuDriverGetVersion") // 10, 100))
+
+
+class Allocation:
+    """Device memory, which returns to its stream's pool when this is dropped."""
+
+
+class Driver:
+    """Works in the device's primary context, which every array library shares, from any thread."""
+
+    def __init__(self, ordinal: int) -> None:
+        count = _call("cuDeviceGetCount")
+        if not 0 <= ordinal < count:
+            raise DeviceError(f"there is no device cuda:{ordinal}; this machine has {count}")
+        handle = _call("cuDeviceGet", ordinal)
+        self.device = _properties(handle)
+        self._api, self._process = _api(), os.getpid()
+        self._context = _call("cuDevicePrimaryCtxRetain", handle)
+        self._functions: dict[str, Any] = {}  # never unloaded, since a captured graph may hold any of them
+
+    def call(self, name: str, *args: Any) -> Any:
+        """A function of the driver, with the context current, and the caller's restored afterwards."""
+        api = self._api
+        if os.getpid() != self._process:
+            raise DeviceError(_FORKED)
+        if api.cuCtxGetCurrent()[1] == self._context:
+            return _checked(name, *getattr(api, name)(*args))
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            return _call(name, *args)
+        finally:
+            api.cuCtxPopCurrent()
+
+    def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]:
+        """A function that queues the kernel, given its words and a stream. Compiles it if need be."""
+        if source.text not in self._functions:
+            self._functions.setdefault(source.text, self._load(source))
+        shape = (self._functions[source.text], *grid.blocks, 1, grid.variant.threads, 1, 1, grid.shared)
+
+        def launch(words: bytes, stream: int) -> None:
+            argument = ctypes.c_char_p(words)
+            self.call("cuLaunchKernel", *shape, stream, ctypes.addressof(argument), 0)
+
+        return launch
+
+    def _load(self, source: Source) -> Any:
+        module = self.call("cuModuleLoadData", binaries.cubin(source.text, self.device.capability))
+        function = self.call("cuModuleGetFunction", module, b"kernel")
+        limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call("cuFuncSetAttribute", function, limit, self.device.shared_per_block)
+        return function
+
+    def allocate(self, size: int, stream: int) -> tuple[Any, int]:
+        try:
+            owner, address = Allocation(), int(self.call("cuMemAllocAsync", max(size, 1), stream))
+        except DeviceError as error:
+            raise DeviceError(f"cannot allocate {size:,} bytes: {error}") from None
+        weakref.finalize(owner, self._free, address, stream).atexit = False
+        return owner, address
+
+    def _free(self, address: int, stream: int) -> None:
+        with suppress(DeviceError):  # after a fork or a fault, there is nothing left to free
+            self.call("cuMemFreeAsync", address, stream)
+
+    def read(self, address: int, into: np.ndarray, stream: int) -> None:
+        self.call("cuMemcpyDtoHAsync", into.ctypes.data, address, into.nbytes, stream)
+        self.call("cuStreamSynchronize", stream)
+
+    def write(self, address: int, source: np.ndarray, stream: int) -> None:
+        self.call("cuMemcpyHtoDAsync", address, source.ctypes.data, source.nbytes, stream)
+        self.call("cuStreamSynchronize", stream)  # or a pinned source would still be in use
+
+    def order(self, first: int, then: int) -> None:
+        event = self.call("cuEventCreate", self._api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            self.call("cuEventRecord", event, first)
+            self.call("cuStreamWaitEvent", then, event, 0)
+        finally:
+            self.call("cuEventDestroy", event)
+
+    def free_memory(self) -> int:
+        return int(self.call("cuMemGetInfo")[0])
+
+    def seconds(self, work: Callable[[], None], stream: int) -> float:
+        """How long the device takes over what `work` queues on the stream."""
+        start, stop = events = [self.call("cuEventCreate", 0) for _ in range(2)]
+        try:
+            self.call("cuEventRecord", start, stream)
+            work()
+            self.call("cuEventRecord", stop, stream)
+            self.call("cuEventSynchronize", stop)
+            return float(self.call("cuEventElapsedTime", start, stop)) / 1e3
+        finally:
+            for event in events:
+                self.call("cuEventDestroy", event)
+
+
+def _properties(handle: Any) -> Device:
+    def read(name: str) -> int:
+        attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_call("cuDeviceGetAttribute", attribute, handle))
+
+    return Device(
+        name=_call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(),
+        capability=(read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")),
+        multiprocessors=read("MULTIPROCESSOR_COUNT"),
+        threads_per_block=read("MAX_THREADS_PER_BLOCK"),
+        threads_per_multiprocessor=read("MAX_THREADS_PER_MULTIPROCESSOR"),
+        registers=read("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        shared_per_block=read("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_per_multiprocessor=read("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        bytes_per_cycle=read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 4 / read("CLOCK_RATE"),
+        float64_slowdown=read("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
+    )

@@ -1,0 +1,153 @@
+"""What the two families with block tiles share: finding a block's tile, and the epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, flat_words, vector_alignments, writes
+from semigemm.cuda.kernels.limits import require
+from semigemm.cuda.kernels.module import Alignment, Module, Words, cells, forms_in
+from semigemm.cuda.kernels.split import partial_stores
+from semigemm.planning.step import Step, Store
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.operations import OPERATIONS
+
+VECTOR = 16  # bytes in the widest load or store
+_BAND = 8  # rows of tiles that run together, so that they share their operands in the L2 cache
+Refinement = Callable[[Module, dict[Expr, str]], dict[Expr, str]]
+"""Given the source of the state of output `m, n`, writes whatever improves on it and gives that."""
+
+
+def oriented(step: Step) -> Step:
+    """The step or its transpose: whichever has its output's contiguous axis among its columns."""
+    traffic, layout = Traffic(step, writes(step)), step.layout
+    return step.transposed() if traffic.best(layout.rows) < traffic.best(layout.columns) else step
+
+
+def block_words(step: Step, block: tuple[int, int, int], splits: int, table: Table) -> tuple[Words, int]:
+    """The words that `locate` and `Epilogue` read, and the number of blocks for each split."""
+    layout = step.layout
+    batches, m, n, k = layout.sizes
+    down, across, span = (
+        ceil_div(m, block[0]),
+        ceil_div(n, block[1]),
+        ceil_div(k, block[2] * splits) * block[2],
+    )
+    require(span < 2**30, f"each split of K may have {2**30:,} terms at most")
+    words = flat_words(layout) | {"TILES_DOWN": down, "TILES_ACROSS": across, "SPAN": span}
+    depth = layout.depth if k else ()
+    words |= table.words(BATCH=layout.batch, ROW=layout.rows, COLUMN=layout.columns, DEPTH=depth)
+    return words, batches * down * across
+
+
+def locate(out: Module, block: tuple[int, int, int], table: Table) -> None:
+    forms = range(len(out.spec.forms))
+    out(f"""
+        # 1. Find the block's tile: rows from m0, columns from n0, and `depth` terms from k0.
+        batch, within = divide(cuda.blockIdx.x, TILES_DOWN * TILES_ACROSS)
+        band, within_band = divide(within, {_BAND} * TILES_ACROSS)
+        across, down = divide(within_band, minimum(TILES_DOWN - band * {_BAND}, {_BAND}))
+        m0, n0, k0 = (band * {_BAND} + down) * {block[0]}, across * {block[1]}, cuda.blockIdx.y * SPAN
+        depth = narrow(maximum(minimum(K - k0, SPAN), 0))
+    """)
+    out(*(f"f{form}_batch = F{form}" for form in forms))
+    table.decode(out, "BATCH", "batch", {form: f"f{form}_batch" for form in forms})
+
+
+def store_width(step: Step, run: int) -> tuple[int, list[Alignment]]:
+    """How many of a thread's `run` adjacent columns can be stored at once, and on what condition."""
+    width = min(run, *(VECTOR // itemsize(step.spec.buffers[store.buffer]) for store in step.spec.stores))
+    alignments = vector_alignments(step, writes(step), step.layout.columns, width)
+    return (1, []) if alignments is None else (width, alignments)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Stores a thread's tile of states, whose element `i, j` is output `row`, `column`."""
+
+    tile: tuple[int, int]
+    row: str  # in terms of {i}
+    column: str  # in terms of {j}
+    width: int
+    table: Table | None  # if the rows or columns have several axes
+    splits: bool
+    refine: Refinement | None = None
+
+    def write(self, out: Module) -> None:
+        spec = out.spec
+        rolled = bool(self.table or self.refine) or _is_long([store.value for store in spec.stores])
+        names = {field: f"{field.value}{'_copy' * rolled}" for field in spec.accumulator.state}
+        if (
+            rolled
+        ):  # a loop that is not unrolled reads a copy, so that the states themselves stay in registers
+            for field, name in names.items():
+                out(f'{name} = registers({self.tile[0]}, {self.tile[1]}, "{field.dtype}")')
+            with (
+                out.block(f"for i in unrolled({self.tile[0]}):"),
+                out.block(f"for j in unrolled({self.tile[1]}):"),
+            ):
+                out(*(f"{names[field]}[i, j] = {cell}" for field, cell in cells(names, "i, j").items()))
+        state = {field: f"{name}[i, j]" for field, name in names.items()}
+        turns = f"loop({self.tile[0]}, 1)" if rolled else f"unrolled({self.tile[0]})"
+        if not self.splits:
+            self._rows(out, turns, spec.stores, state, self.width)
+            return
+        with out.block("if SPLITS > 1:"):
+            out(f"f{len(spec.forms) - 1}_batch += cuda.blockIdx.y * OUTPUTS")
+            self._rows(out, turns, partial_stores(spec), state, 1)
+        with out.block("else:"):
+            self._rows(out, turns, spec.stores, state, self.width)
+
+    def _rows(
+        self, out: Module, turns: str, stores: Sequence[Store], state: dict[Expr, str], width: int
+    ) -> None:
+        """A row's values are all computed before any is stored, so that what they load is in flight at once."""
+        roots = [root for store in stores for root in (store.offset, store.value)]
+        forms, columns = forms_in(roots), self.tile[1]
+        for store in stores:
+            out(f'offsets{store.buffer} = registers(1, {columns}, "int64")')
+            out(f'values{store.buffer} = registers(1, {columns}, "{out.spec.buffers[store.buffer]}")')
+        if self.table:
+            out(*(f'f{form}_columns = registers(1, {columns}, "int64")' for form in forms))
+            with out.block(f"for j in unrolled({columns}):"):
+                out(*(f"f{form}_columns[j] = 0" for form in forms))
+                position = f"minimum({self.column.format(j='j')}, N - 1)"
+                self.table.decode(out, "COLUMN", position, {form: f"f{form}_columns[j]" for form in forms})
+        with out.block(f"for i in {turns}:"):
+            out(f"m = {self.row.format(i='i')}")
+            with out.block("if m < M:"):
+                self._start_row(out, forms)
+                with out.block(f"for j in unrolled({columns}):"):
+                    out(f"n = minimum({self.column.format(j='j')}, N - 1)")
+                    refined = self.refine(out, state) if self.refine else state
+                    for form in forms:
+                        out(
+                            f"f{form} = f{form}_row + "
+                            + (f"f{form}_columns[j]" if self.table else f"n * F{form}_N")
+                        )
+                    names = [f"{kind}{store.buffer}[j]" for store in stores for kind in ("offsets", "values")]
+                    out.assign(names, roots, refined)
+                self._flush(out, stores, width)
+
+    def _start_row(self, out: Module, forms: Sequence[int]) -> None:
+        out(*(f"f{form}_row = f{form}_batch" + f" + m * F{form}_M" * (not self.table) for form in forms))
+        if self.table:
+            self.table.decode(out, "ROW", "m", {form: f"f{form}_row" for form in forms})
+
+    def _flush(self, out: Module, stores: Sequence[Store], width: int) -> None:
+        with out.block(f"for run in unrolled({self.tile[1] // width}):"):
+            out(f"start = run * {width}")
+            with out.block(f"if {self.column.format(j='start')} < N:"):
+                for at in (store.buffer for store in stores):
+                    size = width * itemsize(out.spec.buffers[at])
+                    out(f"copy({out.buffers[at]}, offsets{at}[start], values{at}, start, {size})")
+
+
+def _is_long(values: Sequence[Expr]) -> bool:
+    """Whether a copy of this arithmetic for each output of a tile would make a kernel slow to compile."""
+    nodes = walk(values)
+    return len(nodes) > 24 or any(expr.op in OPERATIONS and is_costly(expr) for expr in nodes)
+
+
+def is_costly(expr: Expr) -> bool:
+    return OPERATIONS[expr.op].rule == "float" or expr.op in ("pow", "quot", "rem")

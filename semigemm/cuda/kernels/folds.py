@@ -1,0 +1,148 @@
+"""The tiled kernel's innermost statement, and the shortcuts that give the same bits in fewer instructions.
+
+- `ordered`: terms of one sign order as their bits do, so a three-way integer extremum takes two at once.
+- `settling`: with nothing known of the signs, the same holds for max from the time that every state of a
+  block is positive, since no negative term can then win and the GPU's NaN is the greatest integer. Min runs
+  as the max of negated terms once its states are negative.
+- `compare`: with no NaN, a float64 extremum is one comparison.
+- `paired`: two int16 share a register and a fused add and extremum.
+- Arg notes only the `chunk` of terms in which a state last changed, and the epilogue searches it again.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.module import Module, cells, forms_in
+from semigemm.planning.step import KernelSpec, Signs
+from semigemm.scalar.build import TRUE, apply, substitute
+from semigemm.scalar.dtypes import is_float
+from semigemm.scalar.expr import Expr, walk
+
+Kind = Literal["plain", "ordered", "settling", "compare", "paired"]
+CHUNK = 4
+_ORDERED = {  # the terms that an integer extremum ranks as this float one does
+    "max": (Signs.MINUS_INFINITY | Signs.NEGATIVE | Signs.MINUS_ZERO | Signs.PLUS_ZERO, "min3_unsigned"),
+    "min": (Signs.MINUS_ZERO | Signs.PLUS_ZERO | Signs.POSITIVE | Signs.PLUS_INFINITY, "min3_signed"),
+}
+
+
+def extremum_of(spec: KernelSpec) -> str | None:
+    """`max` or `min`, if that is all that the state does with a term, but for noting its position."""
+    operation = (spec.accumulator.ranked or spec.accumulator).operation
+    return operation if operation in ("max", "min") and spec.valid is TRUE else None
+
+
+def kind_for(spec: KernelSpec, signs: Signs, device: Device) -> Kind:
+    extremum, start = extremum_of(spec), spec.accumulator.init[0]
+    if extremum is None:
+        return "plain"
+    if start.dtype == "float64" and not signs & Signs.NAN:
+        return "compare"
+    if device.capability < (9, 0):
+        return "plain"
+    if start.dtype == "int16" and spec.product == "add" and not spec.accumulator.ranked:
+        return "paired"
+    if start.dtype != "float32":
+        return "plain"
+    if signs in _ORDERED[extremum][0] and (start.value <= 0 if extremum == "max" else start.value >= 0):
+        return "ordered"
+    return "settling" if spec.term[0].op in ("add", "sub", "mul") else "plain"
+
+
+def can_search(spec: KernelSpec) -> bool:
+    """Whether arg can compute a term twice and get the same bits: no product may fuse with a sum."""
+    fusable = any(expr.op == "mul" and is_float(expr.dtype) for expr in walk([*spec.left, *spec.right]))
+    return bool(spec.accumulator.ranked and extremum_of(spec) and spec.product) and not fusable
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Writes the update of state `i, j` from rows `u, u + 1, …` of the fragments."""
+
+    spec: KernelSpec
+    kind: Kind = "plain"
+    searched: bool = False
+
+    @property
+    def terms(self) -> int:
+        return CHUNK if self.searched else 2 if self.kind in ("ordered", "settling") else 1
+
+    @property
+    def negates(self) -> bool:
+        return self.kind == "settling" and extremum_of(self.spec) == "min"
+
+    def one(self, out: Module, row: str, k: str) -> None:
+        """One term, the `k`-th."""
+        spec, position = self.spec, self.spec.accumulator.position
+        if self.kind == "paired":
+            out(f"pairs[i, j] = add_{extremum_of(spec)}_pairs(a0[{row}, i], b0[{row}, j], pairs[i, j])")
+            return
+        state = cells(spec.accumulator.state, "i, j")
+        known = state | self._operands(row) | {position: f"{position.dtype}({k})"}
+        out.assign(list(state.values()), spec.update, known)
+
+    def several(self, out: Module, row: str, k: str) -> None:
+        """`terms` terms, from the `k`-th. With `settling`, the variable `settled` says which way."""
+        if self.terms == 1 and self.kind != "compare":
+            self.one(out, row, k)
+            return
+        extremum = str(extremum_of(self.spec))
+        rows = [f"{row} + {u}" for u in range(self.terms)]
+        out("best = s0[i, j]")
+        if self.kind == "settling":
+            with out.block("if settled:"):
+                self._three_way(out, "max3_signed", self._negated() if self.negates else self.spec.term, rows)
+            with out.block("else:"):
+                self._two_way(out, extremum, rows)
+        elif self.kind == "ordered":
+            self._three_way(out, _ORDERED[extremum][1], self.spec.term, rows)
+        else:
+            self._two_way(out, extremum, rows)
+        if self.spec.accumulator.ranked:
+            out(f"s1[i, j] = where(best != s0[i, j], {self.spec.accumulator.position.dtype}({k}), s1[i, j])")
+        out("s0[i, j] = best")
+
+    def _two_way(self, out: Module, extremum: str, rows: list[str]) -> None:
+        for row in rows:
+            out.assign(["term"], self.spec.term, self._operands(row))
+            if self.kind == "compare":
+                out(f"best = where(term {'>' if extremum == 'max' else '<'} best, term, best)")
+            else:
+                out(f"best = {extremum}imum(best, term)")
+
+    def _three_way(self, out: Module, instruction: str, term: tuple[Expr, ...], rows: list[str]) -> None:
+        for pair in zip(rows[::2], rows[1::2], strict=True):
+            first, second = (out.values(term, self._operands(row))[0] for row in pair)
+            out(f"best = {instruction}(best, {first}, {second})")
+
+    def _negated(self) -> tuple[Expr, ...]:
+        """The term's negative, but for the sign of a zero, in the same one instruction."""
+        term = self.spec.term[0]
+        x, y = term.args
+        if term.op == "sub":
+            return (apply("sub", y, x),)
+        return (apply("mul" if term.op == "mul" else "sub", apply("neg", x), y),)
+
+    def settles(self) -> str:
+        """Whether state `i, j` lets the integer extremum take over."""
+        return "(s0[i, j] < 0)" if self.negates else "(bits_of(s0[i, j]) >= 0)"
+
+    def _operands(self, row: str) -> dict[Expr, str]:
+        return cells(self.spec.a, f"{row}, i") | cells(self.spec.b, f"{row}, j")
+
+    def search(self, out: Module, state: dict[Expr, str]) -> dict[Expr, str]:
+        """Finds the winner of output `m, n` within its chunk."""
+        spec = self.spec
+        (value, index), k = spec.accumulator.state, spec.accumulator.position
+        out.assign(["leader", "winner"], spec.accumulator.init)
+        with out.block(f"for u in unrolled({CHUNK}):"):
+            out(f"candidate = minimum(maximum({state[index]}, 0) + u, K - 1)")
+            for values, index_name in ((spec.left, "m"), (spec.right, "n")):
+                for form in forms_in(values):
+                    along = f"{index_name} * F{form}_{index_name.upper()}"
+                    out(f"f{form} = f{form}_batch + {along} + candidate * F{form}_K")
+            sides = dict(zip([*spec.a, *spec.b], [*spec.left, *spec.right], strict=True))
+            known = {value: "leader", index: "winner", k: f"{k.dtype}(candidate)"}
+            out.assign(["leader", "winner"], substitute(spec.update, sides), known)
+        return {value: state[value], index: f"where({state[index]} < 0, {state[index]}, winner)"}

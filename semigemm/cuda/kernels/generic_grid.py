@@ -1,0 +1,126 @@
+"""Lays the generic kernel's threads over a step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, flat_words, log2, power_below, reads, writes
+from semigemm.cuda.kernels.generic import GenericKernel, exchange_bytes
+from semigemm.cuda.kernels.limits import require_powers_of_two
+from semigemm.cuda.kernels.module import Grid, Words
+from semigemm.cuda.schedules import WARP, Generic
+from semigemm.planning.step import Axis, Step
+from semigemm.scalar.build import substitute
+from semigemm.scalar.expr import variables
+
+_NEVER = 1 << 62
+
+
+def oriented(step: Step) -> Step:
+    """A step that is all batch has its batch as rows and all its values on the left, so that it can be tiled."""
+    spec, layout = step.spec, step.layout
+    if layout.rows or layout.columns or step.shared:
+        return step
+    left = (*spec.left, *spec.right)
+    renamed = dict(zip([*spec.a, *spec.b], variables("a", [value.dtype for value in left]), strict=True))
+    valid, *term = substitute((spec.valid, *spec.term), renamed)
+    one_sided = replace(spec, left=left, right=(), term=tuple(term), valid=valid)
+    return replace(step, spec=one_sided, layout=replace(layout, batch=(), rows=layout.batch))
+
+
+def spread(step: Step, tile: tuple[int, int], device: Device) -> Generic:
+    """Gives K as many lanes as contiguous reads need, then as many lanes and splits as fill the device."""
+    batches, m, n, k = step.layout.sizes
+    tiles, threads = batches * ceil_div(m, tile[0]) * ceil_div(n, tile[1]), min(256, device.threads_per_block)
+    full = device.multiprocessors * device.threads_per_multiprocessor
+    along = runs_along_depth(step, traffic_of(step))
+    most = min(threads if along else threads // power_below(min(tiles, WARP)), power_below(k // 8))
+    lanes = min(most, max(WARP * along, power_below(2 * full // tiles)))
+    splits = min(power_below(2 * full // (tiles * lanes)), power_below(k // (32 * lanes)), 2048)
+    return Generic(tile, threads, lanes, splits if k >= 256 * lanes else 1)
+
+
+def traffic_of(step: Step) -> Traffic:
+    return Traffic(step, [*reads([*step.spec.left, *step.spec.right]), *writes(step)])
+
+
+def runs_along_depth(step: Step, traffic: Traffic) -> bool:
+    """Whether neighbouring threads do better to share an output than to have one each."""
+    layout = step.layout
+    return traffic.best(layout.depth) < traffic.best([*layout.batch, *layout.rows, *layout.columns])
+
+
+def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: bool) -> Grid:
+    require_powers_of_two(threads=schedule.threads, lanes=schedule.lanes, splits=schedule.splits)
+    layout, traffic = step.layout, traffic_of(step)
+    forms = len(layout.origins)
+    words = flat_words(layout)
+
+    # Two more columns in the table give a tile's position along the axes that it was cut from.
+    axes = [Axis(axis.extent, (*axis.strides, 0, 0)) for axis in layout.batch]
+    for side, group in enumerate((layout.rows, layout.columns)):
+        rest, tile_words = _cut(
+            sorted(group, key=traffic.rank, reverse=True), schedule.thread[side], side, forms
+        )
+        axes, words = axes + rest, words | tile_words
+    axes.sort(key=traffic.rank, reverse=True)
+
+    depth = list(layout.depth) if layout.sizes[3] else []
+    if not step.spec.accumulator.ranked:
+        depth.sort(key=traffic.rank, reverse=True)
+    *outer, inner = depth or [Axis(layout.sizes[3], (0,) * forms)]
+    all_lanes = schedule.lanes * schedule.splits
+    inner_lanes = (
+        min(all_lanes, power_below(max(inner.extent // 4, min(inner.extent, 8)))) if outer else all_lanes
+    )
+
+    table, tiles = Table.holding(step, forms + 2), prod(axis.extent for axis in axes)
+    per_block = max(1, schedule.threads // schedule.lanes)
+    lanes_first = runs_along_depth(step, traffic)
+    words |= table.words(OUTPUT=axes, OUTER=[Axis(axis.extent, (*axis.strides, 0, 0)) for axis in outer])
+    words |= {f"F{form}_K": stride for form, stride in enumerate(inner.strides)}
+    words |= {
+        "TILES": tiles,
+        "TILES_PER_BLOCK": per_block,
+        "TILE_SHIFT": log2(schedule.lanes) if lanes_first else 0,
+        "LANES": schedule.lanes,
+        "LANE_SHIFT": 0 if lanes_first else log2(per_block),
+        "INNER": inner.extent,
+        "INNER_LANES": inner_lanes,
+        "INNER_SHIFT": log2(inner_lanes),
+        "OUTER": prod(axis.extent for axis in outer),
+        "OUTER_SHIFT": log2(all_lanes // inner_lanes),
+    }
+    kernel = GenericKernel(
+        step.spec, schedule.thread, schedule.threads, table, step.shared or bool(outer), splits
+    )
+    shared = sum(
+        exchange_bytes(dtype, schedule.thread, schedule.threads) for dtype in step.spec.accumulator.dtypes
+    )
+    return Grid(kernel, (ceil_div(tiles, per_block), schedule.splits), shared * (schedule.lanes > 1), words)
+
+
+def _cut(group: Sequence[Axis], size: int, side: int, forms: int) -> tuple[list[Axis], Words]:
+    """Takes a tile of `size` positions from the first axes of a group. Gives the axes left, and its words."""
+    rest, places = (
+        [],
+        [((0,) * forms, 0)],
+    )  # each place's offsets, and the first position at which it is owned
+    for axis in group:
+        parts = min(axis.extent, size // len(places))
+        if parts == 1:
+            rest.append(Axis(axis.extent, (*axis.strides, 0, 0)))
+            continue
+        length = ceil_div(axis.extent, parts)
+        starts = [min(part * length, axis.extent - length) for part in range(parts)]
+        places = [
+            (tuple(o + start * s for o, s in zip(offsets, axis.strides, strict=True)), part * length - start)
+            for offsets, _ in places
+            for part, start in enumerate(starts)
+        ]
+        if length > 1:
+            rest.append(Axis(length, (*axis.strides, 1 - side, side)))
+    places += [(places[0][0], _NEVER)] * (size - len(places))
+    words: Words = {f"F{form}_TILE_{side}": [offsets[form] for offsets, _ in places] for form in range(forms)}
+    return rest, words | {f"FIRST_{('ROW', 'COLUMN')[side]}": [first for _, first in places]}

@@ -1,0 +1,156 @@
+"""Brings one side of the tiled kernel from global memory, through registers, into shared memory.
+
+A thread owns one place along K and several along its side. `fetch` only starts the loads; the side's
+arithmetic waits for `stash`, a whole tile of work later.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, log2, reads, vector_alignments
+from semigemm.cuda.kernels.blocks import VECTOR
+from semigemm.cuda.kernels.module import Alignment, Module, Words, forms_in, loads_in
+from semigemm.planning.step import Step
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr, walk
+
+
+@dataclass(frozen=True)
+class Side:
+    """The left or the right of a block tile, held in shared memory as two stages of `depth` × `span`."""
+
+    name: Literal["a", "b"]
+    values: tuple[Expr, ...]
+    span: int
+    depth: int
+    threads: int
+    table: Table | None  # if the groups have several axes
+    doubled: bool = False  # whether each int16 is stored in both halves of a word
+    width: int = 1  # the elements in one load
+    along_depth: bool = False  # the direction of wide loads; that of single ones is a word
+
+    @property
+    def dtypes(self) -> list[str]:
+        return ["int32" if self.doubled else value.dtype for value in self.values]
+
+    @property
+    def widest(self) -> int:
+        """The most elements of a field that one instruction moves."""
+        return VECTOR // max(map(itemsize, self.dtypes), default=VECTOR)
+
+    @property
+    def _turns(self) -> int:
+        return self.span * self.depth // (self.threads * self.width)
+
+    @property
+    def _step(self) -> int:
+        return self.span // self._turns
+
+    def _pitch(self, dtype: str) -> int:
+        return (ceil_div(self.span * itemsize(dtype), VECTOR) + 1) * VECTOR // itemsize(dtype)
+
+    def tile_bytes(self) -> list[int]:
+        return [2 * self.depth * self._pitch(dtype) * itemsize(dtype) for dtype in self.dtypes]
+
+    def prepare(self, out: Module, offset: int) -> None:
+        """Declares the tiles, `offset` bytes into shared memory, and finds the thread's first elements."""
+        x, forms = self.name, forms_in(self.values)
+        origin, size, group = ("m0", "M", "ROW") if x == "a" else ("n0", "N", "COLUMN")
+        for at, (dtype, length) in enumerate(zip(self.dtypes, self.tile_bytes(), strict=True)):
+            out(f'{x}{at}_tile = shared({offset}, {self._pitch(dtype)}, "{dtype}")')
+            offset += length
+        for at, load in enumerate(loads_in(self.values)):
+            out(f'{x}_held{at} = registers({self._turns}, {self.width}, "{out.spec.buffers[load.value]}")')
+        out(f"{x}_k, {x}_at = {self._place()}")
+        out(
+            f"{x}_depth, {x}_span = narrow(depth - {x}_k), narrow(minimum({size} - {origin}, {self.span}) - {x}_at)"
+        )
+        for form in forms:
+            if self.table:
+                out(f'f{form}_places = registers(1, {self._turns}, "int64")', f"f{form}_next = 0")
+            else:
+                out(
+                    f"f{form}_next = f{form}_batch + ({origin} + {x}_at) * F{form}_{size} + (k0 + {x}_k) * F{form}_K"
+                )
+        if self.table and forms:
+            with out.block(f"for r in unrolled({self._turns}):"):
+                out(*(f"f{form}_places[r] = f{form}_batch" for form in forms))
+                targets = {form: f"f{form}_places[r]" for form in forms}
+                self.table.decode(out, group, f"{origin} + {x}_at + r * {self._step}", targets)
+
+    def _place(self) -> str:
+        deep, wide = self.depth // self.width, self.threads // self.depth
+        if self.width > 1 and self.along_depth:
+            return f"(thread & {deep - 1}) * {self.width}, thread >> {log2(deep)}"
+        if self.width > 1:
+            return f"thread >> {log2(wide)}, (thread & {wide - 1}) * {self.width}"
+        flag = f"{self.name.upper()}_ALONG_DEPTH"
+        k = f"where({flag}, thread & {deep - 1}, thread >> {log2(wide)})"
+        return f"{k}, where({flag}, thread >> {log2(deep)}, thread & {wide - 1})"
+
+    def fetch(self, out: Module, k: str) -> None:
+        """Starts the loads of the tile that begins `k` terms into the block's depth."""
+        x, forms, loads = self.name, forms_in(self.values), loads_in(self.values)
+        if self.table and forms:
+            out(*(f"f{form}_next = 0" for form in forms))
+            self.table.decode(out, "DEPTH", f"k0 + {x}_k + {k}", {form: f"f{form}_next" for form in forms})
+        if not loads:
+            return
+        with out.block(f"for r in unrolled({self._turns}):"):
+            self._forms(out, forms_in(loads))
+            with out.block(f"if ({k} < {x}_depth) & (r * {self._step} < {x}_span):"):
+                offsets = out.values(load.args[0] for load in loads)
+                for at, (load, offset) in enumerate(zip(loads, offsets, strict=True)):
+                    size = self.width * itemsize(out.spec.buffers[load.value])
+                    out(f"copy({x}_held{at}, (r, 0), {out.buffers[load.value]}, {offset}, {size})")
+
+    def stash(self, out: Module, stage: str) -> None:
+        """Computes the side from what was fetched, into the stage that starts at row `stage`."""
+        x, fields = self.name, range(len(self.values))
+        held = {load: f"{x}_held{at}[r, v]" for at, load in enumerate(loads_in(self.values))}
+        row, column = f"{stage} + {x}_k", f"{x}_at + r * {self._step}"
+        wide = self.width > 1 and not self.along_depth
+        if wide:
+            out(*(f'{x}{at}_run = registers(1, {self.width}, "{self.dtypes[at]}")' for at in fields))
+        with out.block(f"for r in unrolled({self._turns}):"):
+            self._forms(out, _bare_forms(self.values))
+            with out.block(f"for v in unrolled({self.width}):"):
+                for at, value in enumerate(out.values(self.values, held)):
+                    target = f"{x}{at}_run[v]" if wide else f"{x}{at}_tile[{row} + v, {column}]"
+                    out(f"{target} = paired({value})" if self.doubled else f"{target} = {value}")
+            for at in fields if wide else ():
+                out(
+                    f"copy({x}{at}_tile, ({row}, {column}), {x}{at}_run, 0, {self.width * itemsize(self.dtypes[at])})"
+                )
+        if not self.table:
+            out(*(f"f{form}_next += {self.depth} * F{form}_K" for form in forms_in(self.values)))
+
+    def _forms(self, out: Module, forms: list[int]) -> None:
+        letter = "M" if self.name == "a" else "N"
+        for form in forms:
+            place = f"f{form}_places[r]" if self.table else f"r * {self._step} * F{form}_{letter}"
+            out(f"f{form} = f{form}_next + {place}")
+
+    def widened(self, step: Step) -> tuple[int, bool, list[Alignment]]:
+        """The widest loads that the layout allows: their width, whether they run along K, and their needs."""
+        accesses = reads(self.values)
+        sizes = [itemsize(step.spec.buffers[buffer]) for buffer, _ in accesses]
+        if accesses and not _bare_forms(self.values):
+            most = min(self.widest, VECTOR // max(sizes), self.span * self.depth // self.threads)
+            across = step.layout.rows if self.name == "a" else step.layout.columns
+            for along, width in ((across, most), (step.layout.depth, min(most, self.depth))):
+                if width > 1 and (alignments := vector_alignments(step, accesses, along, width)):
+                    return width, along is not across, alignments
+        return 1, False, []
+
+    def words(self, step: Step) -> Words:
+        traffic, layout = Traffic(step, reads(self.values)), step.layout
+        across = layout.rows if self.name == "a" else layout.columns
+        return {
+            f"{self.name.upper()}_ALONG_DEPTH": traffic.best(layout.depth[-1:]) < traffic.best(across[-1:])
+        }
+
+
+def _bare_forms(values: tuple[Expr, ...]) -> list[int]:
+    """The forms that are values in their own right, outside any load's offset."""
+    return sorted(expr.value for expr in walk(values, lambda expr: expr.op == "load") if expr.op == "form")

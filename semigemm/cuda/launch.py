@@ -1,0 +1,130 @@
+"""A step with its schedule: one kernel, or two if K is split."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+
+from semigemm.codegen.names import buffer_names
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
+from semigemm.cuda.kernels.axes import ceil_div
+from semigemm.cuda.kernels.limits import require_room
+from semigemm.cuda.kernels.module import Grid, Source, compiled_source, written
+from semigemm.cuda.schedules import Batched, Generic, Mma, Schedule, Tiled
+from semigemm.planning.step import Step
+from semigemm.runtime.backend import Frame
+from semigemm.scalar.dtypes import itemsize
+
+FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
+    Generic: (generic_grid.oriented, generic_grid.grid),
+    Tiled: (blocks.oriented, tiled.grid),
+    Mma: (blocks.oriented, mma.grid),
+    Batched: (batched.oriented, batched.grid),
+}
+"""For each kind of schedule: how its family turns a step, and what it then launches."""
+
+_PACKED = {
+    "bool": "?7x", "int8": "b7x", "uint8": "B7x", "int16": "h6x", "uint16": "H6x", "int32": "i4x",
+    "uint32": "I4x", "int64": "q", "uint64": "Q", "float32": "f4x", "float64": "d",
+}  # fmt: skip
+
+
+class Runner(Protocol):
+    """A GPU or the simulator."""
+
+    device: Device
+
+    def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]: ...
+    def seconds(self, work: Callable[[], None], stream: int) -> float: ...
+    def allocate(self, size: int, stream: int) -> tuple[Any, int]: ...
+    def read(self, address: int, into: np.ndarray, stream: int) -> None: ...
+    def write(self, address: int, source: np.ndarray, stream: int) -> None: ...
+    def order(self, first: int, then: int) -> None: ...
+    def free_memory(self) -> int: ...
+
+
+class Kernel:
+    """A grid, compiled when it first runs."""
+
+    def __init__(self, grid: Grid, runner: Callable[[], Runner]) -> None:
+        self.grid, self._runner = grid, runner
+
+    @cached_property
+    def ready(self) -> tuple[Callable[[bytes, int], None], bytes]:
+        """The function that launches it, and the words that follow the addresses and parameters."""
+        source = compiled_source(self.grid.variant)
+        words: list[int] = []
+        for name, length in source.words:
+            value = self.grid.words[name]
+            words += [*value, *[0] * (length - len(value))] if isinstance(value, list) else [value]
+        tail = struct.pack(f"<{len(words)}Q", *(word % 2**64 for word in words))
+        return self._runner().launcher(source, self.grid), tail
+
+
+class Launch:
+    """Raises `Unfit` if the schedule cannot run the step on the device."""
+
+    def __init__(self, step: Step, schedule: Schedule, device: Device, runner: Callable[[], Runner]) -> None:
+        orient, _ = FAMILIES[type(schedule)]
+        self.schedule, self._device, self._runner = schedule, device, runner
+        self._names, self._parameters = step.buffers, step.parameters
+        splits, outputs = getattr(schedule, "splits", 1), prod(step.layout.sizes[:3])
+
+        # A shared step's kernel can always split, so that there is no second one for those that do.
+        self._can_split = (
+            (splits > 1 or step.shared) and not step.spec.scatter and type(schedule) is not Batched
+        )
+        self._step = split.with_partials(orient(step)) if self._can_split else orient(step)
+        self._extra = {"SPLITS": splits, "OUTPUTS": outputs}
+        self.kernel = self._kernel(aligned=True)
+
+        partials = self._step.spec.buffers[len(step.buffers) :]
+        sizes = (16 * ceil_div(outputs * splits * itemsize(dtype), 16) * (splits > 1) for dtype in partials)
+        *self._partials, self.scratch = accumulate(sizes, initial=0)
+        self.merger = self._merger(splits) if self.scratch else None
+        parameters = "".join(_PACKED[dtype] for dtype in step.spec.parameters)
+        self._pack = struct.Struct(f"<{len(self._step.buffers)}q{parameters}").pack
+
+    def _kernel(self, aligned: bool) -> Kernel:
+        grid = FAMILIES[type(self.schedule)][1](
+            self._step, self.schedule, self._device, self._can_split, aligned
+        )
+        require_room(grid, self._device)
+        return Kernel(replace(grid, words=grid.words | self._extra), self._runner)
+
+    @cached_property
+    def _unaligned(self) -> Kernel:
+        return self._kernel(aligned=False)
+
+    def _merger(self, splits: int) -> Kernel:
+        step = split.merging(self._step, splits)
+        schedule = replace(generic_grid.spread(step, (1, 1), self._device), splits=1)
+        return Kernel(generic_grid.grid(step, schedule, self._device, False, False), self._runner)
+
+    def __call__(self, frame: Frame) -> None:
+        addresses, kernel = [frame.addresses[name] for name in self._names], self.kernel
+        for buffer, offset, size in kernel.grid.alignments:
+            if (addresses[buffer] + offset) % size:
+                kernel = self._unaligned
+        if self._partials:
+            _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
+            addresses += [scratch + offset for offset in self._partials]
+        if self._parameters:
+            addresses += [frame.scalars[p] if isinstance(p, str) else p for p in self._parameters]  # type: ignore[misc]
+        head = self._pack(*addresses)
+        launch, tail = kernel.ready
+        launch(head + tail, frame.stream)
+        if self.merger:
+            launch, tail = self.merger.ready
+            launch(head + tail, frame.stream)
+
+    def sources(self) -> list[str]:
+        names, title = buffer_names(self._step.buffers), self._step.title
+        kernels = [(self.kernel, str(self.schedule)), (self.merger, "merges the splits of K")]
+        return [written(k.grid.variant, names, f"{title}\n{role}".strip()).text for k, role in kernels if k]

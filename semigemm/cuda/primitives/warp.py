@@ -1,0 +1,79 @@
+"""What the 32 threads of a warp do together. All of them must reach each of these."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import types
+
+from semigemm.cuda.primitives.lowering import (
+    F32,
+    F64,
+    I32,
+    Builder,
+    Constant,
+    Value,
+    current,
+    like_first,
+    primitive,
+)
+from semigemm.cuda.primitives.memory import address, shared_address
+
+__all__ = ["load_matrices", "mma", "shuffle"]
+
+
+@primitive(like_first)
+def shuffle(b: Builder, value: Value, distance: Value) -> Any:
+    """The value of the lane whose number differs from this one's by the bits of `distance`."""
+    kind = value.llvm.type
+    exact = ir.IntType({F32: 32, F64: 64}.get(kind) or kind.width)
+    wide = b.zext(b.bitcast(value.llvm, exact), ir.IntType(max(32, exact.width)))
+    text, mask, whole = (
+        "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;",
+        b.convert(distance, types.int32),
+        wide.type(0),
+    )
+    for shift in map(wide.type, range(0, wide.type.width, 32)):
+        [word] = b.asm(text, [I32], b.trunc(b.lshr(wide, shift), I32), mask, pure=False)
+        whole = b.or_(whole, b.shl(b.zext(word, wide.type), shift))
+    return b.bitcast(b.trunc(whole, exact), kind)
+
+
+def _run(b: Builder, base: Value, index: Value, offsets: list[int]) -> list[Any]:
+    first = address(b, base, index)
+    return [b.gep(first, [I32(offset)], inbounds=True) for offset in offsets]
+
+
+@primitive(types.void)
+def load_matrices(b: Builder, words: Value, to: Value, tile: Value, at: Value, transposed: Constant) -> None:
+    """`ldmatrix`: four 8 × 8 matrices of halves, into four words. Lane `l` names row `l % 8` of `l // 8`."""
+    text = (
+        f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed.literal}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
+    )
+    loaded = b.asm(text, [I32] * 4, shared_address(b, tile, at), pure=False)
+    for value, place in zip(loaded, _run(b, words, to, [0, 1, 2, 3]), strict=True):
+        b.store(value, place)
+
+
+@primitive(types.void)
+def mma(
+    b: Builder, sums: Value, to: Value, left: Value, i: Value, right: Value, j: Value, dtype: Constant
+) -> None:
+    """Adds a 16 × 8 product, of depth 16 for halves and 4 for float64, to the 2 × 2 sums at `to`."""
+    if dtype.literal != "float64":
+        half = "f16" if dtype.literal == "float16" else "bf16"
+        counts = 4, 2
+        text = f"mma.sync.aligned.m16n8k16.row.col.f32.{half}.{half}.f32 "
+        text += "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+    elif current.capability >= (9, 0):
+        counts = 2, 1
+        text = "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $8, $9, $10};"
+    else:
+        counts = 2, 1
+        each = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+        text = f"{{.reg .f64 x, y; {each} {{x, y}}, {{$4}}, {{$6}}, {{$7, $8}}; "
+        text += f"{each} {{$2, $3}}, {{$5}}, {{$6}}, {{$9, $10}}; mov.f64 $0, x; mov.f64 $1, y;}}"
+    totals = _run(b, sums, to, [0, 1, sums.type.pitch, sums.type.pitch + 1])
+    places = [*_run(b, left, i, list(range(counts[0]))), *_run(b, right, j, list(range(counts[1]))), *totals]
+    results = b.asm(text, [sums.type.stored] * 4, *map(b.load, places), pure=False)
+    for value, place in zip(results, totals, strict=True):
+        b.store(value, place)

@@ -1,0 +1,104 @@
+"""Schedules: which family of kernel runs a step, and with what tiles."""
+
+from dataclasses import dataclass, fields
+
+from semigemm.errors import DeviceError
+
+WARP = 32  # on every CUDA device, and built into the instructions that warps run together
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The base of the four families' schedules."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, default = getattr(self, field.name), field.default
+            if isinstance(default, tuple):
+                fits = type(value) is tuple and len(value) == len(default) and all(map(_is_count, value))
+                wanted = f"a tuple of {len(default)} positive integers"
+            elif isinstance(default, bool):
+                fits, wanted = isinstance(value, bool), "True or False"
+            else:
+                fits, wanted = _is_count(value) or value is default, "a positive integer"
+            if not fits:
+                raise DeviceError(f"{type(self).__name__}'s {field.name} must be {wanted}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Tiled(Schedule):
+    """Block tiles in shared memory and thread tiles in registers, for any semiring. Sizes are powers of two."""
+
+    block: tuple[int, int, int] = (128, 128, 8)  # M × N × K
+    thread: tuple[int, int] = (8, 8)
+    resident: int = 1  # blocks that must fit on a multiprocessor, which bounds a thread's registers
+    splits: int = 1  # parts into which K is split, for a second kernel to merge
+    shortcuts: bool = True  # whether to use the faster instructions that give the same bits
+    prefetch: bool = False
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] // (self.thread[0] * self.thread[1])
+
+    def __str__(self) -> str:
+        return f"tiled: block {_by(self.block)}, thread {_by(self.thread)}{_split(self.splits)}"
+
+
+@dataclass(frozen=True)
+class Generic(Schedule):
+    """Threads over outputs and over K, reading global memory directly. It runs any step."""
+
+    thread: tuple[int, int] = (1, 1)  # M × N
+    threads: int = 256  # this and the next two are powers of two
+    lanes: int = 1  # threads of a block that share the K of one thread tile
+    splits: int = 1
+
+    def __str__(self) -> str:
+        return (
+            f"generic: thread {_by(self.thread)}, {self.lanes} of {self.threads} along K{_split(self.splits)}"
+        )
+
+
+@dataclass(frozen=True)
+class Mma(Schedule):
+    """Tensor cores, for plus-times in float16, bfloat16 and float64. Sizes are powers of two."""
+
+    block: tuple[int, int, int] = (128, 128, 32)
+    warp: tuple[int, int] = (64, 64)
+    stages: int = 3  # block tiles in shared memory at once
+    resident: int = 1
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.block[0] * self.block[1] // (self.warp[0] * self.warp[1])
+
+    def __str__(self) -> str:
+        return (
+            f"mma: block {_by(self.block)}, warp {_by(self.warp)}, {self.stages} stages{_split(self.splits)}"
+        )
+
+
+@dataclass(frozen=True)
+class Batched(Schedule):
+    """Several whole small products in each block, which can therefore work in place."""
+
+    entries: int = 8  # of the batch, for each block
+    thread: tuple[int, int, int] = (2, 4, 4)  # M × N × K
+    threads: int = 256  # this and the next are powers of two
+    lanes: int = 4  # threads of a warp that share the K of one thread tile
+
+    def __str__(self) -> str:
+        return f"batched: {self.entries} a block, thread {_by(self.thread)}, {self.lanes} along K"
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _by(sizes: tuple[int, ...]) -> str:
+    return "×".join(map(str, sizes))
+
+
+def _split(splits: int) -> str:
+    return f", K split {splits} ways" * (splits > 1)

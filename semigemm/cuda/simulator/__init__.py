@@ -1,0 +1,1 @@
+"""Runs the generated kernels as plain Python, so that their logic is tested where there is no GPU."""

@@ -1,0 +1,45 @@
+"""One small schedule for each CUDA kernel family and variant, and which steps each must take."""
+
+from semigemm.cuda import Batched, Generic, Mma, Tiled
+
+PATHS = {
+    "generic": Generic(threads=8),
+    "generic tile": Generic(thread=(4, 2), threads=8, lanes=2),
+    "generic split": Generic(threads=8, lanes=4, splits=2),
+    "tiled": Tiled(block=(8, 16, 8), thread=(2, 4)),
+    "tiled plain": Tiled(block=(8, 8, 4), thread=(2, 2), shortcuts=False),
+    "tiled split": Tiled(block=(8, 8, 8), thread=(2, 4), splits=3),
+    "mma": Mma(block=(16, 32, 32), warp=(16, 16), stages=3),
+    "mma split": Mma(block=(16, 16, 32), warp=(16, 16), stages=2, splits=2),
+    "batched": Batched(entries=2, thread=(2, 2, 2), threads=32, lanes=2),
+}
+
+TILES = {
+    "generic": (8, 8, 8),
+    "generic tile": (4, 2, 8),
+    "generic split": (2, 2, 8),
+    "tiled": (8, 16, 8),
+    "tiled plain": (8, 8, 4),
+    "tiled split": (8, 8, 24),
+    "mma": (16, 32, 32),
+    "mma split": (16, 16, 64),
+    "batched": (2, 2, 4),
+}
+
+
+def accepts(path, step):
+    spec, axes = step.spec, [len(group) for group in step.layout.groups]
+    family = path.split()[0]
+    if family == "generic":
+        return True
+    if spec.scatter:
+        return False
+    if family == "batched":
+        return bool(spec.left and spec.right) and max(axes) <= 1
+    if family == "mma":
+        sides = [*spec.left, *spec.right]
+        plain = all(side.op == "load" and side.args[0].op == "form" for side in sides)
+        summed = spec.product == "mul" and spec.accumulator.operation == "add"
+        tensor = [{"float16"}, {"bfloat16"}, {"float64"}]
+        return plain and summed and max(axes[1:]) <= 1 and {spec.buffers[s.value] for s in sides} in tensor
+    return True
