@@ -11,10 +11,29 @@ PATHS = {
     "outputs-split": Schedule("outputs", lanes=4, block=(3, 8, 4), pieces=3),
     "packed": Schedule("packed", lanes=4, rows=2, block=(4, 8, 8)),
     "packed-split": Schedule("packed", lanes=4, rows=2, block=(4, 8, 8), pieces=3),
+    "blas": Schedule("blas"),
 }
-TILES = {name: (s.block[0], s.block[1], s.block[2]) for name, s in PATHS.items()}
+TILES = {name: schedule.block for name, schedule in PATHS.items()} | {"blas": (4, 4, 4)}
 
 
 def accepts(path_name, step):
-    """Every generated CPU kernel runs every step."""
-    return True
+    """A generated kernel runs any step, and BLAS a bare product of matrices of one float dtype."""
+    if path_name != "blas":
+        return True
+    spec = step.spec
+    if spec.scatter or not len(spec.left) == len(spec.right) == len(spec.stores) == len(spec.update) == 1:
+        return False
+    (store,), (update,) = spec.stores, spec.update
+    words = repr(update).replace("b0, a0", "a0, b0"), repr(store.value)
+    offsets = [
+        store.offset,
+        *(side.args[0] if side.op == "load" else side for side in spec.left + spec.right),
+    ]
+    return (
+        words == ("add(s0, mul(a0, b0))", "s0")
+        and spec.left[0].op == spec.right[0].op == "load"
+        and all(offset.op == "form" for offset in offsets)
+        and len(set(spec.buffers)) == 1
+        and spec.buffers[0] in ("float32", "float64")
+        and max(map(len, (step.layout.rows, step.layout.columns, step.layout.depth))) <= 1
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.cpu import choice, threads
+from semigemm.cpu import blas, choice, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.target import Target, host
@@ -30,6 +30,12 @@ class CpuBackend:
         schedule = preferences.schedule
         if not isinstance(schedule, Schedule | None):
             raise DeviceError(f"the CPU takes a semigemm.cpu.schedule.Schedule, not {schedule!r}")
+        if schedule and schedule.family == "blas":
+            if reason := blas.obstacle(step):
+                raise DeviceError(f"BLAS cannot run {step.title or 'this step'}: {reason}")
+            return blas.BlasLaunch(step)
+        if not schedule and blas.suits(step):
+            return blas.BlasLaunch(step)
         loops = replace(step.layout, origins=())
         kernel, transposed = _chosen(step.spec, loops, step.shared, schedule, self.target, threads.count())
         return KernelLaunch(step.transposed() if transposed else step, kernel)

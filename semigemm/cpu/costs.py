@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from semigemm.cpu.emit.winners import searchable
 from semigemm.cpu.nest import (
     GATHER_LANES,
     Nest,
@@ -11,7 +12,6 @@ from semigemm.cpu.nest import (
     forms_in,
     lies_apart,
     offsets_in,
-    pattern_of,
     stored,
 )
 from semigemm.cpu.runs import Runs, ceil_div
@@ -32,6 +32,7 @@ class Work:
     left: int
     right: int
     update: int
+    tiled: int  # the update in the packed microkernel
     merge: int
     stores: int
     width: int  # bytes in a lane of the widest value of the update
@@ -46,7 +47,8 @@ def work_of(spec: KernelSpec) -> Work:
     left, right, update, merge, stores = map(_instructions, parts)
     width = max(itemsize(expr.dtype) for expr in walk(spec.update))
     loaded = tuple(offsets_in(spec.left)), tuple(offsets_in(spec.right))
-    return Work(left, right, max(update, 1), merge, stores, width, loaded, tuple(stored(spec)))
+    tiled = _instructions(spec.update[:1]) if searchable(spec) else update
+    return Work(left, right, max(update, 1), max(tiled, 1), merge, stores, width, loaded, tuple(stored(spec)))
 
 
 def _instructions(roots: Iterable[Expr]) -> int:
@@ -60,48 +62,54 @@ def _instructions(roots: Iterable[Expr]) -> int:
 def cycles(spec: KernelSpec, nest: Nest, target: Target) -> float:
     work, family, lanes = work_of(spec), nest.schedule.family, nest.schedule.lanes
     lines, terms = _positions(nest.lines), _positions(nest.depth)
-    registers = max(lanes * work.width / target.vector_bytes, 1)
+    registers = max(lanes * work.width / target.vector_bytes, 1) + lanes / 256  # the narrower wins a tie
     arithmetic = (work.left + work.right + work.update) * registers / 2
     overhead = 60 * nest.blocks * (1 + nest.depth.count)
     if family == "packed":
         return overhead + _packed(spec, nest, registers)
     if family == "scalar":
         return overhead + lines * (terms * max(4, 2 + arithmetic) + 8 + work.stores)
-    turn = max(
-        4, 2 + arithmetic + _accesses([*work.loaded[0], *work.loaded[1]], nest.pattern, lanes, registers)
-    )
+    along = nest.depth if family == "depth" else nest.across
+    loads = _accesses([*work.loaded[0], *work.loaded[1]], along, nest.pattern, lanes, registers)
+    turn = max(4, 1.5 + arithmetic + loads)
     if family == "depth":
-        merges = nest.depth.count * (15 + lanes.bit_length() * (3 + work.merge))
-        return overhead + lines * (_vectors(nest.depth, lanes) * turn + merges + 4 + work.stores)
-    ending = 6 + registers * (2 + work.stores / 2) + _accesses(work.stored, nest.pattern, lanes, registers)
-    return overhead + lines * _vectors(nest.across, lanes) * (terms * turn + 6 * nest.depth.count + ending)
+        merges = nest.depth.count * (2 + (lanes.bit_length() + registers) * (1 + work.merge) / 2)
+        return overhead + lines * (_vectors(along, lanes) * turn + merges + 2 + work.stores)
+    ending = registers * (2 + work.stores / 2) + _accesses(work.stored, along, nest.pattern, lanes, registers)
+    return overhead + lines * _vectors(along, lanes) * (terms * turn + 4 * nest.depth.count + 3 + ending)
 
 
 def _packed(spec: KernelSpec, nest: Nest, registers: float) -> float:
     work, rows, lanes = work_of(spec), nest.schedule.rows, nest.schedule.lanes
-    panels, terms = _vectors(nest.lines, rows), _positions(nest.depth)
+    panels, lines, terms = _vectors(nest.lines, rows), _positions(nest.lines), _positions(nest.depth)
     narrow = min(lanes, GATHER_LANES)
 
     def moving(offsets: Iterable[Expr], instructions: int, runs: Runs) -> float:
         size = max(registers * narrow / lanes, 1)
-        accesses = _accesses(offsets, pattern_of(runs, len(spec.forms)), narrow, size)
-        return _vectors(runs, narrow) * (9 + instructions * size / 2 + accesses)
+        accesses = _accesses(offsets, runs, nest.pattern, narrow, size)
+        return _vectors(runs, narrow) * (5 + instructions * size / 2 + accesses)
 
-    tile = terms * max(4, rows * registers * work.update / 2) + nest.depth.count * (20 + 2 * rows * registers)
-    return (
-        panels * _vectors(nest.across, lanes) * tile
-        + panels * rows * nest.across.count * (4 + moving(work.loaded[0], work.left, nest.depth))
-        + terms * nest.lines.count * moving(work.loaded[1], work.right, nest.across)
-        + _positions(nest.lines) * moving(work.stored, work.stores, nest.across)
-    )
+    turn = max(4, 1.5 + rows * registers * work.tiled / 2)
+    tile = terms * turn + nest.depth.count * (15 + 2 * rows * registers)
+    left = panels * rows * nest.across.count * (4 + moving(work.loaded[0], work.left, nest.depth))
+    right = terms * nest.lines.count * moving(work.loaded[1], work.right, nest.across)
+    searches = searchable(spec) * (4 * lines + terms) * _positions(nest.across)
+    stores = lines * moving(work.stored, work.stores, nest.across)
+    return panels * _vectors(nest.across, lanes) * tile + left + right + searches + stores
 
 
-def _accesses(offsets: Iterable[Expr], pattern: Pattern, lanes: int, registers: float) -> float:
+def _accesses(offsets: Iterable[Expr], along: Runs, pattern: Pattern, lanes: int, registers: float) -> float:
+    """One vector's loads or stores, by what the kernel knows of their offsets and what these really are."""
+
     def cost(offset: Expr) -> float:
-        strides = [pattern[form] for form in forms_in([offset])]
-        if lies_apart(offset, pattern):  # a clamped or wrapped subscript is consecutive nearly everywhere
-            return 4 + lanes * (1.0 if None in strides else 0.5)
-        return 1.5 * registers if any(strides) else 0.5
+        forms = forms_in([offset])
+        if not lies_apart(offset, pattern):
+            return 1.5 * registers if any(pattern[form] for form in forms) else 0.5
+        strides = {along.stride(form) for form in forms}
+        if 1 in strides and strides <= {0, 1}:  # as a clamped or wrapped subscript is, nearly everywhere
+            return 3 + registers + (offset.op != "form") * lanes / 2
+        furthest = max(abs(along.inner[-1].strides[form]) for form in forms)
+        return 4 + min(lanes, along.length) * (0.6 if furthest < 16 else 1 if furthest < 256 else 4)
 
     return sum(map(cost, offsets))
 

@@ -24,6 +24,7 @@ class Nest:
     across: Runs
     depth: Runs
     pattern: Pattern
+    lane_axes: tuple[Axis, ...] = ()  # that `across` was cut from, where the family has a choice
 
     @property
     def blocks(self) -> int:
@@ -101,4 +102,4 @@ def arrange(spec: KernelSpec, layout: Layout, schedule: Schedule, across: tuple[
     depth = cut(reduced, forms, terms, within=1 if along_one else None, grain=lanes)
     beside = cut(across, forms, width, grain=lanes)
     pattern = pattern_of(depth if schedule.family == "depth" else beside, forms)
-    return Nest(schedule, cut(by_locality(others), forms, height), beside, depth, pattern)
+    return Nest(schedule, cut(by_locality(others), forms, height), beside, depth, pattern, across)

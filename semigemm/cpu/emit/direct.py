@@ -1,4 +1,4 @@
-"""The kernels that read the operands where they lie: scalar, and vectorised along the depth or the outputs."""
+"""The kernels that read the operands where they lie: scalar, or with lanes along depth or outputs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -12,23 +12,25 @@ Rows and lanes past the block's edge are computed and never stored. The depth is
 from collections.abc import Mapping, Sequence
 
 from semigemm.codegen.scalars import type_name
+from semigemm.cpu.emit import winners
 from semigemm.cpu.emit.extrema import Shortcut, shortcut
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.printer import Lanes
 from semigemm.cpu.emit.variant import Call, Variant
 from semigemm.cpu.nest import GATHER_LANES
 from semigemm.cpu.runs import round_up
+from semigemm.planning.step import KernelSpec
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
 
 
 def panel_bytes(variant: Variant, pitch: int) -> int:
-    left, right = (sum(itemsize(value.dtype) for value in side) for side in (variant.spec.a, variant.spec.b))
-    return round_up(_room(variant) * (variant.rows * left + pitch * right), 64)
+    lines = {"ROWS": variant.rows, "pitch": pitch}
+    return sum(itemsize(dtype) * _room(variant) * lines[count] for _, dtype, count in _panels(variant.spec))
 
 
 def packed(kernel: Phases) -> None:
-    out, variant = kernel.out, kernel.variant
+    out, variant, searches = kernel.out, kernel.variant, winners.searchable(kernel.spec)
     quick = shortcut(kernel.spec) if variant.slow_extrema else None
     out(
         f"PACK_LANES = {min(variant.lanes, GATHER_LANES)}",
@@ -36,10 +38,16 @@ def packed(kernel: Phases) -> None:
         f"TERMS = {_room(variant)}",
     )
     with kernel.function("compute"):
-        _panels(kernel)
+        out(f"free = word(call, {Call.WORKSPACE})")
+        for name, dtype, lines in _panels(kernel.spec):
+            out(
+                f"{name}, free = pointer(free, {type_name(dtype)}), free + {itemsize(dtype)} * TERMS * {lines}"
+            )
         with kernel.tasks(), kernel.depth_runs():
             out("", "# 1. Pack the right side of the block.")
             _pack_right(kernel, quick)
+            if searches:
+                winners.turn_right(kernel)
             with out.block("for top in range(0, height, ROWS):"):
                 out("bottom, kept = minimum(top + ROWS, height), remainder(top, held)")
                 with out.block(f"if run == {'first' if variant.split else 0}:"):
@@ -48,6 +56,9 @@ def packed(kernel: Phases) -> None:
                 _pack_left(kernel, quick)
                 out("", "# 3. Fold the run into those lines, a register tile at a time.")
                 _multiply(kernel, quick)
+                if searches:
+                    out("# Find the winning term of each output that improved.")
+                    winners.search(kernel)
                 if not variant.split:
                     out("", "# 4. After the last run, store them.")
                     with out.block("if run + 1 == runs(depth):"):
@@ -58,12 +69,13 @@ def _room(variant: Variant) -> int:
     return round_up(variant.terms, 64)
 
 
-def _panels(kernel: Phases) -> None:
-    kernel.out(f"free = word(call, {Call.WORKSPACE})")
-    for side, lines in ((kernel.spec.a, "ROWS"), (kernel.spec.b, "pitch")):
-        for value in side:
-            size = f"{itemsize(value.dtype)} * TERMS * {lines}"
-            kernel.out(f"{value.value}_panel, free = pointer(free, {type_name(value.dtype)}), free + {size}")
+def _panels(spec: KernelSpec) -> list[tuple[str, str, str]]:
+    """The name, the dtype and the number of lines of each panel."""
+    return [
+        *((f"{a.value}_panel", a.dtype, "ROWS") for a in spec.a),
+        *((f"{b.value}_panel", b.dtype, "pitch") for b in spec.b),
+        *((f"{b.value}_turned", b.dtype, "pitch") for b in spec.b if winners.searchable(spec)),
+    ]
 
 
 def _pack_right(kernel: Phases, quick: Shortcut | None) -> None:
@@ -116,6 +128,8 @@ def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
     out, rows = kernel.out, [str(row) for row in range(kernel.variant.rows)]
     with out.block("for j in range(0, width, LANES):"):
         out("at = kept * pitch + j")
+        with out.block("for row in range(ROWS, 2 * ROWS):"):
+            out(*(f"prefetch({plane}, at + row * pitch, LANES)" for plane in kernel.names("plane")))
         if not quick:
             _microkernel(kernel, rows, None)
             return
@@ -127,15 +141,27 @@ def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
 
 def _microkernel(kernel: Phases, rows: Sequence[str], respelled: Mapping[Expr, str] | None) -> None:
     out, spec = kernel.out, kernel.spec
+    places = {row: f"at + {row} * pitch" for row in rows}
+
+    def fold(terms: str, states: Mapping[str, Sequence[str]]) -> None:
+        with out.block(f"for k in range({terms}):"):
+            for b in spec.b:
+                out(f"{b.value} = load({b.value}_panel, j * TERMS + k * LANES, LANES)")
+            known = {b: b.value for b in spec.b} | kernel.position()
+            for row, state in states.items():
+                left = {a: f"load({a.value}_panel, {row} * TERMS + k)" for a in spec.a}
+                kernel.assign(state, kernel.update(state, known | left, respelled))
+
+    if winners.searchable(spec):
+        out(*(f"s0_{row} = load(plane0, {at}, LANES)" for row, at in places.items()))
+        with out.block("for chunk in range(0, terms, PACK_LANES):"):
+            fold("chunk, minimum(chunk + PACK_LANES, terms)", {row: [f"s0_{row}"] for row in rows})
+            for row, at in places.items():
+                winners.note_chunk(kernel, f"s0_{row}", at)
+        return
     states = {row: kernel.names("s", f"_{row}") for row in rows}
-    for row, state in states.items():
-        kernel.resume(state, f"at + {row} * pitch")
-    with out.block("for k in range(terms):"):
-        for b in spec.b:
-            out(f"{b.value} = load({b.value}_panel, j * TERMS + k * LANES, LANES)")
-        known = {b: b.value for b in spec.b} | kernel.position()
-        for row, state in states.items():
-            left = {a: f"load({a.value}_panel, {row} * TERMS + k)" for a in spec.a}
-            kernel.assign(state, kernel.update(state, known | left, respelled))
-    for row, state in states.items():
-        kernel.suspend(state, f"at + {row} * pitch")
+    for row, at in places.items():
+        kernel.resume(states[row], at)
+    fold("terms", states)
+    for row, at in places.items():
+        kernel.suspend(states[row], at)

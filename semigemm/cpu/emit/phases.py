@@ -68,10 +68,11 @@ class Phases(Printer):
         out, split = self.out, self.variant.split
         with out.block(f"for task in range(word(call, {Call.FIRST}), word(call, {Call.LAST})):"):
             if split:
-                out("block, piece = quotient(task, pieces), remainder(task, pieces)")
-                out(
-                    "first, last = quotient(piece * runs(depth), pieces), quotient((piece + 1) * runs(depth), pieces)"
-                )
+                out("""
+                    block, piece = quotient(task, pieces), remainder(task, pieces)
+                    first = quotient(piece * runs(depth), pieces)
+                    last = quotient((piece + 1) * runs(depth), pieces)
+                """)
             self._block("block" if split else "task")
             self._planes(
                 self._partials("task")
@@ -120,10 +121,11 @@ class Phases(Printer):
     def update(
         self, state: Sequence[str], known: Mapping[Expr, str], respelled: Mapping[Expr, str] | None = None
     ) -> list[str]:
-        """The source of the state after one more term."""
-        known = {**known, **dict(zip(self.accumulator.state, state, strict=True))}
-        sources = self.values(self.spec.update, known, respelled=respelled)
-        for field, new in enumerate(self.spec.update):
+        """The source of the state, or of its first fields, after one more term."""
+        known = {**known, **dict(zip(self.accumulator.state, state, strict=False))}
+        fields = self.spec.update[: len(state)]
+        sources = self.values(fields, known, respelled=respelled)
+        for field, new in enumerate(fields):
             if self.variant.lanes > 1 and set(self.accumulator.state).isdisjoint(walk([new])):
                 sources[field] = f"broadcast({sources[field]}, LANES)"
         return sources

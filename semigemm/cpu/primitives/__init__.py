@@ -1,27 +1,14 @@
 """All that a generated kernel may call, as extensions of Numba. Only a compile imports this package."""
 
+# ruff: noqa: F401, I001
 from math import inf, nan
 
-from semigemm.cpu.primitives.arithmetic import (
-    FUNCTIONS,
-    HIGH,
-    LOW,
-    NAN,
-    broadcast,
-    lower_half,
-    ramp,
-    specials,
-    upper_half,
-    where,
-)
-from semigemm.cpu.primitives.memory import bfloat16, float16, load, mask, pointer, prefetch, prefix, store
+from semigemm.cpu.primitives.arithmetic import FUNCTIONS as _FUNCTIONS
+from semigemm.cpu.primitives.arithmetic import broadcast, lower_half, ramp, upper_half, where
+from semigemm.cpu.primitives.arithmetic import HIGH, LOW, NAN, bits, lowest, specials
+from semigemm.cpu.primitives.memory import bfloat16, float16, mask, pointer, prefix
+from semigemm.cpu.primitives.memory import load, prefetch, store, store_where
 from semigemm.cpu.primitives.pipeline import kernel
 from semigemm.cpu.primitives.positions import length, locate, move, offsets, point, real, runs, start, word
 
-globals().update(FUNCTIONS)
-__all__ = [
-    "HIGH", "LOW", "NAN", "bfloat16", "broadcast", "float16", "inf", "kernel", "length", "load", "locate", "lower_half",
-    "mask", "move", "nan", "offsets", "point", "pointer", "prefetch", "prefix", "ramp", "real", "runs",
-    "specials", "start", "store", "upper_half", "where", "word",
-]  # fmt: skip
-__all__ += FUNCTIONS
+globals().update(_FUNCTIONS)

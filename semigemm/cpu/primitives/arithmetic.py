@@ -133,6 +133,18 @@ def _half(which: int, vector: Vector) -> Any:
 lower_half, upper_half = named("lower_half", partial(_half, 0)), named("upper_half", partial(_half, 1))
 
 
+@primitive
+def bits(mask: Vector) -> Any:
+    """A mask of up to 64 lanes as an integer, whose lowest bit is the first lane."""
+    return types.int64, lambda builder, x: builder.zext(builder.bitcast(x.raw, ir.IntType(x.lanes)), INT64)
+
+
+@primitive
+def lowest(bits: types.Type) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64, lambda builder, x: builder.cttz(x.raw, ir.IntType(1)(0))
+
+
 NAN, LOW, HIGH = 1, 2, 4  # the bits of `specials`: NaN, -inf and inf
 
 
@@ -149,8 +161,8 @@ def specials(vector: Vector, live: Prefix) -> Any:
                 LOW: x.compare("==", -math.inf),
                 HIGH: x.compare("==", math.inf),
             }
-            bits = (zero.unless((kind & inside).reduce("or"), bit) for bit, kind in kinds.items())
-            builder.store(reduce(operator.or_, bits).raw, found)
+            flags = (zero.unless((kind & inside).reduce("or"), bit) for bit, kind in kinds.items())
+            builder.store(reduce(operator.or_, flags).raw, found)
         return zero.of(builder.load(found))
 
     return types.int64, write

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numba.core import cgutils
+from numpy.polynomial import Chebyshev, Polynomial
 
 from semigemm.cpu.primitives.values import INT32, Value, call, llvm_type
 
@@ -13,7 +14,7 @@ _LN2 = {
     "float32": (0.693359375, -2.12194440e-4),
     "float64": (6.93147180369123816490e-01, 1.90821492927058770002e-10),
 }
-_EXP_DEGREE = {"float32": 7, "float64": 13}
+_EXP_DEGREE = {"float32": 6, "float64": 11}
 _LOG_DEGREE = {"float32": 4, "float64": 10}
 
 
@@ -32,20 +33,25 @@ def library(name: str, x: Value, *others: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    info = np.finfo(x.dtype)
+    info, (high, low) = np.finfo(x.dtype), _LN2[x.dtype]
     vanishes = x < math.log(float(info.smallest_subnormal)) - 1
     highest = math.log(float(info.max)) + 1
-    fraction, exponent = _split_exp(x.unless(vanishes, 0).unless(x > highest, highest))
+    x = x.unless(vanishes, 0).unless(x > highest, highest)
+    whole, exponent = _nearest_power(x, 0)
+    fraction = _polynomial(x - whole * high - whole * low, _exp_coefficients(_EXP_DEGREE[x.dtype]))
     half = exponent >> 1  # two factors reach subnormal results and infinity
-    return (fraction * _power_of_two(half, x) * _power_of_two(exponent - half, x)).unless(vanishes, 0)
+    factors = (((part + (info.maxexp - 1)) << info.nmant).view(x.dtype) for part in (half, exponent - half))
+    return (fraction * next(factors) * next(factors)).unless(vanishes, 0)
 
 
 def decay(x: Value) -> Value:
-    """exp of x <= 0 or NaN. What would be near or below the least normal number is 0."""
-    lowest = math.log(float(np.finfo(x.dtype).tiny)) + 1
-    vanishes = x < lowest
-    fraction, exponent = _split_exp(x.unless(vanishes, lowest))
-    return (fraction * _power_of_two(exponent, x)).unless(vanishes, 0)
+    """exp of x <= 0 or NaN, as well as x's own rounding allows. Near the least normal number it is 0."""
+    info = np.finfo(x.dtype)
+    lowest = math.log(float(info.tiny)) + 1
+    bounded = x.unless(x < lowest, lowest)
+    whole, exponent = _nearest_power(bounded, info.maxexp - 1)
+    fraction = _polynomial(bounded - whole * math.log(2), _exp_coefficients(_EXP_DEGREE[x.dtype]))
+    return (fraction * (exponent << info.nmant).view(x.dtype)).unless(bounded.compare("==", lowest), 0)
 
 
 def log(x: Value) -> Value:
@@ -73,19 +79,20 @@ def log1p(x: Value) -> Value:
     return result.unless(abs(result) < math.inf, corrected).unless(rounded.compare("==", 1), x)
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """exp(x) as a fraction near 1 and an integer power of two."""
-    info, (high, low) = np.finfo(x.dtype), _LN2[x.dtype]
-    rounder = x.like(1.5 * 2.0**info.nmant)  # adding it leaves an integer in the low bits
-    shifted = x * math.log2(math.e) + rounder
-    rest = x - (shifted - rounder) * high - (shifted - rounder) * low
-    fraction = _polynomial(rest, [1 / math.factorial(n) for n in range(_EXP_DEGREE[x.dtype] + 1)])
-    return fraction, shifted.view(f"int{info.bits}") - rounder.view(f"int{info.bits}")
+def _nearest_power(x: Value, bias: int) -> tuple[Value, Value]:
+    """The n for which 2**n is nearest to exp(x), as a float, and n + `bias` as an integer."""
+    info = np.finfo(x.dtype)
+    rounder = 1.5 * 2.0**info.nmant  # adding it leaves an integer in the low bits
+    shifted = x * math.log2(math.e) + (rounder + bias)
+    integer = f"int{info.bits}"
+    return shifted - (rounder + bias), shifted.view(integer) - x.like(rounder).view(integer)
 
 
-def _power_of_two(exponent: Value, like: Value) -> Value:
-    info = np.finfo(like.dtype)
-    return ((exponent + (info.maxexp - 1)) << info.nmant).view(like.dtype)
+def _exp_coefficients(degree: int) -> list[float]:
+    """exp's series within ln 2 / 2 of 0, economised after its first two terms."""
+    tail = Polynomial([1 / math.factorial(n) for n in range(2, 20)])
+    economised = tail.convert(kind=Chebyshev, domain=[-0.35, 0.35]).cutdeg(degree - 2)
+    return [1, 1, *economised.convert(kind=Polynomial).coef]
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from semigemm.cpu.primitives.halves import narrowed, widened
-from semigemm.cpu.primitives.registry import Pointer, Prefix, lanes_of, named, numba_type, primitive
+from semigemm.cpu.primitives.registry import Pointer, Prefix, Vector, lanes_of, named, numba_type, primitive
 from semigemm.cpu.primitives.values import INT32, INT64, Value, call, first_lanes, iota, llvm_type, mangled
 from semigemm.scalar.dtypes import HALVES, computed_in, itemsize
 
@@ -67,10 +67,26 @@ def store(target: Pointer, offset: types.Type, value: types.Type, extent: Prefix
 
 
 @primitive
-def prefetch(source: Pointer, offset: types.Type) -> Any:
-    def write(builder: ir.IRBuilder, base: ir.Value, at: Value) -> None:
-        address = builder.gep(base, [(at * itemsize(source.element)).raw])
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+def store_where(target: Pointer, offset: types.Type, value: types.Type, condition: Vector) -> Any:
+    """Stores a number to those of the consecutive elements whose lane of `condition` holds."""
+
+    def write(builder: ir.IRBuilder, base: ir.Value, at: Value, x: Value, holds: Value) -> None:
+        vector = x.cast(target.element).broadcast(holds.lanes).raw
+        address = builder.gep(base, [(at * itemsize(target.element)).raw])
+        name = f"llvm.masked.store.{mangled(vector.type)}.p0"
+        call(builder, name, ir.VoidType(), vector, address, INT32(1), holds.raw)
+
+    return types.none, write
+
+
+@primitive
+def prefetch(source: Pointer, offset: types.Type, lanes: types.IntegerLiteral) -> Any:
+    """Asks for a vector to be brought into the level 2 cache. Any address will do."""
+
+    def write(builder: ir.IRBuilder, base: ir.Value, at: Value, _: Value) -> None:
+        for line in range(0, lanes.literal_value * itemsize(source.element), 64):
+            address = builder.gep(base, [(at * itemsize(source.element) + line).raw])
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
 
     return types.none, write
 
