@@ -39,7 +39,11 @@ def spell(expr: Expr, args: list[str]) -> str:
 
 
 def emit(
-    out: Writer, roots: Iterable[Expr], known: Mapping[Expr, str], spelling: Spelling = spell, prefix: str = "v"
+    out: Writer,
+    roots: Iterable[Expr],
+    known: Mapping[Expr, str],
+    spelling: Spelling = spell,
+    prefix: str = "v",
 ) -> list[str]:
     """The source of each root. Shared and long parts are first written to `out`, as `prefix0 = …`.
 

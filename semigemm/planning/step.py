@@ -37,7 +37,7 @@ from typing import Literal
 
 from semigemm.scalar.build import TRUE, substitute, where
 from semigemm.scalar.expr import Expr, variables
-from semigemm.semirings.accumulator import Accumulator
+from semigemm.semiring.accumulator import Accumulator
 
 Role = Literal["left", "right", "output"]
 
@@ -161,6 +161,7 @@ class Step:
     parameters: tuple[int | float | str, ...]  # numbers, or names in `Frame.scalars`
     signs: Signs = Signs.ANY
     shared: bool = False
+    auxiliary: bool = False  # a scan, a fill or a copy, rather than the statement's own work
     title: str = field(default="", compare=False)  # what it computes, in the user's words
 
     def transposed(self) -> "Step":

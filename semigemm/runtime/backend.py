@@ -26,7 +26,7 @@ class Frame:
 class Preferences:
     """The user's say in how steps are scheduled."""
 
-    schedule: Any = None  # a back end's schedule, to use for every step that is the statement's own work
+    schedule: Any = None  # a back end's schedule, to use for every step that is not `auxiliary`
     tune: bool = False
     progress: bool | None = None  # None: show a bar if it takes long
 

@@ -24,9 +24,9 @@ def weak_dtype(value: Any) -> str:
 
 
 def convert(value: Any, dtype: str) -> Any:
-    """`value` as the Python number that `dtype` holds. An infinity becomes an integer dtype's limit."""
+    """`value` as the Python number that `dtype` holds. An infinity becomes a discrete dtype's limit."""
     if dtype == "bool":
-        return bool(value)
+        return bool(value) and value != -math.inf
     if not dtypes.is_complex(dtype):
         value = value.real
     try:
@@ -56,8 +56,8 @@ def cast(expr: Expr, dtype: str) -> Expr:
     """`expr` converted as by `astype`."""
     if expr.dtype == dtype:
         return expr
-    if expr.op == "const" and (expr.dtype in WEAK or not dtypes.is_integer(dtype)):
-        return const(expr.value, dtype)
+    if expr.op == "const" and (expr.dtype in WEAK or _holds(dtype, expr.value)):
+        return const(expr.value != 0 if dtype == "bool" else expr.value, dtype)
     if expr.op == "scalar" and expr.dtype in WEAK and dtypes.kind(dtype) >= dtypes.kind(expr.dtype):
         return node("scalar", (), dtype, expr.value)
     if expr.dtype == UNKNOWN:
@@ -116,6 +116,11 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tupl
     )
 
 
+def _holds(dtype: str, value: Any) -> bool:
+    low, high = dtypes.limits(WEAK.get(dtype, dtype)) if dtypes.is_integer(dtype) else (None, None)
+    return low is None or low <= value.real <= high
+
+
 def _is_widened_boolean(expr: Expr) -> bool:
     return expr.op == "cast" and expr.args[0].dtype == "bool"
 
@@ -125,6 +130,10 @@ def _select(condition: Expr, yes: Expr, no: Expr) -> Expr:
     yes, no = cast(yes, dtype), cast(no, dtype)
     if condition.op == "const" or yes is no:
         return no if condition is FALSE else yes
+    if yes in (condition, TRUE):
+        return apply("or", condition, no)
+    if no in (condition, FALSE):
+        return apply("and", condition, yes)
     return node("where", (condition, yes, no), dtype)
 
 

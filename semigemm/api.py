@@ -1,0 +1,168 @@
+"""The public functions of the two notations."""
+
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from semigemm.errors import DomainError, NotationError, ShapeError
+from semigemm.notation import parsing
+from semigemm.notation.contraction import Contraction
+from semigemm.notation.einsum import (
+    OUTPUT,
+    Subscripts,
+    interleaved_subscripts,
+    operand_name,
+    parse_subscripts,
+    to_contraction,
+)
+from semigemm.notation.statement import parse_statement
+from semigemm.program import Program
+from semigemm.runtime.bound import Method
+from semigemm.runtime.options import NAMES, Options
+from semigemm.scalar import dtypes
+from semigemm.semiring.catalogue import resolve, semirings
+
+_PLAIN = (str, bool, int, type(None))
+
+
+def compile(text: str, /, **options: Any) -> Program:
+    """Parses a statement once, for calling many times."""
+    return Program(parse_statement(text), Options.parse(options))
+
+
+def contract(text: str, /, **operands_and_options: Any) -> Any:
+    """Runs one statement and returns its output. A keyword that the text names is an operand.
+
+    >>> sg.contract("C[i,j] := A[i,k] * B[k,j]", A=[[1, 5]], B=[[4], [1]], semiring="max_plus")
+    array([[6]])
+    """
+    program, operands = _statement_call(text, operands_and_options)
+    return program(**operands)
+
+
+def argcontract(text: str, /, **operands_and_options: Any) -> tuple[Any, dict[Hashable, Any]]:
+    """As `contract`, with the value of each reduced index that won.
+
+    >>> sg.argcontract("y[i] := A[i,k] * x[k]", A=[[1, 5]], x=[4, 1], semiring="max_plus")
+    (array([6]), {'k': array([1])})
+    """
+    program, operands = _statement_call(text, operands_and_options)
+    return program.arg(**operands)
+
+
+def einsum(
+    subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
+) -> Any:
+    """`numpy.einsum` over a semiring, with any hashable labels in the interleaved form.
+
+    `optimize` takes what opt_einsum takes, and is "auto" unless given.
+
+    >>> sg.einsum("ik,kj->ij", [[1, 5]], [[4], [1]], semiring="min_plus")
+    array([[5]])
+    """
+    program, named = _einsum_call((subscripts, *operands), out, order, casting, options)
+    return program(**named)
+
+
+def argeinsum(
+    subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
+) -> tuple[Any, dict[Hashable, Any]]:
+    """As `einsum`, with the value of each reduced label that won: for a network, an optimal assignment."""
+    program, named = _einsum_call((subscripts, *operands), out, order, casting, options)
+    return program.arg(**named)
+
+
+def cached_program(statement: Contraction, options: Mapping[str, Any], method: Method = Method()) -> Program:  # noqa: B008
+    """The program of a one-off call, kept so that the next such call is warm."""
+    if all(type(value) in _PLAIN for value in options.values()):
+        # The name's current meaning is part of the key, since it can be registered again.
+        return _from_plain_options(
+            statement, tuple(options.items()), id(semirings.get(options.get("semiring", ""))), method
+        )
+    return _from_options(statement, Options.parse(options), method)
+
+
+@lru_cache(maxsize=256)
+def _from_plain_options(statement: Contraction, options: Any, semiring: int, method: Method) -> Program:
+    return Program(statement, Options.parse(dict(options)), method)
+
+
+_from_options = lru_cache(maxsize=256)(Program)
+
+
+def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
+    """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
+    if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or "plus_times").fields:
+        operand = operand[0]
+    try:
+        return tuple(operand.shape) if hasattr(operand, "shape") else np.shape(operand)
+    except ValueError as error:
+        raise ShapeError(f"an operand cannot be made an array: {error}") from error
+
+
+def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
+    statement = parse_statement(text)
+    options = {
+        name: keywords.pop(name) for name in NAMES if name in keywords and name not in statement.mentions
+    }
+    return cached_program(statement, options), keywords
+
+
+def _einsum_call(
+    arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: dict[str, Any]
+) -> tuple[Program, dict[str, Any]]:
+    subscripts, operands = _split(arguments)
+    named = dict(zip(map(operand_name, range(len(operands))), operands, strict=True))
+    if out is not None:
+        named[OUTPUT] = out
+    if casting is not None:
+        _check_casting(operands, options.get("dtype"), out, casting)
+    ranks = tuple([len(shape_of(operand, options)) for operand in operands])
+    column_major = order not in ("K", "C") and _is_column_major(order, operands)
+    statement = to_contraction(subscripts, ranks, ":=" if out is None else "=", column_major)
+    return cached_program(statement, options), named
+
+
+def _split(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:
+    first = arguments[0]
+    if isinstance(first, str | bytes):
+        return parse_subscripts(first if isinstance(first, str) else first.decode("latin-1")), arguments[1:]
+    count = len(arguments) // 2
+    parsing.check_operand_count(count)
+    try:
+        sublists = [tuple(sublist) for sublist in (*arguments[1::2], *arguments[2 * count :])]
+        hash(tuple(sublists))
+    except TypeError:
+        count = 0
+    if not count:
+        raise NotationError(
+            "einsum takes a string and operands, or operands each followed by a list of hashable labels"
+        )
+    output = sublists[count] if len(sublists) > count else None
+    return interleaved_subscripts(tuple(sublists[:count]), output), arguments[: 2 * count : 2]
+
+
+def _is_column_major(order: Any, operands: tuple[Any, ...]) -> bool:
+    if order not in (None, *"CFAKcfak"):
+        raise NotationError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    return order in ("F", "f") or (
+        order in ("A", "a") and all(isinstance(a, np.ndarray) and a.flags.fnc for a in operands)
+    )
+
+
+def _check_casting(operands: tuple[Any, ...], dtype: Any, out: Any, casting: Any) -> None:
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise NotationError(
+            f"casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}"
+        )
+    given = [dtypes.name_of(operand.dtype) for operand in operands if hasattr(operand, "dtype")]
+    common = dtypes.name_of(dtype) if dtype is not None else dtypes.promote("bool", *given)
+    casts = [(source, common) for source in given] + [
+        (common, dtypes.name_of(a.dtype)) for a in [out] if hasattr(a, "dtype")
+    ]
+    for pair in casts:
+        source, target = (name.replace("bfloat16", "float16") for name in pair)
+        if not np.can_cast(source, target, casting):
+            raise DomainError(f"casting={casting!r} does not allow {pair[0]} to become {pair[1]}")

@@ -1,0 +1,100 @@
+"""Matrix functions over a semiring."""
+
+import operator
+from typing import Any
+
+from semigemm.api import cached_program, einsum, shape_of
+from semigemm.errors import DomainError, ShapeError
+from semigemm.notation.statement import parse_statement
+from semigemm.planning.closure import plan_closure, plan_identity, predecessors
+from semigemm.program import Program
+from semigemm.runtime.bound import Method
+
+_MATMUL = {
+    (True, True): "...ik,...kj->...ij",
+    (True, False): "...ik,k->...i",
+    (False, True): "k,...kj->...j",
+    (False, False): "k,k->",
+}
+
+
+def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
+    """`numpy.matmul` over a semiring: vectors, matrices, and stacks of them that broadcast.
+
+    >>> sg.matmul([[1.0, 5.0]], [4.0, 1.0], semiring="max_plus")
+    array([6.])
+    """
+    left, right = shape_of(a, options), shape_of(b, options)
+    if not left or not right:
+        raise ShapeError(f"matmul takes vectors and matrices, but the shapes are {left} and {right}")
+    if left[-1] != right[-2:][0]:
+        raise ShapeError(
+            f"matmul's inner lengths differ, {left[-1]} and {right[-2:][0]}: the shapes are {left} and {right}"
+        )
+    return einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
+    """`numpy.tensordot` over a semiring: `axes` is a count, or a pair of axes or of lists of axes."""
+    left, right = shape_of(a, options), shape_of(b, options)
+    refusal = ShapeError(
+        f"axes={axes!r} does not pair distinct axes of equal lengths in the shapes {left} and {right}"
+    )
+    try:
+        if hasattr(axes, "__len__"):
+            mine, theirs = (list(side) if hasattr(side, "__len__") else [side] for side in axes)
+        else:
+            mine, theirs = list(range(-axes, 0)), list(range(axes))
+        pairs = {range(len(right))[y]: range(len(left))[x] for x, y in zip(mine, theirs, strict=True)}
+    except (TypeError, ValueError, IndexError):
+        raise refusal from None
+    if len(set(pairs.values())) != len(mine) or any(left[x] != right[y] for y, x in pairs.items()):
+        raise refusal
+    labels = [pairs.get(axis, len(left) + axis) for axis in range(len(right))]
+    return einsum(a, range(len(left)), b, labels, **options)
+
+
+def matrix_power(a: Any, n: int, **options: Any) -> Any:
+    """`a ⊗ a ⊗ …`, n times, by repeated squaring. The power 0 is the semiring's identity matrix."""
+    if not hasattr(n, "__index__") or (n := operator.index(n)) < 0:
+        raise DomainError(
+            f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
+        )
+    copy = _on_square_matrices("matrix_power", a, options, Method() if n else Method(plan_identity))
+    if n < 2:
+        return copy(a=a)
+    result = a
+    for bit in bin(n)[3:]:
+        result = matmul(result, result, **options)
+        if bit == "1":
+            result = matmul(result, a, **options)
+    return result
+
+
+def closure(a: Any, **options: Any) -> Any:
+    """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between every two vertices.
+
+    `a[i, j]` is the edge from i to j, or the semiring's zero for none. A diverging cycle raises `DomainError`.
+
+    >>> sg.closure([[math.inf, 2.0], [3.0, math.inf]], semiring="min_plus")
+    array([[0., 2.],
+           [3., 0.]])
+    """
+    return _on_square_matrices("closure", a, options, Method(plan_closure))(a=a)
+
+
+def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
+    """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
+    values, (before,) = _on_square_matrices(
+        "argclosure", a, options, Method(plan_closure, predecessors)
+    )._arg({"a": a})
+    return values, before
+
+
+def _on_square_matrices(function: str, a: Any, options: dict[str, Any], method: Method) -> Program:
+    """A program that copies a stack of square matrices, or does what `method` plans instead."""
+    shape = shape_of(a, options)
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise ShapeError(f"{function} takes a square matrix or a stack of them, but the shape is {shape}")
+    indices = ",".join([*(f"b{axis}" for axis in range(len(shape) - 2)), "i", "j"])
+    return cached_program(parse_statement(f"{function}[{indices}] := a[{indices}]"), options, method)

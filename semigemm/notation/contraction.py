@@ -1,0 +1,133 @@
+"""What both notations parse into."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from semigemm.errors import Span, pointing
+
+Kind = Literal["number", "name", "given", "access", "call", "operator"]
+HOLE = "_"
+BOUNDARIES = ("mod", "clamp", "pad")
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    """A piece of an expression, and where it stands in the text.
+
+    `value` is the number; the name of an index or a scalar (`given` if written `$name`), of an array
+    (`access`) or of a function; or the operator, for which `2i` has `mul`.
+    """
+
+    kind: Kind
+    value: Any
+    span: Span
+    children: tuple["Node", ...] = ()
+
+    def walk(self, below: Callable[["Node"], Iterable["Node"]] | None = None) -> Iterator["Node"]:
+        """This node and all under it in written order, parents first. `below` picks the children to enter."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += reversed(tuple(below(node)) if below else node.children)
+
+    def terms(self, *operators: str) -> list["Node"]:
+        """The operands of a chain of these binary operators, in order."""
+
+        def joins(node: Node) -> bool:
+            return node.kind == "operator" and node.value in operators and len(node.children) == 2
+
+        return [node for node in self.walk(lambda node: node.children * joins(node)) if not joins(node)]
+
+
+def outside_subscripts(node: Node) -> tuple[Node, ...]:
+    """For `Node.walk`: leaves subscripts out."""
+    return () if node.kind == "access" else node.children
+
+
+def outside_margins(node: Node) -> tuple[Node, ...]:
+    """For `Node.walk`: leaves out the margins of `pad`, whose names are scalars."""
+    return node.children[:1] if node.kind == "call" and node.value == "pad" else node.children
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    index: Node
+    start: Node
+    stop: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """One statement. `target` is an `access`, with no subscripts for a scalar."""
+
+    text: str
+    target: Node
+    assignment: str  # ":=", "=" or "+="
+    term: Node
+    reducer: Node | None = None
+    finalisers: tuple[Node, ...] = ()
+    ranges: tuple[Range, ...] = ()
+    broadcasts: bool = False  # whether an axis of length 1 stretches, as in einsum
+    transposed: bool = (
+        False  # whether a new output is returned with its axes reversed, for einsum's order='F'
+    )
+    labels: Mapping[str, Hashable] = field(
+        default_factory=dict
+    )  # the user's label of an index, if not its name
+
+    @cached_property
+    def accesses(self) -> list[Node]:
+        """Every indexed array, the target first."""
+        roots = (self.target, self.term, *self.finalisers)
+        return [node for root in roots for node in root.walk() if node.kind == "access"]
+
+    @cached_property
+    def indices(self) -> dict[str, Node]:
+        """Each index, where it first stands in a subscript or a range."""
+        found: dict[str, Node] = {}
+        subscripts = (node for access in self.accesses for node in access.walk(outside_margins))
+        for node in (*subscripts, *(given.index for given in self.ranges)):
+            if node.kind == "name" and node.value != HOLE:
+                found.setdefault(node.value, node)
+        return found
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        return self.indices_in(self.target)
+
+    @cached_property
+    def reduced(self) -> tuple[str, ...]:
+        """The indices absent from the left, as first written."""
+        written, free = (*self.indices_in(self.term), *(r.index.value for r in self.ranges)), set(self.free)
+        return tuple(index for index in dict.fromkeys(written) if index not in free)
+
+    @cached_property
+    def mentions(self) -> dict[str, Node]:
+        """Each name that a keyword may give, at its first mention: arrays, scalars and functions."""
+        bounds = (bound for given in self.ranges for bound in (given.start, given.stop))
+        nodes = [node for root in (self.target, self.term, *self.finalisers, *bounds) for node in root.walk()]
+        found: dict[str, Node] = {}
+        for node in nodes[self.assignment == ":=" :]:
+            scalar = node.kind == "name" and node.value not in self.indices and node.value != HOLE
+            if scalar or node.kind in ("given", "access", "call"):
+                found.setdefault(node.value, node)
+        return found
+
+    @cached_property
+    def positional(self) -> frozenset[str]:
+        """The scalars in subscripts and ranges, whose values shape the loops."""
+        bounds = (bound for given in self.ranges for bound in (given.start, given.stop))
+        nodes = (node for root in (*self.accesses, *bounds) for node in root.walk())
+        named = (n for n in nodes if n.kind == "given" or (n.kind == "name" and n.value not in self.indices))
+        return frozenset(node.value for node in named)
+
+    def indices_in(self, root: Node) -> tuple[str, ...]:
+        names = (node.value for node in root.walk(outside_margins) if node.kind == "name")
+        return tuple(name for name in dict.fromkeys(names) if name in self.indices)
+
+    def pointing(self, message: str, nodes: Iterable[Node], *notes: str) -> str:
+        """An error's text, with a caret under each node."""
+        return pointing(message, self.text, [node.span for node in nodes], *notes)

@@ -1,0 +1,184 @@
+"""Lowers a `Nest` to a `Step`: takes every size, stride and name out of the arithmetic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from semigemm.errors import ShapeError
+from semigemm.planning.nest import Nest, Write
+from semigemm.planning.sides import split
+from semigemm.planning.step import Axis, KernelSpec, Layout, Role, Step, Store
+from semigemm.problem.operands import Array
+from semigemm.scalar import dtypes
+from semigemm.scalar.affine import ZERO, Affine, affine_parts
+from semigemm.scalar.build import apply, rebuilt
+from semigemm.scalar.expand import expand
+from semigemm.scalar.expr import Expr, fold, node, var
+from semigemm.scalar.pairs import Parts, part_dtypes
+from semigemm.semiring.accumulator import Accumulator
+
+
+def lower(nest: Nest) -> Step:
+    if nest.work >= 2**62:
+        raise ShapeError(f"{nest.title} has {nest.work:.3g} terms in one step, which no device can count")
+    nest = _expanded(nest)
+    sides = split((nest.valid, *nest.term), nest.free, nest.extents)
+    slots = _Slots()
+    left, right = slots.lower(sides.left, "left"), slots.lower(sides.right, "right")
+    valid, *term = slots.lower(sides.roots, "left")
+    first_output_form = len(slots.forms)
+    targets = slots.lower([write.target for write in nest.writes], "output")
+    values = slots.lower([write.value for write in nest.writes], "output")
+    stores = tuple(
+        Store(target.value, target.args[0], value) for target, value in zip(targets, values, strict=True)
+    )
+    if nest.locks:
+        slots.buffers.append(nest.locks)
+        stores = tuple(replace(store, offset=stores[0].offset) for store in stores)
+    spec = KernelSpec(
+        buffers=tuple(array.dtype for array in slots.buffers),
+        parameters=tuple(dtype for dtype, _ in slots.parameters),
+        forms=tuple(role for role, _ in slots.forms),
+        left=left,
+        right=right,
+        term=tuple(term),
+        valid=valid,
+        accumulator=nest.accumulator,
+        stores=stores,
+        scatter=nest.locks is not None,
+    )
+    forms = [form for _, form in slots.forms]
+    by_output = forms[first_output_form:] + forms[:first_output_form]
+    groups = [_in_memory_order(group, by_output) for group in (sides.batch, sides.rows, sides.columns)]
+    groups.append(nest.reduced if nest.accumulator.ranked else _in_memory_order(nest.reduced, forms))
+    layout = Layout(
+        tuple(form.constant for form in forms), *(_axes(group, nest.extents, forms) for group in groups)
+    )
+    names, parameters = (
+        tuple(array.name for array in slots.buffers),
+        tuple(value for _, value in slots.parameters),
+    )
+    return Step(
+        spec, layout, names, parameters, shared=nest.shared, auxiliary=nest.auxiliary, title=nest.title
+    )
+
+
+class _Slots:
+    """Numbers a step's buffers, parameters and forms as they are met."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Array] = []
+        self.parameters: list[tuple[str, int | str]] = []
+        self.forms: list[tuple[Role, Affine]] = []
+        self._lowered: dict[tuple[Role, Expr], Expr] = {}
+
+    def lower(self, roots: Sequence[Expr], role: Role) -> tuple[Expr, ...]:
+        affines = affine_parts(roots)
+
+        def is_leaf(expr: Expr) -> bool:
+            return expr.op in ("load", "scalar") or (expr in affines and expr.op != "const")
+
+        def leaf(expr: Expr) -> Expr:
+            if expr.op == "scalar":
+                return self._parameter(expr.dtype, expr.value)
+            if expr.op != "load":
+                position = affines[expr]
+                varies = position.coefficients
+                return self._form(role, position) if varies else self._parameter("int64", position.constant)
+            array, linear, others = expr.value, ZERO._replace(constant=expr.value.offset), []
+            for subscript, stride in zip(expr.args, array.strides, strict=True):
+                if subscript in affines:
+                    linear = linear.plus(affines[subscript], stride)
+                else:
+                    others.append(
+                        apply("mul", *fold([subscript], visit, is_leaf), self._parameter("int64", stride))
+                    )
+            offset = self._form(role, linear)
+            for other in others:
+                offset = apply("add", offset, other)
+            self.buffers.append(array)
+            return node("load", (offset,), expr.dtype, len(self.buffers) - 1)
+
+        def visit(expr: Expr, args: list[Expr]) -> Expr:
+            if (role, expr) not in self._lowered:
+                self._lowered[role, expr] = leaf(expr) if is_leaf(expr) else rebuilt(expr, args)
+            return self._lowered[role, expr]
+
+        return fold(roots, visit, is_leaf)
+
+    def _form(self, role: Role, position: Affine) -> Expr:
+        self.forms.append((role, position))
+        return node("form", (), "int64", len(self.forms) - 1)
+
+    def _parameter(self, dtype: str, value: int | str) -> Expr:
+        self.parameters.append((dtype, value))
+        return node("parameter", (), dtype, len(self.parameters) - 1)
+
+
+def _in_memory_order(indices: Sequence[str], forms: Sequence[Affine]) -> Sequence[str]:
+    """Outermost first, by the first form that moves along each."""
+
+    def stride(name: str) -> int:
+        return next((abs(form.coefficients[name]) for form in forms if name in form.coefficients), 0)
+
+    return sorted(indices, key=stride, reverse=True)
+
+
+def _axes(indices: Sequence[str], extents: Mapping[str, int], forms: Sequence[Affine]) -> tuple[Axis, ...]:
+    axes: list[Axis] = []
+    for name in (name for name in indices if extents[name] != 1):
+        axis = Axis(extents[name], tuple(form.coefficients.get(name, 0) for form in forms))
+        if axes and axes[-1].strides == tuple(axis.extent * stride for stride in axis.strides):
+            axis = Axis(axes.pop().extent * axis.extent, axis.strides)
+        axes.append(axis)
+    return tuple(axes)
+
+
+def _expanded(nest: Nest) -> Nest:
+    """The nest in kernels' own operations and dtypes."""
+
+    def flat(roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        return _flat(roots, nest.accumulator.dtypes)
+
+    targets, values = (
+        flat([write.target for write in nest.writes]),
+        flat([write.value for write in nest.writes]),
+    )
+    return replace(
+        nest,
+        term=flat(nest.term),
+        valid=flat([nest.valid])[0],
+        accumulator=_expanded_accumulator(nest.accumulator),
+        writes=tuple(map(Write, targets, values)),
+    )
+
+
+@lru_cache(maxsize=256)
+def _expanded_accumulator(accumulator: Accumulator) -> Accumulator:
+    parts = (accumulator.init, accumulator.step, accumulator.merge, accumulator.finish)
+    init, step, merge, finish = (_flat(part, accumulator.dtypes) for part in parts)
+    return Accumulator(
+        init, step, merge, finish, accumulator.ranked and _expanded_accumulator(accumulator.ranked)
+    )
+
+
+def _flat(roots: Sequence[Expr], state: Sequence[str]) -> tuple[Expr, ...]:
+    """Expands `roots`, renumbering the variables of an accumulator whose state has these dtypes."""
+
+    def parts_of(leaf: Expr, subscripts: list[Expr]) -> Parts:
+        kinds = part_dtypes(leaf.dtype)
+        if leaf.op == "var" and leaf.value != "k":
+            first = sum(len(part_dtypes(dtype)) for dtype in state[: int(leaf.value[1:])])
+            return tuple(var(f"{leaf.value[0]}{first + at}", dtype) for at, dtype in enumerate(kinds))
+        if len(kinds) == 1:
+            return (node(leaf.op, tuple(subscripts), leaf.dtype, leaf.value),)
+        if leaf.op == "scalar":
+            return tuple(
+                node("scalar", (), dtypes.real_part(leaf.dtype), f"{leaf.value}.{p}")
+                for p in ("real", "imag")
+            )
+        array = leaf.value
+        halves = array._replace(dtype=kinds[0], strides=tuple(2 * stride for stride in array.strides))
+        return tuple(halves._replace(offset=2 * array.offset + at).at(*subscripts) for at in range(2))
+
+    return tuple(part for parts in expand(roots, parts_of) for part in parts)

@@ -1,0 +1,179 @@
+"""Plans a product of factors as a tree of nests, with intermediates freed as soon as they are used."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+
+from semigemm.planning.nest import Nest, elementwise, temporaries
+from semigemm.planning.order import Groups, Merge, Network
+from semigemm.planning.output import is_scatter, plan_output
+from semigemm.planning.plan import Allocate, Free, Plan, Settings
+from semigemm.planning.strategies import plan_nest
+from semigemm.planning.traceback import Table, plan_traceback
+from semigemm.problem.operands import Array
+from semigemm.problem.problem import Problem
+from semigemm.scalar.build import TRUE, all_of
+from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.semiring import laws
+from semigemm.semiring.accumulator import Accumulator, Element, with_arg
+
+_MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
+_LEAST_SAVING = 1 << 20  # terms that an extra step must save
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A factor or a partial product, in the algebra's working dtypes. `indices` are in memory order."""
+
+    element: Element
+    valid: Expr
+    indices: tuple[str, ...]
+    arrays: tuple[Array, ...] = ()  # the intermediates that it reads
+
+
+def network_of(problem: Problem) -> Network:
+    inputs = [frozenset(indices_in((*element, valid))) for element, valid in problem.factors]
+    unused = frozenset(problem.reduced).difference(*inputs)  # only a range names them
+    output = frozenset(problem.free) & frozenset().union(*inputs)
+    return Network([inputs[0] | unused, *inputs[1:]], output, problem.extents)
+
+
+def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
+    return _Builder(problem, settings).plan(order)
+
+
+class _Builder:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings, self.algebra = problem, settings, problem.algebra
+        self.shared = len(problem.factors) > _MOST_FUSED
+        self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
+        self.actions: Plan = []
+        self.tables: list[Table] = []
+        self.made = 0
+        if settings.arg:
+            laws.require_selective(
+                self.algebra.semiring.name, self.algebra.semiring._plus, self.algebra.working
+            )
+
+    def plan(self, order: Groups) -> Plan:
+        problem, network = self.problem, network_of(self.problem)
+        tensors: dict[int, Tensor] = {}
+        *inner, root = network.merges(order)
+
+        def product(merge: Merge) -> Tensor:
+            operands = [tensors.pop(at, None) or self._factor(at) for at in merge.operands]
+            return self._product(operands, merge)
+
+        for number, merge in enumerate(inner, len(problem.factors)):
+            tensor = product(merge)
+            fused = not self.shared and not merge.reduced
+            tensors[number] = tensor if fused else self._contract(tensor, self._pending(merge))
+        last = product(root)
+        nest = self._nest(
+            problem.title,
+            last,
+            problem.free,
+            self._pending(root),
+            self.settings.arg and bool(problem.reduced),
+        )
+        if not self.tables:
+            return [*self.actions, *plan_output(problem, nest, self.settings), Free(last.arrays)]
+        table = self._table(nest)
+        output = plan_output(problem, nest, self.settings, table)
+        return [*self.actions, *output, Free(last.arrays), *plan_traceback(problem, self.tables)]
+
+    def _pending(self, merge: Merge) -> frozenset[str]:
+        return frozenset(name for name in merge.reduced if name in self.rank)
+
+    def _factor(self, at: int) -> Tensor:
+        element, valid = self.problem.factors[at]
+        element = self.algebra.lift(element)
+        loads = [expr for expr in walk(element) if expr.op == "load"]
+        strides = {
+            s.value: abs(stride)
+            for load in loads
+            for s, stride in zip(load.args, load.value.strides, strict=True)
+            if s.op == "index"
+        }
+        indices = tuple(sorted(indices_in((*element, valid)), key=lambda name: -strides.get(name, 0)))
+        tensor = Tensor(element, valid, indices)
+        plain = all(field.op == "load" and field.value.dtype == field.dtype for field in element)
+        volume = prod(self.problem.extents[name] for name in indices)
+        if (
+            self.shared
+            and not plain
+            and valid is TRUE
+            and volume <= sum(prod(load.value.shape) for load in loads) + 1
+        ):
+            # One kernel converts every operand, where fusing would need one for each pairing of them.
+            nest = elementwise(f"convert factor {at}", self.problem.extents, indices, element)
+            return self._store(tensor, replace(nest, shared=True))
+        return tensor
+
+    def _product(self, operands: list[Tensor], merge: Merge) -> Tensor:
+        if len(self.problem.factors) > 2 and len(operands) == 2:
+            operands = [self._presummed(own, other, merge) for own, other in (operands, operands[::-1])]
+        first, last = operands[0].indices, operands[-1].indices
+        both = set(first) & set(last)
+        return Tensor(
+            reduce(self.algebra.times, (tensor.element for tensor in operands)),
+            all_of(tensor.valid for tensor in operands),
+            tuple(dict.fromkeys((*(name for name in first if name in both), *first, *last))),
+            tuple(array for tensor in operands for array in tensor.arrays),
+        )
+
+    def _presummed(self, own: Tensor, other: Tensor, merge: Merge) -> Tensor:
+        """Reduces first the indices that only this operand has, if that saves much."""
+        extents, private = (
+            self.problem.extents,
+            merge.reduced.intersection(own.indices).difference(other.indices),
+        )
+        work = prod(extents[name] for name in merge.kept | merge.reduced)
+        alone = prod(extents[name] for name in own.indices)
+        if work - alone - work // prod(extents[name] for name in private) < _LEAST_SAVING:
+            return own
+        return self._contract(own, private)
+
+    def _contract(self, tensor: Tensor, reduced: frozenset[str]) -> Tensor:
+        free = tuple(name for name in tensor.indices if name not in reduced)
+        title = f"step {self.made + 1} of {self.problem.title}"
+        return self._store(
+            tensor, self._nest(title, tensor, free, reduced, self.settings.arg and bool(reduced))
+        )
+
+    def _nest(
+        self, title: str, tensor: Tensor, free: tuple[str, ...], reduced: frozenset[str], arg: bool
+    ) -> Nest:
+        extents, ordered = self.problem.extents, tuple(sorted(reduced, key=self.rank.__getitem__))
+        for name in ordered:
+            del self.rank[name]
+        if not (ordered or arg or self.shared or is_scatter(self.problem)) and tensor.valid is TRUE:
+            return replace(elementwise(title, extents, free, tensor.element), auxiliary=False)
+        accumulator: Accumulator = self.algebra.accumulator
+        if arg:
+            accumulator = with_arg(
+                accumulator, "int32" if prod(extents[name] for name in ordered) < 2**31 else "int64"
+            )
+        return Nest(
+            title, extents, free, ordered, tensor.element, accumulator, tensor.valid, shared=self.shared
+        )
+
+    def _store(self, tensor: Tensor, nest: Nest) -> Tensor:
+        self.made += 1
+        arrays, element = temporaries(str(self.made), nest.extents, nest.free, self.algebra.working)
+        targets = (*element, self._table(nest)) if nest.accumulator.ranked else element
+        self.actions += [
+            Allocate(arrays),
+            *plan_nest(nest.writing(targets), self.settings),
+            Free(tensor.arrays),
+        ]
+        return Tensor(element, TRUE, nest.free, arrays)
+
+    def _table(self, nest: Nest) -> Expr:
+        """Where the nest records its winners, which are kept until the traceback."""
+        (array,), (entry,) = temporaries(
+            f"winners {len(self.tables)}", nest.extents, nest.free, nest.accumulator.dtypes[-1:]
+        )
+        self.tables.append(Table(array, nest.free, nest.reduced))
+        self.actions.append(Allocate((array,)))
+        return entry

@@ -1,0 +1,63 @@
+"""The operators and functions of the notation."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from math import inf, nan, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from semigemm.scalar.build import apply
+from semigemm.scalar.expr import Expr
+from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.symbolic import NUMPY_RULES
+
+
+class Function(NamedTuple):
+    """`arithmetic` says that the arguments are first brought to the statement's dtype."""
+
+    build: Callable[..., Expr]
+    arities: range
+    arithmetic: bool = True
+
+
+def _operation(op: str) -> Function:
+    arity = OPERATIONS[op].arity
+    return Function(
+        partial(apply, op), range(arity, arity + 1), OPERATIONS[op].rule not in ("compare", "bits")
+    )
+
+
+def _variadic(op: str) -> Function:
+    return Function(lambda *args: reduce(partial(apply, op), args), range(2, 1001))
+
+
+def _numpy(function: object, arity: int = 1, arithmetic: bool = True) -> Function:
+    return Function(NUMPY_RULES[function], range(arity, arity + 1), arithmetic)
+
+
+CONSTANTS = {"inf": inf, "nan": nan, "pi": pi, "True": True, "False": False}
+
+PREFIX_OPERATORS = {"+": _numpy(np.positive), "-": _operation("neg"), "~": _operation("not")}
+
+_SYMBOLS = {
+    "+": "add", "-": "sub", "*": "mul", "mul": "mul", "/": "div", "//": "floordiv", "%": "mod", "**": "pow",
+    "<": "lt", "<=": "le", "==": "eq", "!=": "ne", "&": "and", "|": "or",
+}  # fmt: skip
+BINARY_OPERATORS = {
+    **{symbol: _operation(op) for symbol, op in _SYMBOLS.items()},
+    ">": _numpy(np.greater, 2, arithmetic=False),
+    ">=": _numpy(np.greater_equal, 2, arithmetic=False),
+}
+
+_NAMED = (
+    "abs", "abs2", "acos", "asin", "atan", "atan2", "ceil", "conj", "copysign", "cos", "cosh", "exp", "expm1",
+    "floor", "hypot", "imag", "log", "log10", "log1p", "log2", "logaddexp", "mod", "real", "sign", "sin",
+    "sinh", "sqrt", "tan", "tanh", "where", "xor",
+)  # fmt: skip
+FUNCTIONS = {
+    **{op: _operation(op) for op in _NAMED},
+    **{op: _variadic(op) for op in ("max", "min", "mul")},
+    **{f.__name__: _numpy(f) for f in (np.isnan, np.isinf, np.isfinite, np.exp2, np.trunc, np.round)},
+    "clamp": _numpy(np.clip, 3),
+}

@@ -1,0 +1,49 @@
+"""What the compiler knows of an operand: its type and layout, never its data."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from semigemm.scalar import dtypes
+from semigemm.scalar.expr import Expr, node
+from semigemm.scalar.trace import Traced
+
+
+class Array(NamedTuple):
+    """A strided view of the memory that a call's frame knows by `name`. Strides and offset count elements."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def contiguous(cls, name: str, dtype: str, shape: Sequence[int]) -> "Array":
+        strides = [1] * len(shape)
+        for axis in reversed(range(1, len(shape))):
+            strides[axis - 1] = strides[axis] * shape[axis]
+        return cls(name, dtype, tuple(shape), tuple(strides))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * dtypes.itemsize(self.dtype)
+
+    def at(self, *subscripts: Expr) -> Expr:
+        """The element at these subscripts, to load or to store to."""
+        return node("load", subscripts, dtypes.computed_in(self.dtype), self)
+
+
+class Number(NamedTuple):
+    """A scalar. Its value is known only where it shapes the loops: in a subscript or a range."""
+
+    dtype: str  # weak for a Python number
+    value: int | None = None
+
+
+Operand = Array | list[Array] | Number | Traced
+"""A list has an array for each field of a tuple-valued semiring."""
+
+
+def arrays_of(operand: Operand) -> list[Array]:
+    return [operand] if isinstance(operand, Array) else operand if isinstance(operand, list) else []

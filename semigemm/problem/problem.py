@@ -1,0 +1,57 @@
+"""A statement with everything but its data known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from semigemm.errors import SemigemmError
+from semigemm.problem.operands import Array
+from semigemm.scalar.build import TRUE
+from semigemm.scalar.expr import Expr, variables
+from semigemm.semiring.accumulator import Element
+from semigemm.semiring.algebra import Algebra
+
+
+class Factor(NamedTuple):
+    """One operand of the outermost times. Terms where `valid` is false are left out of the reduction."""
+
+    element: Element
+    valid: Expr = TRUE
+
+
+class Check(NamedTuple):
+    """An error to raise, before anything is written, if `condition` holds for any value of its indices."""
+
+    condition: Expr
+    error: type[SemigemmError]
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`outputs[subscripts] <assignment> finaliser(⊕ over reduced of ⊗ of factors)`, for each of `free`.
+
+    In the expressions every index runs from 0 to its extent; the user's index is that plus its start.
+    """
+
+    title: str
+    extents: Mapping[str, int]
+    starts: Mapping[str, int]
+    free: tuple[str, ...]
+    reduced: tuple[str, ...]
+    algebra: Algebra
+    factors: tuple[Factor, ...]  # in the algebra's `dtypes`
+    finaliser: Element | None  # over the variables `result`
+    outputs: tuple[Array, ...]  # one for each field; to be allocated if the assignment is ":="
+    subscripts: tuple[Expr, ...]
+    assignment: str
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def result(self) -> Element:
+        return result_variables(self.algebra)
+
+
+def result_variables(algebra: Algebra) -> Element:
+    """What a finaliser's `_` stands for."""
+    return variables("r", algebra.dtypes)

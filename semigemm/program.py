@@ -1,0 +1,81 @@
+"""`Program`: a statement that has been parsed once and can be called many times."""
+
+from collections.abc import Hashable, Mapping
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import Any
+
+from semigemm.errors import NotationError
+from semigemm.notation.contraction import Contraction
+from semigemm.notation.traps import check_traps
+from semigemm.runtime.arguments import Arguments
+from semigemm.runtime.backend import Backend
+from semigemm.runtime.bound import Bound, Method
+from semigemm.runtime.explanation import Explanation
+from semigemm.runtime.options import Options
+from semigemm.semiring.catalogue import REDUCERS, resolve
+
+_MOST_SHAPES = 64  # whose plans one program keeps
+
+
+class Program:
+    """Made by `compile`. Its methods take the operands by keyword, and no options.
+
+    >>> step = sg.compile("C[i,j] := A[i,k] * B[k,j]", semiring="min_plus")
+    >>> step(A=[[1.0, 5.0]], B=[[4.0], [1.0]])
+    array([[5.]])
+    """
+
+    def __init__(self, statement: Contraction, options: Options, method: Method = Method()) -> None:  # noqa: B008
+        if statement.reducer and options.semiring:
+            message = "a reducer and semiring= cannot be used together: drop one of them"
+            raise NotationError(statement.pointing(message, [statement.reducer]))
+        named = REDUCERS[statement.reducer.value][0] if statement.reducer else None
+        self._statement, self._options, self._method = statement, options, method
+        self._semiring = named or options.semiring or resolve("plus_times")
+        check_traps(statement, self._semiring)
+        self._bind = lru_cache(maxsize=_MOST_SHAPES)(
+            partial(_bind, statement, self._semiring, options, method)
+        )
+
+    def __call__(self, /, **operands: Any) -> Any:
+        """Runs the statement and returns its output."""
+        arguments = Arguments(self._statement, self._semiring, operands)
+        return self._bind(arguments.key, False)(arguments)
+
+    def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
+        """The output, and for each reduced index an int64 array of the values that won, -1 for none."""
+        values, winners = self._arg(operands)
+        labels = (self._statement.labels.get(name, name) for name in self._statement.reduced)
+        return values, dict(zip(labels, winners, strict=True))
+
+    def explain(self, /, **operands: Any) -> Explanation:
+        """The steps, schedules, cost and memory of a call with these operands. Nothing is compiled or run."""
+        arguments = Arguments(self._statement, self._semiring, operands)
+        bound = self._bind(arguments.key, False)
+        executable = bound.executable(arguments.addresses)
+        return Explanation.of(bound.problem, executable, bound.memory(executable))
+
+    def source(self, /, **operands: Any) -> str:
+        """The Numba modules that are generated for a call with these operands."""
+        return self.explain(**operands).source
+
+    def __repr__(self) -> str:
+        return f"<Program {self._statement.text!r} over {self._semiring.name}>"
+
+    def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+        arguments = Arguments(self._statement, self._semiring, operands)
+        return self._bind(arguments.key, True)(arguments)
+
+
+def _bind(
+    statement: Contraction, semiring: Any, options: Options, method: Method, key: Any, arg: bool
+) -> Bound:
+    return Bound(statement, semiring, options, key, _backend, method, arg)
+
+
+def _backend(device: str) -> Backend:
+    """Back ends are imported when first used, since Numba and CUDA take long to load."""
+    kind, _, ordinal = device.partition(":")
+    module = import_module(f"semigemm.{kind}.backend")
+    return module.get() if kind == "cpu" else module.get(int(ordinal) if ordinal else None)

@@ -1,0 +1,112 @@
+"""Splits a call's keywords into what its plan depends on and what its kernels are given."""
+
+import difflib
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semigemm.errors import NotationError, ShapeError
+from semigemm.notation.contraction import HOLE, Contraction
+from semigemm.problem.operands import Number
+from semigemm.runtime.libraries import BY_TYPE, library_of
+from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.options import NAMES
+from semigemm.scalar import dtypes
+from semigemm.scalar.build import weak_dtype
+from semigemm.scalar.trace import trace
+from semigemm.semiring.definition import Semiring, element_type
+
+
+class Fields(NamedTuple):
+    """The arrays of a tuple-valued operand, by their names in the frame."""
+
+    signatures: tuple[tuple[str, Signature], ...]
+
+
+class Arguments:
+    """One call's operands. `key` pairs each name with a `Signature`, `Fields`, `Number` or `Traced`."""
+
+    __slots__ = ("addresses", "given", "key", "owners", "scalars")
+
+    def __init__(self, statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> None:
+        self.given = given
+        self.addresses: dict[str, int] = {}
+        self.owners: dict[str, Any] = {}
+        self.scalars: dict[str, Any] = {}
+        key: list[tuple[str, Hashable]] = []
+        for name, value in given.items():
+            library = BY_TYPE.get(type(value))
+            if library and name not in statement.positional:
+                signature, self.addresses[name], self.owners[name] = library.view(value, name)
+                key.append((name, signature))
+            else:
+                key.append((name, self._describe(statement, semiring, name, value)))
+        self.key = tuple(key)
+
+    def _describe(self, statement: Contraction, semiring: Semiring, name: str, value: Any) -> Hashable:
+        check_known(statement, name)
+        if name in statement.positional:
+            value = value.item() if getattr(value, "shape", None) == () else value
+            if isinstance(value, int):
+                self.scalars[name] = value
+                return Number("int", int(value))
+        if isinstance(value, np.number | np.bool_):
+            self.scalars[name] = value.item()
+            return Number(dtypes.name_of(value.dtype, f"the dtype of {name}"))
+        if isinstance(value, int | float | complex):
+            self.scalars[name] = value
+            return Number(weak_dtype(value))
+        if callable(value):
+            return _traced(statement, semiring, name, value)
+        if semiring.fields and isinstance(value, tuple):
+            if len(value) != len(semiring.fields):
+                wanted = f"an array, or a tuple of arrays for {', '.join(semiring.fields)}"
+                raise ShapeError(
+                    f"{name} is a tuple of {len(value)}; under {semiring.name} it must be {wanted}"
+                )
+            names = [f"{name}.{field}" for field in semiring.fields]
+            return Fields(
+                tuple((part, self._view(part, array)) for part, array in zip(names, value, strict=True))
+            )
+        return self._view(name, value)
+
+    def _view(self, name: str, value: Any) -> Signature:
+        signature, self.addresses[name], self.owners[name] = library_of(value).view(value, name)
+        return signature
+
+
+def check_known(statement: Contraction, name: str) -> None:
+    """Refuses a keyword that the text has no use for."""
+    if name in statement.mentions:
+        return
+    if name in statement.indices:
+        node, message = (
+            statement.indices[name],
+            f"{name} is an index here; to use the value given, write ${name}",
+        )
+    elif name == statement.target.value:
+        node, message = statement.target, f":= makes a new {name}; to write into the one given, write ="
+    else:
+        guess = "".join(
+            f"; did you mean {n}?" for n in difflib.get_close_matches(name, [*statement.mentions, *NAMES], 1)
+        )
+        problem = (
+            "is an option, which belongs in compile()"
+            if name in NAMES
+            else f"is neither in the text nor an option{guess}"
+        )
+        raise NotationError(statement.pointing(f"{name} {problem}", []))
+    raise NotationError(statement.pointing(message, [node]))
+
+
+def _traced(statement: Contraction, semiring: Semiring, name: str, function: Any) -> Hashable:
+    """Traced at every call, since the values that a function closes over may have changed."""
+    call = statement.mentions[name]
+    if call.kind != "call":
+        raise NotationError(
+            statement.pointing(f"{name} is used as a value, but what was given is a function", [call])
+        )
+    takes_result = [(child.kind, child.value) for child in call.children] == [("name", HOLE)]
+    element = element_type(semiring.fields) if semiring.fields and takes_result else None
+    return trace(function, len(call.children), f"function {name}", element)

@@ -1,0 +1,91 @@
+"""Runs a plan on a back end."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+
+import numpy as np
+
+from semigemm.planning.plan import Action, Allocate, Choice, Free, Host, Plan, Rebase
+from semigemm.planning.step import Step
+from semigemm.problem.operands import Array
+from semigemm.runtime.backend import Backend, Frame, Launch, Preferences
+from semigemm.runtime.progress import with_progress
+
+Runner = Callable[[Frame], None]
+_MANY_STEPS = 4
+
+
+class Executable:
+    """A plan whose steps have been scheduled. Threads may run it at once, each with its own frame."""
+
+    def __init__(self, plan: Plan, backend: Backend, preferences: Preferences) -> None:
+        self.plan, self.backend, self.preferences = plan, backend, preferences
+        self.fits = False  # set once its memory has been found to fit
+        self._launches: dict[int, tuple[Step, Launch]] = {}
+        self._runners = [self._runner(action) for action in plan if action != Free(())]
+        self._is_long = (
+            sum(isinstance(action, Step) and not action.auxiliary for action in plan) >= _MANY_STEPS
+        )
+
+    def __call__(self, frame: Frame) -> None:
+        if self._is_long and self.preferences.progress is not False:
+            with with_progress(self._runners, self.preferences.progress) as runners:
+                for run in runners:
+                    run(frame)
+        else:
+            for run in self._runners:
+                run(frame)
+
+    def launch(self, step: Step) -> Launch:
+        if id(step) not in self._launches:
+            preferences = Preferences() if step.auxiliary else self.preferences
+            self._launches[id(step)] = step, self.backend.prepare(step, preferences)
+        return self._launches[id(step)][1]
+
+    def _runner(self, action: Action) -> Runner:
+        match action:
+            case Step():
+                return self.launch(action)
+            case Allocate(arrays):
+                return partial(_allocate, [(array.name, max(1, array.nbytes)) for array in arrays])
+            case Free(arrays):
+                return partial(_free, arrays)
+            case Rebase():
+                return partial(_rebase, action)
+            case Host():
+                return partial(self._on_host, action)
+            case Choice():
+                return partial(self._choose, action, {})
+
+    def _read(self, array: Array, frame: Frame) -> np.ndarray:
+        values = np.empty(array.shape, array.dtype)
+        self.backend.read(frame.addresses[array.name], values, frame.stream)
+        return values
+
+    def _on_host(self, action: Host, frame: Frame) -> None:
+        results = action.function(*(self._read(array, frame) for array in action.reads))
+        for array, values in zip(action.writes, results, strict=True):
+            self.backend.write(
+                frame.addresses[array.name], np.ascontiguousarray(values, array.dtype), frame.stream
+            )
+
+    def _choose(self, choice: Choice, branches: dict[Hashable, "Executable"], frame: Frame) -> None:
+        key = choice.decide(self._read(choice.evidence, frame))
+        _free((choice.evidence,), frame)
+        if key not in branches:
+            branches[key] = Executable(choice.branch(key), self.backend, self.preferences)
+        branches[key](frame)
+
+
+def _allocate(sizes: list[tuple[str, int]], frame: Frame) -> None:
+    for name, size in sizes:
+        frame.owners[name], frame.addresses[name] = frame.allocate(size)
+
+
+def _free(arrays: tuple[Array, ...], frame: Frame) -> None:
+    for array in arrays:
+        del frame.owners[array.name], frame.addresses[array.name]
+
+
+def _rebase(action: Rebase, frame: Frame) -> None:
+    frame.addresses[action.name] = frame.addresses[action.base] + action.shift

@@ -1,0 +1,64 @@
+"""What the runtime needs from an array library."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+
+class Signature(NamedTuple):
+    """All that a plan depends on of an array. Strides count elements."""
+
+    library: "Library"
+    device: str  # "cpu" or "cuda:N"
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    writable: bool = True
+    tracked: bool = False  # whether the result needs a gradient with respect to it
+
+
+View = tuple[Signature, int, Any]
+"""A signature, the address of element 0, and the array that owns it: the user's, or a copy that kernels can read."""
+
+
+class Library(ABC):
+    """`device` is a signature's, and streams are CUDA handles."""
+
+    name: str
+
+    @abstractmethod
+    def view(self, array: Any, name: str) -> View:
+        """Raises, speaking of the array as `name`, if kernels cannot take it."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
+        """A new C-contiguous array, safe to write on the current stream, and its address."""
+
+    def result(self, array: Any, stream: int) -> Any:
+        """What a call returns for a new array whose kernels have been launched on `stream`."""
+        return array
+
+    def transposed(self, array: Any) -> Any:
+        """A view with the axes reversed."""
+        return array.T
+
+    def written(self, array: Any, owner: Any) -> None:
+        """Called once kernels have been launched to write into the user's `array`, through `owner`."""
+        if owner is not array:
+            array[...] = owner
+
+    def stream(self, array: Any, device: str) -> int:
+        """The stream on which this device array's pending work is queued."""
+        return 0
+
+    def shares_stream(self, other: "Library") -> bool:
+        """Whether all arrays of the two libraries have their work queued on one stream."""
+        return other is self
+
+    def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
+        """Makes the stream current, so that `empty` allocates for it."""
+        return nullcontext()
+
+    def cached_memory(self, device: str) -> int:
+        """The bytes that the library's allocator holds but has not handed out."""
+        return 0

@@ -1,0 +1,44 @@
+"""CuPy's arrays."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+
+from semigemm.errors import DeviceError
+from semigemm.runtime.libraries.base import Library, Signature, View
+from semigemm.scalar import dtypes
+
+
+def _ordinal(device: str) -> int:
+    return int(device.partition(":")[2])
+
+
+class CuPy(Library):
+    name = "CuPy"
+
+    def view(self, array: Any, name: str) -> View:
+        dtype = dtypes.name_of(array.dtype, f"the dtype of {name}")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return Signature(self, f"cuda:{array.device.id}", dtype, array.shape, strides), array.data.ptr, array
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
+        try:
+            with cupy.cuda.Device(_ordinal(device)):
+                array = cupy.empty(shape, dtype)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise DeviceError(f"{device} is out of memory: {error}") from error
+        return array, array.data.ptr
+
+    def stream(self, array: Any, device: str) -> int:
+        return cupy.cuda.get_current_stream(_ordinal(device)).ptr
+
+    def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
+        return cupy.cuda.ExternalStream(stream, _ordinal(device))
+
+    def cached_memory(self, device: str) -> int:
+        with cupy.cuda.Device(_ordinal(device)):
+            return cupy.get_default_memory_pool().free_bytes()
+
+
+LIBRARY = CuPy()

@@ -1,0 +1,98 @@
+"""The options that every public function takes."""
+
+import difflib
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from semigemm.errors import DeviceError, NotationError
+from semigemm.runtime.backend import Preferences
+from semigemm.scalar import dtypes
+from semigemm.semiring.catalogue import resolve
+from semigemm.semiring.definition import Semiring
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked, and hashable so that programs can be cached by them."""
+
+    semiring: Semiring | None = None
+    dtype: str | None = None
+    device: Any = None  # "cpu", "cuda", "cuda:N" or a `Backend`
+    stream: int | None = None
+    check: bool = True
+    memory_limit: int | None = None
+    optimize: Any = "auto"
+    schedule: Any = None
+    tune: bool = False
+    progress: bool | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Options":
+        for name in given:
+            if name not in NAMES:
+                guess = "".join(f" did you mean {n}?" for n in difflib.get_close_matches(name, NAMES, 1))
+                raise NotationError(f"unknown option {name};{guess} the options are {', '.join(NAMES)}")
+        present = {name: value for name, value in given.items() if value is not None}
+        return cls(**{name: _PARSERS.get(name, _flag)(value, name) for name, value in present.items()})
+
+    @property
+    def preferences(self) -> Preferences:
+        return Preferences(self.schedule, self.tune, self.progress)
+
+
+NAMES = tuple(field.name for field in fields(Options))
+
+
+def _flag(value: Any, name: str) -> bool:
+    if type(value).__name__ != "bool" and not (isinstance(value, int) and value in (0, 1)):
+        raise NotationError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _device(value: Any, name: str) -> Any:
+    if hasattr(value, "prepare"):
+        return value
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", str(value)):
+        raise DeviceError(f"unknown device {value!r}; use 'cpu', 'cuda' or 'cuda:N'")
+    return str(value)
+
+
+def _stream(value: Any, name: str) -> int:
+    """The handle of a CuPy, PyTorch, Numba or cuda.core stream."""
+    handle = value.__cuda_stream__()[1] if hasattr(value, "__cuda_stream__") else value
+    handle = getattr(handle, "cuda_stream", getattr(handle, "ptr", handle))
+    if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
+        raise DeviceError(f"stream must be a CUDA stream or its integer handle, not {value!r}")
+    return handle
+
+
+def _bytes(value: Any, name: str) -> int:
+    try:
+        size = int(value) if isinstance(value, float) else operator.index(value)
+    except (TypeError, ValueError, OverflowError):
+        size = -1
+    if size < 0:
+        raise NotationError(f"{name} must be a number of bytes, not {value!r}")
+    return size
+
+
+def _hashable(value: Any, name: str) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_hashable(item, name) for item in value)
+    if value.__hash__ is None:
+        raise NotationError(f"{name} cannot be {value!r}")
+    return value
+
+
+_PARSERS = {
+    "semiring": lambda value, name: resolve(value),
+    "dtype": dtypes.name_of,
+    "device": _device,
+    "stream": _stream,
+    "memory_limit": _bytes,
+    "optimize": _hashable,
+    "schedule": _hashable,
+}

@@ -1,0 +1,184 @@
+"""A semiring at given dtypes: typed zero, plus and times, and the rules that keep integers exact."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from semigemm.errors import DomainError
+from semigemm.scalar import dtypes
+from semigemm.scalar.build import FALSE, any_of, apply, cast, const, where
+from semigemm.scalar.dtypes import WEAK
+from semigemm.scalar.expr import Expr, variables, walk
+from semigemm.scalar.pairs import WIDE_RULES
+from semigemm.semiring.accumulator import Accumulator, Element, folding, log_sum_exp
+from semigemm.semiring.definition import Semiring
+
+
+@dataclass(frozen=True)
+class Algebra:
+    """Elements come in with `dtypes`, are `lift`ed to the `working` dtypes, combined, and `lower`ed again.
+
+    On integers an infinite zero is the dtype's limit. A field that plus compares and times adds or
+    multiplies is `exact`: it is worked in a wider dtype, where that zero absorbs and nothing wraps, and a
+    result that does not fit is a `misfit`.
+    """
+
+    semiring: Semiring
+    dtypes: tuple[str, ...]
+    working: tuple[str, ...]
+    exact: tuple[bool, ...]
+
+    @cached_property
+    def zero(self) -> Element:
+        return tuple(map(identity, self.semiring._zero, self.working))
+
+    @cached_property
+    def one(self) -> Element:
+        return tuple(map(identity, self.semiring._one, self.working))
+
+    def plus(self, a: Element, b: Element) -> Element:
+        return tuple(map(cast, self.semiring._plus(*a, *b), self.working))
+
+    def times(self, a: Element, b: Element) -> Element:
+        product = list(map(cast, self.semiring._times(*a, *b), self.working))
+        absorbed = []
+        for at in (at for at, exact in enumerate(self.exact) if exact):
+            if _uses(self.semiring._times.results[at], "mul"):  # saturate, or a long product would wrap
+                low, high = dtypes.limits(self.dtypes[at])
+                product[at] = apply("min", apply("max", product[at], low - 1), high + 1)
+            if self._has_sentinel(at):
+                absorbed += [apply("eq", factor[at], self.zero[at]) for factor in (a, b)]
+        return tuple(where(any_of(absorbed), *pair) for pair in zip(self.zero, product, strict=True))
+
+    def lift(self, element: Element) -> Element:
+        return tuple(self.convert(at, field, self.working[at]) for at, field in enumerate(element))
+
+    def lower(self, element: Element, into: tuple[str, ...]) -> Element:
+        """The element in these dtypes. A misfit saturates."""
+        lowered = []
+        for at, (field, dtype) in enumerate(zip(element, into, strict=True)):
+            nearest = field
+            if self._can_misfit(at, field, dtype):
+                low, high = self.finite_range(at, dtype)
+                low, high = max(low, dtypes.limits(field.dtype)[0]), min(high, dtypes.limits(field.dtype)[1])
+                nearest = apply("min", apply("max", field, low), high)
+            lowered.append(self.convert(at, field, dtype, nearest))
+        return tuple(lowered)
+
+    def misfit(self, element: Element, into: tuple[str, ...]) -> Expr:
+        """Whether some field is finite and beyond the finite range of its dtype in `into`."""
+        conditions = []
+        for at, (field, dtype) in enumerate(zip(element, into, strict=True)):
+            if self._can_misfit(at, field, dtype):
+                (low, high), (least, greatest) = self.finite_range(at, dtype), dtypes.limits(field.dtype)
+                under = apply("lt", field, low) if low > least else FALSE
+                over = apply("lt", high, field) if high < greatest else FALSE
+                finite = apply("not", self._is_sentinel(at, field))
+                conditions.append(apply("and", apply("or", under, over), finite))
+        return any_of(conditions)
+
+    def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
+        """`value` (by default the field itself) in another dtype, or that dtype's zero if the field is zero."""
+        converted = cast(value or field, dtype)
+        if field.dtype == dtype or not self._has_sentinel(at):
+            return converted
+        if not (dtypes.is_integer(dtype) or dtypes.is_integer(field.dtype)) or field.dtype == "bool":
+            return converted
+        return where(self._is_sentinel(at, field), identity(self.semiring._zero[at], dtype), converted)
+
+    def finite_range(self, at: int, dtype: str) -> tuple[int, int]:
+        """The values of an integer dtype that do not stand for an infinite zero."""
+        (low, high), zero = dtypes.limits(dtype), self.semiring._zero[at]
+        return low + (zero == -math.inf), high - (zero == math.inf)
+
+    @cached_property
+    def accumulator(self) -> Accumulator:
+        if self.semiring._plus.operation == "logaddexp" and self.semiring._zero == (-math.inf,):
+            return log_sum_exp(self.working[0])
+        return folding(self.zero, self.plus)
+
+    def without_times(self) -> "Algebra":
+        """The algebra of a lone factor, which cannot overflow."""
+        working = (
+            d if exact else w for d, w, exact in zip(self.dtypes, self.working, self.exact, strict=True)
+        )
+        return replace(self, working=tuple(working), exact=(False,) * len(self.exact))
+
+    def _has_sentinel(self, at: int) -> bool:
+        return self.semiring._zero[at] in (math.inf, -math.inf)
+
+    def _is_sentinel(self, at: int, field: Expr) -> Expr:
+        if not self._has_sentinel(at):
+            return FALSE
+        return apply("eq", field, identity(self.semiring._zero[at], field.dtype))
+
+    def _can_misfit(self, at: int, field: Expr, dtype: str) -> bool:
+        integers = dtypes.is_integer(field.dtype) and dtypes.is_integer(dtype) and field.dtype != dtype
+        return integers and _is_compared(self.semiring, at)
+
+
+@lru_cache(maxsize=1024)
+def algebra_for(semiring: Semiring, given: tuple[str, ...]) -> Algebra:
+    """The algebra of elements with at least these dtypes: a semiring that needs floats gets them."""
+    kinds = [dtypes.promote(d, "bool") for d in given]
+    for _ in range(len(given) + 2):
+        kinds = [dtypes.computed_in(WEAK.get(dtype, dtype)) for dtype in kinds]
+        a, b = variables("a", kinds), variables("b", kinds)
+        results = list(zip(semiring._plus(*a, *b), semiring._times(*a, *b), strict=True))
+        needed = zip(kinds, results, semiring._zero, semiring._one, strict=True)
+        kinds = [dtypes.promote(d, p.dtype, t.dtype, _least_dtype(z, o)) for d, (p, t), z, o in needed]
+    fields = range(len(kinds))
+    if any(dtypes.is_complex(kinds[at]) and _is_compared(semiring, at) for at in fields):
+        raise DomainError(
+            f"semiring {semiring.name} does not take {', '.join(kinds)}: complex numbers have no order"
+        )
+    exact = [dtypes.is_integer(kinds[at]) and _can_overflow(semiring, at) for at in fields]
+    working = [
+        "bool"
+        if all(r.dtype == "bool" for r in results[at])
+        else _wider(semiring, at, kinds[at])
+        if exact[at]
+        else kinds[at]
+        for at in fields
+    ]
+    return Algebra(semiring, tuple(kinds), tuple(working), tuple(exact))
+
+
+def identity(value: complex, dtype: str) -> Expr:
+    """A zero or a one in a dtype. As in C, -1 is an unsigned dtype's greatest value."""
+    return const(math.inf if value == -1 and dtype.startswith("uint") else value, dtype)
+
+
+def _least_dtype(*identities: complex) -> str:
+    if any(isinstance(value, complex) for value in identities):
+        return "complex"
+    return "bool" if all(math.isinf(value.real) or value.real % 1 == 0 for value in identities) else "float"
+
+
+def _uses(result: Expr, *ops: str) -> bool:
+    return any(expr.op in ops for expr in walk([result]))
+
+
+@lru_cache(maxsize=1024)
+def _is_compared(semiring: Semiring, at: int) -> bool:
+    """Whether plus orders elements by this field."""
+    plus = semiring._plus
+    comparisons = (expr for expr in walk(plus.results) if expr.op in ("max", "min", "lt", "le", "logaddexp"))
+    return any(
+        plus.arguments[at] in expr.args or plus.arguments[at] in walk(expr.args) for expr in comparisons
+    )
+
+
+def _can_overflow(semiring: Semiring, at: int) -> bool:
+    results = semiring._plus.results[at], semiring._times.results[at]
+    plain = all(
+        expr.op in (*WIDE_RULES, "var", "const", "where", "and", "or", "not") for expr in walk(results)
+    )
+    return plain and _is_compared(semiring, at) and _uses(results[1], "add", "sub", "mul")
+
+
+def _wider(semiring: Semiring, at: int, dtype: str) -> str:
+    multiplies = _uses(semiring._times.results[at], "mul")
+    if multiplies and dtype == "uint64":
+        raise DomainError(f"semiring {semiring.name} cannot check uint64 products for overflow; use int64")
+    return "int128" if dtypes.itemsize(dtype) == 8 or (multiplies and dtype == "uint32") else "int64"

@@ -1,0 +1,78 @@
+"""The built-in semirings, made as a user's are, and the registry of names."""
+
+import difflib
+import operator
+from collections.abc import Callable, Mapping
+from math import inf
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from semigemm.errors import SemiringError
+from semigemm.semiring.definition import Semiring
+
+_registry: dict[str, Semiring] = {}
+semirings: Mapping[str, Semiring] = MappingProxyType(_registry)
+"""The registered semirings, by name."""
+
+
+def register_semiring(semiring: Semiring, replace: bool = False) -> None:
+    """Makes `semiring=semiring.name` work. A name that is taken needs `replace=True`."""
+    if not isinstance(semiring, Semiring):
+        raise SemiringError(f"register_semiring takes a Semiring, not {semiring!r}")
+    if semiring.name in _registry and not replace:
+        raise SemiringError(f"a semiring named {semiring.name} is already registered; pass replace=True")
+    _registry[semiring.name] = semiring
+
+
+def resolve(semiring: Any) -> Semiring:
+    """The semiring that the option `semiring=` means."""
+    if isinstance(semiring, Semiring):
+        return semiring
+    if isinstance(semiring, str) and semiring in _registry:
+        return _registry[semiring]
+    guess = "".join(
+        f" did you mean {name}?" for name in difflib.get_close_matches(str(semiring), _registry, 1)
+    )
+    raise SemiringError(
+        f"unknown semiring {semiring!r};{guess} Pass a Semiring or one of {', '.join(_registry)}"
+    )
+
+
+def _counting(name: str, best: Callable[[Any, Any], Any], zero: float) -> Semiring:
+    def plus(a: Any, b: Any) -> tuple[Any, Any]:
+        value = best(a.values, b.values)
+        return value, np.where(a.values == value, a.counts, 0) + np.where(b.values == value, b.counts, 0)
+
+    def times(a: Any, b: Any) -> tuple[Any, Any]:
+        return a.values + b.values, a.counts * b.counts
+
+    return Semiring(name, plus, times, (zero, 0), (0, 1), fields=("values", "counts"))
+
+
+for _semiring in (
+    Semiring("plus_times", operator.add, operator.mul, 0, 1),
+    Semiring("max_plus", max, operator.add, -inf, 0),
+    Semiring("min_plus", min, operator.add, inf, 0),
+    Semiring("max_times", max, operator.mul, 0, 1),
+    Semiring("max_min", max, min, -inf, inf),
+    Semiring("min_max", min, max, inf, -inf),
+    Semiring("boolean", np.logical_or, np.logical_and, False, True),
+    Semiring("log", np.logaddexp, operator.add, -inf, 0),
+    Semiring("gf2", np.logical_xor, np.logical_and, False, True),
+    _counting("counting_max_plus", np.maximum, -inf),
+    _counting("counting_min_plus", np.minimum, inf),
+):
+    register_semiring(_semiring)
+
+REDUCERS: dict[str, tuple[Semiring, str | None]] = {
+    "+": (_registry["plus_times"], "*"),
+    "max": (_registry["max_plus"], "+"),
+    "min": (_registry["min_plus"], "+"),
+    "logsumexp": (_registry["log"], "+"),
+    "|": (Semiring("or_and", operator.or_, operator.and_, 0, -1), "&"),
+    "&": (Semiring("and_or", operator.and_, operator.or_, -1, 0), "|"),
+    "*": (Semiring("product", operator.mul, operator.pow, 1, 1, commutative=False), None),
+}
+"""For each reducer prefix, the semiring whose plus it is, and the operator that distributes over it."""
