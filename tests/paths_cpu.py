@@ -11,13 +11,18 @@ PATHS = {
     "outputs-split": Schedule("outputs", lanes=4, block=(3, 8, 4), pieces=3),
     "packed": Schedule("packed", lanes=4, rows=2, block=(4, 8, 8)),
     "packed-split": Schedule("packed", lanes=4, rows=2, block=(4, 8, 8), pieces=3),
+    "scalar-whole": Schedule("scalar", block=(5, 1, 4096), whole=True),
+    "depth-whole": Schedule("depth", lanes=4, block=(5, 1, 4096), whole=True),
+    "outputs-whole": Schedule("outputs", lanes=4, block=(3, 8, 4096), whole=True),
     "blas": Schedule("blas"),
 }
-TILES = {name: schedule.block for name, schedule in PATHS.items()} | {"blas": (4, 4, 4)}
+TILES = {name: tuple(min(side, 8) for side in schedule.block) for name, schedule in PATHS.items()}
 
 
 def accepts(path_name, step):
-    """A generated kernel runs any step, and BLAS a bare product of matrices of one float dtype."""
+    """Most kernels run any step. BLAS runs a bare product of matrices of one float dtype."""
+    if path_name.endswith("-whole"):
+        return step.layout.sizes[3] <= 4096 and not (path_name == "outputs-whole" and step.spec.scatter)
     if path_name != "blas":
         return True
     spec = step.spec

@@ -20,7 +20,7 @@ from semigemm.runtime.backend import Backend, Launch, Preferences
 
 @dataclass(eq=False)
 class CpuBackend:
-    """Runs steps on this machine's cores, with code for `target`: the host, or a processor that it extends."""
+    """Runs steps on this machine's cores, with code for `target`: the host, or an older processor."""
 
     target: Target
     name: str = "cpu"

@@ -64,19 +64,24 @@ def cycles(spec: KernelSpec, nest: Nest, target: Target) -> float:
     lines, terms = _positions(nest.lines), _positions(nest.depth)
     registers = max(lanes * work.width / target.vector_bytes, 1) + lanes / 256  # the narrower wins a tie
     arithmetic = (work.left + work.right + work.update) * registers / 2
+    kept = 0 if nest.schedule.whole else nest.depth.count + 1  # trips of a state through memory
     overhead = 60 * nest.blocks * (1 + nest.depth.count)
     if family == "packed":
         return overhead + _packed(spec, nest, registers)
     if family == "scalar":
-        return overhead + lines * (terms * max(4, 2 + arithmetic) + 8 + work.stores)
+        return overhead + lines * (terms * max(4, 2 + arithmetic) + 4 + 2 * kept + work.stores)
     along = nest.depth if family == "depth" else nest.across
     loads = _accesses([*work.loaded[0], *work.loaded[1]], along, nest.pattern, lanes, registers)
     turn = max(4, 1.5 + arithmetic + loads)
     if family == "depth":
         merges = nest.depth.count * (2 + (lanes.bit_length() + registers) * (1 + work.merge) / 2)
-        return overhead + lines * (_vectors(along, lanes) * turn + merges + 2 + work.stores)
-    ending = registers * (2 + work.stores / 2) + _accesses(work.stored, along, nest.pattern, lanes, registers)
-    return overhead + lines * _vectors(along, lanes) * (terms * turn + 4 * nest.depth.count + 3 + ending)
+        return overhead + lines * (_vectors(along, lanes) * turn + merges + 2 * kept + work.stores)
+    ending = (
+        (2 + registers) * kept
+        + registers * work.stores / 2
+        + _accesses(work.stored, along, nest.pattern, lanes, registers)
+    )
+    return overhead + lines * _vectors(along, lanes) * (terms * turn + 4 + ending)
 
 
 def _packed(spec: KernelSpec, nest: Nest, registers: float) -> float:

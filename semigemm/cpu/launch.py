@@ -94,7 +94,7 @@ class KernelLaunch:
         fixed, groups = kernel.plan
         self._groups.append(groups)
         plan = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
-        size = kernel.panel_bytes + (0 if finish else kernel.state_bytes)
+        size = kernel.panel_bytes + (0 if finish or kernel.variant.whole else kernel.state_bytes)
 
         def briefly(frame: Frame) -> None:
             compute(pack(0, tasks, workspaces.small, 0, *operands(frame)), plan)

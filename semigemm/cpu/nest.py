@@ -98,7 +98,7 @@ def arrange(spec: KernelSpec, layout: Layout, schedule: Schedule, across: tuple[
     others = [*layout.batch, *layout.rows, *layout.columns]
     for axis in across:
         others.remove(axis)
-    along_one = schedule.family == "depth" and bool(reduced) and reduced[-1].extent >= lanes
+    along_one = schedule.family == "depth" and not schedule.whole and reduced and reduced[-1].extent >= lanes
     depth = cut(reduced, forms, terms, within=1 if along_one else None, grain=lanes)
     beside = cut(across, forms, width, grain=lanes)
     pattern = pattern_of(depth if schedule.family == "depth" else beside, forms)

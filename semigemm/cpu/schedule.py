@@ -22,6 +22,7 @@ class Schedule:
 
     `block` bounds one task's lines of outputs, the outputs on each line, and the terms that are taken
     before the next line has its turn. The reduction is cut into at most `pieces`, which run in parallel.
+    With `whole`, the block must cover the reduction, whose state then never leaves the registers.
     """
 
     family: Family
@@ -29,6 +30,7 @@ class Schedule:
     rows: int = 1
     block: tuple[int, int, int] = (256, 256, 256)
     pieces: int = 1
+    whole: bool = False
 
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
@@ -53,6 +55,8 @@ class Schedule:
                 )
         if self.lanes & (self.lanes - 1):
             raise DeviceError(f"lanes must be a power of two, not {self.lanes}")
+        if self.whole and (self.family in ("packed", "blas") or self.pieces > 1):
+            raise DeviceError("a whole reduction needs a scalar, depth or outputs schedule of one piece")
         if self.block[0] * self.block[1] > _LARGEST_BLOCK:
             raise DeviceError(
                 f"a block holds at most {_LARGEST_BLOCK} outputs, not {self.block[0]} × {self.block[1]}"
@@ -67,4 +71,5 @@ class Schedule:
             "blas": "NumPy's BLAS",
         }[self.family]
         block = f", blocks of {' × '.join(map(str, self.block))}" * (self.family != "blas")
-        return kernel + block + f", reduction in {self.pieces} pieces" * (self.pieces > 1)
+        pieces = f", reduction in {self.pieces} pieces" * (self.pieces > 1)
+        return kernel + block + pieces + ", whole reduction in registers" * self.whole

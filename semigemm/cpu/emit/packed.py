@@ -40,9 +40,7 @@ def packed(kernel: Phases) -> None:
     with kernel.function("compute"):
         out(f"free = word(call, {Call.WORKSPACE})")
         for name, dtype, lines in _panels(kernel.spec):
-            out(
-                f"{name}, free = pointer(free, {type_name(dtype)}), free + {itemsize(dtype)} * TERMS * {lines}"
-            )
+            out(f"{name} = pointer(free, {type_name(dtype)})", f"free += {itemsize(dtype)} * TERMS * {lines}")
         with kernel.tasks(), kernel.depth_runs():
             out("", "# 1. Pack the right side of the block.")
             _pack_right(kernel, quick)

@@ -39,7 +39,7 @@ class Phases(Printer):
         self.out("from semigemm.cpu.primitives import *", "", f"FORMS = {len(self.spec.forms)}")
         if variant.lanes > 1:
             self.out(f"LANES = {variant.lanes}")
-        if self.wide and not self.spec.scatter:
+        if self.wide and not (self.spec.scatter or variant.whole):
             apart = any(lies_apart(offset, variant.pattern) for offset in stored(self.spec))
             self.out(f"STORE_LANES = {min(variant.lanes, GATHER_LANES) if apart else variant.lanes}")
 
@@ -54,10 +54,17 @@ class Phases(Printer):
             for number, dtype in enumerate(spec.parameters):
                 at = Call.OPERANDS + len(spec.buffers) + number
                 out(f"p{number} = {type_name(dtype)}({'real' if is_float(dtype) else 'word'}(call, {at}))")
-            words = [Plan.LINES, Plan.DEPTH, *[Plan.ACROSS, Plan.PITCH] * self.wide]
-            words += [Plan.PIECES] * self.variant.split + [Plan.HELD] * (self.variant.family == "packed")
-            words += [Plan.CAPACITY] * (self.variant.split or len(self.accumulator.init) > 1)
-            for word in words:
+            variant = self.variant
+            needed = {
+                Plan.LINES: True,
+                Plan.ACROSS: self.wide,
+                Plan.DEPTH: True,
+                Plan.PIECES: variant.split,
+                Plan.PITCH: self.wide and not variant.whole,
+                Plan.HELD: variant.family == "packed",
+                Plan.CAPACITY: variant.split or (len(self.accumulator.init) > 1 and not variant.whole),
+            }
+            for word in filter(needed.get, needed):
                 out(f"{word.name.lower()} = word(plan, {word})")
             out(f"origin = point(plan, {Plan.ORIGINS}, FORMS)")
             yield
@@ -74,11 +81,10 @@ class Phases(Printer):
                     last = quotient((piece + 1) * runs(depth), pieces)
                 """)
             self._block("block" if split else "task")
-            self._planes(
-                self._partials("task")
-                if split
-                else f"word(call, {Call.WORKSPACE}) + word(plan, {Plan.PANELS})"
-            )
+            if split:
+                self._planes(self._partials("task"))
+            elif not self.variant.whole:
+                self._planes(f"word(call, {Call.WORKSPACE}) + word(plan, {Plan.PANELS})")
             yield
 
     @contextmanager
@@ -89,7 +95,9 @@ class Phases(Printer):
 
     def position(self, lanes: bool = False) -> dict[Expr, str]:
         """The accumulator's `k`, at term `k` of the run."""
-        source = f"{self.accumulator.position.dtype}(start(depth, run) + k)"
+        source = (
+            f"{self.accumulator.position.dtype}({'k' if self.variant.whole else 'start(depth, run) + k'})"
+        )
         return {self.accumulator.position: f"ramp({source}, LANES)" if lanes else source}
 
     def initial(self, vector: bool) -> list[str]:
@@ -109,7 +117,8 @@ class Phases(Printer):
 
     def resume(self, state: Sequence[str], at: str) -> None:
         """Brings a state into registers, for a run of terms."""
-        self.assign(state, self.initial(self.wide) if self.restarts else self.held(at, "LANES" * self.wide))
+        afresh = self.restarts or self.variant.whole
+        self.assign(state, self.initial(self.wide) if afresh else self.held(at, "LANES" * self.wide))
 
     def suspend(self, state: Sequence[str], at: str) -> None:
         self.hold(at, self.merged(self.held(at, "LANES" * self.wide), state) if self.restarts else state)
@@ -138,13 +147,13 @@ class Phases(Printer):
             if not self.wide:
                 out("f = move(corner, lines, i)")
                 self.assign(state, self.held(line))
-                self._store(state, None)
+                self.store(state, None)
                 return
             out(f"{'f' if vector else 'line'}, at = move(corner, lines, i), {line} * pitch")
             with out.block(f"for j in range(0, width{', STORE_LANES' * vector}):"):
                 out("inside = prefix(width - j, STORE_LANES)" if vector else "f = move(line, across, j)")
                 self.assign(state, self.held("at + j", "STORE_LANES" * vector))
-                self._store(
+                self.store(
                     state,
                     Lanes("across", "j", "STORE_LANES", self.variant.pattern, "inside") if vector else None,
                 )
@@ -190,7 +199,8 @@ class Phases(Printer):
         for plane, dtype, start in zip(self.names(prefix), self.accumulator.dtypes, starts, strict=False):
             self.out(f"{plane} = pointer(states{f' + {start} * capacity' * bool(start)}, {type_name(dtype)})")
 
-    def _store(self, state: Sequence[str], lanes: Lanes | None) -> None:
+    def store(self, state: Sequence[str], lanes: Lanes | None) -> None:
+        """Stores the outputs at the point `f`."""
         stores, accumulator = self.spec.stores, self.accumulator
         values = tuple(store.value for store in stores)
         if self.spec.scatter:  # one thread runs it, so merging needs no lock
@@ -205,4 +215,4 @@ class Phases(Printer):
             results = names
         for store, result, offset in zip(stores, results, offsets, strict=True):
             before, _ = self.place(store.buffer, store.offset, offset, lanes)
-            self.out(f"store({before}, {result}{', inside' * bool(lanes)})")
+            self.out(f"store({before}, {result}{', ' + lanes.live if lanes else ''})")

@@ -44,6 +44,7 @@ class Variant:
     terms: int  # that a packed panel has room for
     pattern: Pattern
     split: bool
+    whole: bool
     slow_extrema: bool  # a max that propagates NaN takes more than one instruction
 
     @classmethod
@@ -58,5 +59,6 @@ class Variant:
             terms=schedule.block[2] if packs else 0,
             pattern=() if schedule.family == "scalar" else nest.pattern,
             split=schedule.pieces > 1,
+            whole=schedule.whole,
             slow_extrema=packs and target.triple.startswith("x86"),
         )

@@ -24,7 +24,7 @@ float16, bfloat16 = (named(dtype, lambda *_: None) for dtype in HALVES)  # only 
 
 
 @primitive
-def pointer(address: types.Type, dtype: types.Function) -> Any:
+def pointer(address: types.Type, dtype: Any) -> Any:
     return Pointer(dtype.typing_key.__name__), lambda builder, at, _: builder.inttoptr(at.raw, _BYTES)
 
 

@@ -58,7 +58,7 @@ def optimised(source: str, target: Target) -> llvm.ModuleRef:
 
 
 def _lowered(function: Callable[[int, int], None], target: Target) -> ir.Module:
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.error_model, flags.fastmath = False, "numpy", FastMathOptions({"contract"})
 

@@ -72,7 +72,7 @@ def dtype_of(type_: types.Type) -> str:
     return type_.element if isinstance(type_, Vector | Pointer) else types.unliteral(type_).name
 
 
-def lanes_of(type_: types.Type) -> int:
+def lanes_of(type_: types.Type | None) -> int:
     return type_.lanes if isinstance(type_, Vector | Prefix) else 0
 
 

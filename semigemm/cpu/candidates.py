@@ -1,0 +1,129 @@
+"""The nests that are worth an estimate for a step, with lanes and register tiles that fit the target.
+
+Those of a `shared` step come from four kernels in all: scalar, packed, and two with lanes along the
+outputs, of which one reads rows of contiguous operands and the other any layout.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+from semigemm.cpu.costs import work_of
+from semigemm.cpu.emit.winners import searchable
+from semigemm.cpu.nest import GATHER_LANES, Nest, arrange, by_locality, lies_apart
+from semigemm.cpu.runs import round_up
+from semigemm.cpu.schedule import Schedule
+from semigemm.cpu.target import Target
+from semigemm.planning.step import Axis, KernelSpec, Step
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr
+
+STATES = 1 << 21  # the most bytes of a packed block's states, or of those of all pieces
+_DIRECT_STATES = 1 << 14  # bytes, which stay in the level 1 cache
+_RIGHT_PANEL = 1 << 19  # bytes, which stay in level 2
+_LONGEST_MICROKERNEL = 128  # instructions
+
+
+def scalar(step: Step) -> Nest:
+    return _direct(step, Schedule("scalar", block=(256, 1, 1024)))
+
+
+def lane_axes(step: Step) -> list[tuple[Axis, ...]]:
+    """Each output axis that is contiguous in some array, and all of the axes as one."""
+    layout = step.layout
+    axes = by_locality([*layout.batch, *layout.rows, *layout.columns])
+    return [(axis,) for axis in axes if 1 in axis.strides and len(axes) > 1] + [axes]
+
+
+def along_outputs(step: Step, target: Target) -> Iterator[Nest]:
+    spec, widths = step.spec, _widths(step.spec, target)
+    states = max(_DIRECT_STATES // _bytes(spec.accumulator.init), 4 * widths[0])
+    by_row = tuple(int(role != "left") for role in spec.forms)
+
+    def nest(axes: tuple[Axis, ...], lanes: int, longest: int) -> Nest:
+        extent = prod(axis.extent for axis in axes)
+        width = min(round_up(extent, lanes), longest)
+        terms = 16 if extent >= 1024 else 64 if extent >= 256 else 256  # few long rows are streamed at once
+        block = min(max(states // width, 1), 256), width, terms
+        return _direct(step, Schedule("outputs", lanes, block=block), axes)
+
+    for axes in lane_axes(step):
+        extent = prod(axis.extent for axis in axes)
+        longest = states // min(prod(step.layout.sizes[:3]) // extent, 4)  # neighbouring lines share data
+        widest, narrow = nest(axes, widths[0], longest), min(widths[0], GATHER_LANES)
+        if step.shared and widest.pattern == by_row:
+            yield widest
+        elif step.shared:
+            yield replace(nest(axes, narrow, 512), pattern=(None,) * len(by_row))
+        elif _gathers(spec, widest):
+            yield nest(axes, min(narrow, max(1 << (extent - 1).bit_length(), 2)), 512)
+        else:
+            yield widest
+            yield from (nest(axes, lanes, longest) for lanes in widths[1:] if extent < 8 * lanes)
+
+
+def along_depth(step: Step, target: Target) -> Iterator[Nest]:
+    if step.shared or step.layout.sizes[3] < 4:
+        return
+    for lanes in _widths(step.spec, target):
+        nest = _direct(step, Schedule("depth", lanes, block=(64, 1, 8192)))
+        if not _gathers(step.spec, nest):
+            yield nest
+        elif lanes <= GATHER_LANES:
+            yield _direct(step, Schedule("depth", lanes, block=(64, 1, 1024)))
+
+
+def packed(step: Step, target: Target) -> Iterator[Nest]:
+    """The largest register tile that fits, and smaller ones for narrow steps."""
+    spec, work, (_, height, width, terms) = step.spec, work_of(step.spec), step.layout.sizes
+    if min(height, width, terms) < 2:
+        return
+    fields = 1 if searchable(spec) else len(spec.accumulator.init)
+    simple = fields == 1 and work.tiled <= 4
+    widest = 4 if simple and target.registers >= 32 else 2 if work.tiled <= 32 else 1
+    for registers in (4, 2, 1):
+        lanes = registers * target.vector_bytes // work.width
+        if registers > widest or (registers < widest and (step.shared or width > 8 * lanes)):
+            continue
+        spare = target.registers - registers * len(spec.b) - len(spec.a) - (1 if simple else 4)
+        most = max(min(spare // (registers * fields), _LONGEST_MICROKERNEL // (registers * work.tiled), 8), 1)
+        fewer = () if step.shared or height > 8 * most else (4, 2)
+        for rows in (most, *(rows for rows in fewer if rows < most)):
+            yield arrange(
+                spec, step.layout, Schedule("packed", lanes, rows, _packed_block(spec, lanes, rows))
+            )
+
+
+def _packed_block(spec: KernelSpec, lanes: int, rows: int) -> tuple[int, int, int]:
+    terms = 256
+    width = min(max(_RIGHT_PANEL // (terms * max(_bytes(spec.b), 1)) // lanes, 1) * lanes, 1024)
+    height = min(max(STATES // (width * _bytes(spec.accumulator.init)), 1), 1024)
+    return round_up(min(height, (1 << 19) // width), rows), width, terms
+
+
+def _direct(step: Step, schedule: Schedule, across: tuple[Axis, ...] = ()) -> Nest:
+    """A nest that reads the operands where they lie, and keeps no state in memory if it need not."""
+    nest = arrange(step.spec, step.layout, schedule, across)
+    if nest.depth.count > 1 or step.shared:
+        return nest
+    apart = step.spec.scatter or any(lies_apart(offset, nest.pattern) for offset in work_of(step.spec).stored)
+    if schedule.family == "outputs" and apart and (step.spec.scatter or schedule.lanes > GATHER_LANES):
+        return nest
+    return replace(nest, schedule=replace(schedule, whole=True))
+
+
+def _widths(spec: KernelSpec, target: Target) -> list[int]:
+    """Lane counts from a few registers down to part of one, widest first."""
+    work, fields = work_of(spec), len(spec.accumulator.init)
+    registers = 4 if fields == 1 and work.left + work.right + work.update <= 8 else 2 if fields <= 2 else 1
+    widest = min(registers * target.vector_bytes // work.width, 128)
+    return [widest, *(lanes for lanes in (64, 32, 16, 8, 4) if lanes < widest)]
+
+
+def _gathers(spec: KernelSpec, nest: Nest) -> bool:
+    left, right = work_of(spec).loaded
+    return any(lies_apart(offset, nest.pattern) for offset in (*left, *right))
+
+
+def _bytes(values: tuple[Expr, ...]) -> int:
+    return sum(itemsize(value.dtype) for value in values)
