@@ -26,7 +26,7 @@ def weak_dtype(value: Any) -> str:
 def convert(value: Any, dtype: str) -> Any:
     """`value` as the Python number that `dtype` holds. An infinity becomes a discrete dtype's limit."""
     if dtype == "bool":
-        return bool(value) and value != -math.inf
+        return bool(value and value != -math.inf)
     if not dtypes.is_complex(dtype):
         value = value.real
     try:
