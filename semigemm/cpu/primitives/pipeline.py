@@ -72,8 +72,12 @@ def _lowered(function: Callable[[int, int], None], target: Target) -> ir.Module:
         *contexts, function, (types.int64,) * 2, types.none, flags, {}, library, pipeline_class=_Pipeline
     )
 
-    # Numba's functions take the addresses of a result and of an exception first. Kernels raise none.
+    # Numba promises LLVM that signed integers never overflow, but ours wrap as NumPy's do.
     (inner,) = (defined for defined in module.functions if not defined.is_declaration)
+    for instruction in (instruction for block in inner.blocks for instruction in block.instructions):
+        instruction.flags = [flag for flag in instruction.flags if flag != "nsw"]
+
+    # Numba's functions take the addresses of a result and of an exception first. Kernels raise none.
     inner.linkage = "internal"
     inner.attributes.add("alwaysinline")
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * 2), function.__name__)
