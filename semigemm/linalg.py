@@ -29,7 +29,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         raise ShapeError(f"matmul takes vectors and matrices, but the shapes are {left} and {right}")
     if left[-1] != right[-2:][0]:
         raise ShapeError(
-            f"matmul's inner lengths differ, {left[-1]} and {right[-2:][0]}: the shapes are {left} and {right}"
+            f"the inner lengths {left[-1]} and {right[-2:][0]} differ: the shapes are {left} and {right}"
         )
     return einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
 
@@ -72,7 +72,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
 
 
 def closure(a: Any, **options: Any) -> Any:
-    """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between every two vertices.
+    """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between any two vertices.
 
     `a[i, j]` is the edge from i to j, or the semiring's zero for none. A diverging cycle raises `DomainError`.
 

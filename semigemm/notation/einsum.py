@@ -54,7 +54,7 @@ def interleaved_subscripts(
     for position, sublist in enumerate((*inputs, output) if output is not None else inputs):
         pieces.append("[" if not position else " -> [" if position == len(inputs) else ", [")
         length += len(pieces[-1])
-        term = []
+        term: list[Label] = []
         for label in sublist:
             pieces.append(" " * bool(term) + ("..." if label is Ellipsis else str(label)))
             term.append(Label(label, Span(length + bool(term), length + len(pieces[-1]))))

@@ -37,7 +37,7 @@ def check_operand_count(count: int) -> None:
 def parse(
     text: str, grammar: str, start: str, builder: type[lark.Transformer], words: Mapping[str, str]
 ) -> Any:
-    """What `builder` makes of the text. `words` says how to speak of a terminal, or what to do about a character."""
+    """What `builder` makes of the text. `words` describes terminals, and advises on stray characters."""
     parser = _parser(grammar, start, builder)
     try:
         return parser.parse(text)

@@ -36,7 +36,7 @@ def _check_ambiguous_products(statement: Contraction, semiring: Semiring) -> Non
     clear = set(statement.term.walk(semiring_level))
     for node in statement.term.walk(outside_subscripts):
         if _is_operator(node, "*") and node not in clear:
-            message = f"this * is inside ordinary arithmetic, where under {semiring.name} it could mean either product"
+            message = f"under {semiring.name}, a * inside ordinary arithmetic could mean either product"
             advice = "write mul(a, b) for the ordinary product, or a ⊗ b for the semiring's"
             raise NotationError(statement.pointing(message, [node], advice))
 

@@ -6,6 +6,7 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan
 from semigemm.planning.sides import Sides
+from semigemm.problem.operands import Array
 from semigemm.scalar.affine import index, size
 from semigemm.scalar.build import apply, cast, const, substitute
 from semigemm.scalar.expr import Expr, indices_in, var
@@ -25,8 +26,9 @@ def bit_packed(nest: Nest, sides: Sides) -> Plan | None:
         return None
     extents, zero = {**nest.extents, packed: whole + bool(rest)}, const(0, "uint32")
     plan: Plan = []
-    arrays, words = [], []
-    for name, value in (("left bits", *sides.left), ("right bits", *sides.right)):
+    arrays: list[Array] = []
+    words = []
+    for name, value in (("left bits", sides.left[0]), ("right bits", sides.right[0])):
         indices = tuple(dict.fromkeys((*indices_in([value]), packed)))
         array, (word,) = temporaries(name, extents, indices, ["uint32"])
         plan.append(Allocate(array))

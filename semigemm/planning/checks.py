@@ -31,7 +31,7 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
 
     def decide(found: np.ndarray) -> None:
         if found.any():
-            failed = checks[found.argmax()]
+            failed = checks[int(found.argmax())]
             raise failed.error(failed.message)
 
     scans = [scan("check the data", extents, (check.condition,), reducing("or", FALSE)) for check in checks]

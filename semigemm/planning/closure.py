@@ -161,8 +161,8 @@ class _Closure:
         values = self.inner.plus(old[: self.fields], accumulator.finish[: self.fields])
         if tracked:
             winner = cast(apply("max", accumulator.finish[-1], 0), "int64")
-            through = self._at(self.rows[-1:], winner, index(self.column))
-            values += (where(_differ(values, values), -1, where(_differ(values, old), *through, old[-1])),)
+            (through,) = self._at(self.rows[-1:], winner, index(self.column))
+            values += (where(_differ(values, values), -1, where(_differ(values, old), through, old[-1])),)
         extents, panel = {**self.extents, _PIVOT: pivots}, len(free) == 1
         nest = Nest(
             title, extents, (*self.batch, *free), (_PIVOT,), term, accumulator, shared=panel, auxiliary=panel

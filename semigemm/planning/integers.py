@@ -21,7 +21,7 @@ _HEADROOM = 7  # finite values stay within 1/7 of the range, so that no sum with
 
 @dataclass(frozen=True)
 class Bounded(Algebra):
-    """For two factors whose finite sums are known to fit. With `stand_in`, a zero is half the dtype's limit."""
+    """For two factors whose finite sums fit. With `stand_in`, a zero is half the dtype's limit."""
 
     stand_in: bool = False
 

@@ -61,7 +61,7 @@ class _Builder:
         *inner, root = network.merges(order)
 
         def product(merge: Merge) -> Tensor:
-            operands = [tensors.pop(at, None) or self._factor(at) for at in merge.operands]
+            operands = [tensors.pop(at) if at in tensors else self._factor(at) for at in merge.operands]
             return self._product(operands, merge)
 
         for number, merge in enumerate(inner, len(problem.factors)):

@@ -130,7 +130,7 @@ def _from_positions(path: Sequence[Any], count: int, commutative: bool) -> Group
 
 
 def _best_heuristic(network: Network) -> Groups:
-    """The cheapest of opt_einsum's greedy order and two eliminations, which suit lattices of hyper-edges."""
+    """The cheapest of opt_einsum's greedy order and two eliminations, which suit lattices."""
     candidates = [_by_elimination(network, sweep) for sweep in (False, True)]
     cheapest = min(candidates, key=network.cost)
     if network.cost(cheapest) < 1000 * len(network.inputs):  # the launches cost more than the arithmetic

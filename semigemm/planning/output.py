@@ -44,7 +44,7 @@ def is_scatter(problem: Problem) -> bool:
 
 
 def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | None = None) -> Plan:
-    """Completes the nest, which has no writes yet. With arg, the winning `k` goes to `table` if one is given."""
+    """Completes the nest, which has no writes yet. With arg, the winning `k` goes to `table`, if any."""
     return _Output(problem, nest, settings).plan(table)
 
 
@@ -107,7 +107,7 @@ class _Output:
         if self.settings.arg:
             raise NotationError(f"arg is not defined for a scatter, such as {problem.title}")
         entries: dict[str, Expr] = {}  # for each axis of the table, where the nest writes along it
-        subscripts = []
+        subscripts: list[Expr] = []
         for axis, subscript in enumerate(problem.subscripts):
             position = affine(subscript)
             if position and len(position.coefficients) <= 1:

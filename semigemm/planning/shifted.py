@@ -13,6 +13,7 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
 from semigemm.planning.plan import Allocate, Choice, Free, Plan
 from semigemm.planning.sides import Sides
+from semigemm.problem.operands import Array
 from semigemm.scalar.build import apply, const, substitute, where
 from semigemm.scalar.expr import var
 from semigemm.semiring.accumulator import folding, log_sum_exp, reducing
@@ -30,8 +31,9 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
     low, high = const(-math.inf, dtype), const(math.inf, dtype)
     extremes = folding((low, high), lambda a, b: (apply("max", a[0], b[0]), apply("min", a[1], b[1])))
     plan: Plan = []
-    arrays, peaks, weights, spreads = [], [], [], []
-    for name, value, own in (("rows", *sides.left, sides.rows), ("columns", *sides.right, sides.columns)):
+    arrays: list[Array] = []
+    peaks, weights, spreads = [], [], []
+    for name, value, own in (("rows", sides.left[0], sides.rows), ("columns", sides.right[0], sides.columns)):
         kept, (peak, spread) = temporaries(name, nest.extents, (*sides.batch, *own), [dtype] * 2)
         finite = where(apply("eq", value, low), high, value)
         scan = nest.scanning(f"find the {name}' peaks", (value, finite), extremes, (*sides.batch, *own))

@@ -54,7 +54,7 @@ def _class_of(x: Expr) -> Expr:
 
 @lru_cache(maxsize=1024)
 def _combined(product: str, dtype: str, left: int, right: int) -> Signs:
-    """Tries the product on the extremes of each class, which show every overflow, underflow and cancellation."""
+    """Tries the product on each class's extremes, which show any overflow, underflow or cancellation."""
     info, x = np.finfo(dtype), var("x", dtype)
     magnitudes = np.array([0, info.smallest_subnormal, 1, info.max, np.inf, np.nan], dtype)
     samples = np.concatenate([magnitudes, -magnitudes])

@@ -19,6 +19,10 @@ class Use(NamedTuple):
     allowed: range
 
     @property
+    def length(self) -> str:
+        return f"length {len(self.allowed)} in {self.access.value}"
+
+    @property
     def note(self) -> str:
         return f"{self.access.value} has shape {self.shape}"
 
@@ -63,7 +67,7 @@ def _from_bare_indices(
         if name in explicit and explicit[name] != use.allowed:
             given = next(given for given in statement.ranges if given.index.value == name)
             span = f"{explicit[name].start}:{explicit[name].stop}"
-            message = f"index {name} is given the range {span} but has length {len(use.allowed)} in {use.access.value}"
+            message = f"index {name} is given the range {span} but has {use.length}"
             advice = f"to use a part of the axis, write the subscript as {name}+0"
             raise ShapeError(statement.pointing(message, [use.subscript, given.index], use.note, advice))
         earlier = first.setdefault(name, use)
@@ -93,7 +97,7 @@ def _check_unstretched(statement: Contraction, longest: Mapping[str, Use], uses:
 
 def _clash(statement: Contraction, a: Use, b: Use) -> ShapeError:
     name = statement.labels.get(a.subscript.value, a.subscript.value)
-    message = f"index {name} has length {len(a.allowed)} in {a.access.value} but {len(b.allowed)} in {b.access.value}"
+    message = f"index {name} has {a.length} but {b.length.removeprefix('length ')}"
     notes = "; ".join(dict.fromkeys((a.note, b.note)))
     return ShapeError(statement.pointing(message, [a.subscript, b.subscript], notes))
 
@@ -114,6 +118,7 @@ def _check_bounds(statement: Contraction, use: Use, ranges: Mapping[str, range])
     low, high = use.position.bounds(ranges)
     if not is_empty(use.position, ranges) and (low < use.allowed.start or high >= use.allowed.stop):
         reached = low if low < use.allowed.start else high
-        message = f"this subscript of {use.access.value} reaches {reached}, outside {use.allowed.start}:{use.allowed.stop}"
+        allowed = f"{use.allowed.start}:{use.allowed.stop}"
+        message = f"this subscript of {use.access.value} reaches {reached}, outside {allowed}"
         advice = "negative positions never wrap; mod(…), clamp(…) and pad(…, margin) go past the edges"
         raise OutOfBoundsError(statement.pointing(message, [use.subscript], use.note, advice))

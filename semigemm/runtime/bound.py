@@ -242,7 +242,8 @@ class Bound:
             free = self.backend.free_memory() + self.library.cached_memory(self.device)
             if needed > free:
                 raise DeviceError(
-                    f"{self.problem.title} needs {needed:,} bytes of memory, but {self.backend.name} has {free:,} free"
+                    f"{self.problem.title} needs {needed:,} bytes of memory, "
+                    f"but {self.backend.name} has {free:,} free"
                 )
         executable.fits = True
 

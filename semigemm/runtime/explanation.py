@@ -22,7 +22,7 @@ class Scheduled(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """The steps of a call, with their sizes and schedules. Where the data decides, the usual case is shown."""
+    """The steps of a call, their sizes and schedules. Where the data decides, the usual case is shown."""
 
     problem: Problem
     executable: Executable
@@ -49,7 +49,7 @@ class Explanation:
         return "\n\n".join(module for launch in distinct.values() for module in launch.sources())
 
     def __repr__(self) -> str:
-        rows = [("step", "batch", "M", "N", "K", "terms", "schedule")]
+        rows: list[tuple[str, ...]] = [("step", "batch", "M", "N", "K", "terms", "schedule")]
         for scheduled in self.steps:
             step, launch = scheduled
             what = step.title.replace(self.problem.title, "").removesuffix(" of ") or "the output"
@@ -62,5 +62,5 @@ class Explanation:
             for first, *numbers, last in rows
         ]
         dtypes = ", ".join(array.dtype for array in self.problem.outputs)
-        summary = f"{dtypes} on {self.executable.backend.name}: {self.terms:,} terms, {self.memory:,} bytes at the peak"
-        return "\n".join([self.problem.title, summary, *lines])
+        cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
+        return "\n".join([self.problem.title, f"{dtypes} on {self.executable.backend.name}: {cost}", *lines])

@@ -54,7 +54,7 @@ def _host_view(array: Array, address: int) -> np.ndarray:
     dtype = np.dtype(f"u{size}" if size <= 8 else "c16")
     if low == high:
         return np.empty(0, dtype)
-    memory = (ctypes.c_char * (high - low)).from_address(address + low)
+    memory = memoryview((ctypes.c_char * (high - low)).from_address(address + low))
     return np.ndarray(
         [array.shape[a] for a in axes], dtype, memory, -low, [size * array.strides[a] for a in axes]
     )

@@ -83,8 +83,8 @@ def _sqrt(z: Parts) -> Parts:
 
 def _power(z: Parts, w: Parts) -> Parts:
     origin = split_constant(0, dtypes.promote(z[0].dtype, "complex"))
-    at_origin = cast(*_equal(w, origin), z[0].dtype), origin[1]
-    return _choose(*_equal(z, origin), at_origin, _exp(_times(w, _log(z))))
+    at_origin = cast(_equal(w, origin)[0], z[0].dtype), origin[1]
+    return _choose(_equal(z, origin)[0], at_origin, _exp(_times(w, _log(z))))
 
 
 def _sine(z: Parts, first: str = "sin", second: str = "cos") -> Parts:
@@ -168,6 +168,6 @@ WIDE_RULES: dict[str, Callable[..., Parts]] = {
     "ne": _negated(_equal),
     "lt": _wide_less,
     "le": lambda a, b: _negated(_wide_less)(b, a),
-    "max": lambda a, b: _choose(*_wide_less(a, b), b, a),
-    "min": lambda a, b: _choose(*_wide_less(b, a), b, a),
+    "max": lambda a, b: _choose(_wide_less(a, b)[0], b, a),
+    "min": lambda a, b: _choose(_wide_less(b, a)[0], b, a),
 }

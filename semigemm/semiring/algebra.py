@@ -78,7 +78,7 @@ class Algebra:
         return any_of(conditions)
 
     def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
-        """`value` (by default the field itself) in another dtype, or that dtype's zero if the field is zero."""
+        """`value` (by default the field) in another dtype, or that dtype's zero if the field is zero."""
         converted = cast(value or field, dtype)
         if field.dtype == dtype or not self._has_sentinel(at):
             return converted

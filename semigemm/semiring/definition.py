@@ -108,8 +108,8 @@ class Semiring:
 @cache
 def element_type(fields: tuple[str, ...]) -> Any:
     """The named tuple of a tuple-valued semiring's elements and results."""
-    element = namedtuple("Element", fields)  # type: ignore[misc]
-    element.__reduce__ = lambda self: (pack, (fields, tuple(self)))  # type: ignore[method-assign, assignment, misc]
+    element: Any = namedtuple("Element", fields)  # type: ignore[misc]
+    element.__reduce__ = lambda self: (pack, (fields, tuple(self)))
     return element
 
 

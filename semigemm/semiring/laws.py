@@ -21,7 +21,7 @@ def check(
     zero: Values,
     one: Values,
     commutative: bool,
-    samples: list[Values],
+    samples: Sequence[Values],
 ) -> None:
     """Raises `SemiringError` at the first law that a triple of the samples breaks."""
     if not samples:

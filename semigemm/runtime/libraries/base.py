@@ -18,7 +18,7 @@ class Signature(NamedTuple):
 
 
 View = tuple[Signature, int, Any]
-"""A signature, the address of element 0, and the array that owns it: the user's, or a copy that kernels can read."""
+"""A signature, the address of element 0, and its owner: the user's array, or a copy fit for kernels."""
 
 
 class Library(ABC):
