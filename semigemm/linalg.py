@@ -74,7 +74,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
 def closure(a: Any, **options: Any) -> Any:
     """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between any two vertices.
 
-    `a[i, j]` is the edge from i to j, or the semiring's zero for none. A diverging cycle raises `DomainError`.
+    `a[i, j]` is the edge from i to j, or the zero for none. A diverging cycle raises `DomainError`.
 
     >>> sg.closure([[math.inf, 2.0], [3.0, math.inf]], semiring="min_plus")
     array([[0., 2.],

@@ -1,6 +1,7 @@
 """Looks at the data before anything is written."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from semigemm.planning.nest import Nest, scan
 from semigemm.planning.plan import Allocate, Choice, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check
-from semigemm.scalar.build import FALSE, const
+from semigemm.scalar.build import FALSE, cast, const, where
 from semigemm.semiring.accumulator import reducing
 
 
@@ -29,11 +30,28 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     if not checks:
         return []
 
-    def decide(found: np.ndarray) -> None:
-        if found.any():
-            failed = checks[int(found.argmax())]
+    def decide(found: np.ndarray) -> Check | None:
+        failed = checks[int(found.argmax())] if found.any() else None
+        if failed and not failed.witness:
             raise failed.error(failed.message)
+        return failed
+
+    def branch(failed: Hashable) -> Plan:
+        return _raise_with_witness(failed, extents) if isinstance(failed, Check) else []
 
     scans = [scan("check the data", extents, (check.condition,), reducing("or", FALSE)) for check in checks]
     plan, evidence = survey("faults", scans, "bool")
+    return [*plan, Choice(evidence, decide, branch)]
+
+
+def _raise_with_witness(failed: Check, extents: Mapping[str, int]) -> Plan:
+    def decide(found: np.ndarray) -> None:
+        raise failed.error(f"{failed.message}\n    it takes the value {found.item()}")
+
+    assert failed.witness
+    least = const(-math.inf, "int64")
+    term = where(failed.condition, cast(failed.witness, "int64"), least)
+    plan, evidence = survey(
+        "witness", [scan("find the fault", extents, (term,), reducing("max", least))], "int64"
+    )
     return [*plan, Choice(evidence, decide)]

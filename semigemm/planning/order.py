@@ -139,7 +139,7 @@ def _best_heuristic(network: Network) -> Groups:
 
 
 def _by_elimination(network: Network, sweep: bool) -> Groups:
-    """Contracts all the holders of one index after another: the cheapest first, or in a breadth-first sweep."""
+    """Contracts the holders of one index after another: cheapest first, or in a breadth-first sweep."""
     indices = dict(enumerate(network.inputs))
     holders: dict[str, set[int]] = defaultdict(set)
     for operand, names in indices.items():

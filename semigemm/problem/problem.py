@@ -25,6 +25,7 @@ class Check(NamedTuple):
     condition: Expr
     error: type[SemigemmError]
     message: str
+    witness: Expr | None = None  # an integer to report, from a position where the condition holds
 
 
 @dataclass(frozen=True, eq=False)

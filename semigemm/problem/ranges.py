@@ -30,9 +30,23 @@ class Use(NamedTuple):
 def infer_ranges(
     statement: Contraction, explicit: Mapping[str, range], uses: Sequence[Use]
 ) -> dict[str, range]:
-    """Explicit ranges first, then bare indices, then the largest ranges that keep the rest in bounds."""
-    ranges = _from_bare_indices(statement, explicit, [use for use in uses if use.subscript.kind == "name"])
+    """Each index's range: the one given, or the largest that keeps every subscript in bounds."""
+    bare = [use for use in uses if use.subscript.kind == "name"]
     shifted = [use for use in uses if use.subscript.kind != "name"]
+    ranges = _from_bare_indices(statement, bare)
+    # An index that also stands alone in a shift, as in x[i+1] - x[i], may cover a part of its bare axes.
+    partial = set()
+    for use in (use for use in shifted if len(use.position.coefficients) == 1):
+        (name,) = use.position.coefficients
+        partial.add(name)
+        if name in ranges:
+            ranges[name] = _common(ranges[name], _widest(use, name, {}))
+    ranges.update(explicit)
+    for use in (use for use in bare if use.subscript.value in explicit):
+        if use.subscript.value in partial:
+            _check_bounds(statement, use, ranges)
+        elif use.allowed != explicit[use.subscript.value]:
+            raise _disagreement(statement, use, explicit[use.subscript.value])
     users = defaultdict(list)
     for use in shifted:
         for name in use.position.coefficients:
@@ -44,8 +58,7 @@ def infer_ranges(
             unknown = [name for name in use.position.coefficients if name not in ranges]
             if len(unknown) == 1:
                 widest = _widest(use, unknown[0], ranges)
-                earlier = found.get(unknown[0], widest)
-                found[unknown[0]] = range(max(widest.start, earlier.start), min(widest.stop, earlier.stop))
+                found[unknown[0]] = _common(widest, found.get(unknown[0], widest))
         ranges.update(found)
         candidates = [use for name in found for use in users[name]]
     for name, node in statement.indices.items():
@@ -58,18 +71,22 @@ def infer_ranges(
     return ranges
 
 
-def _from_bare_indices(
-    statement: Contraction, explicit: Mapping[str, range], uses: list[Use]
-) -> dict[str, range]:
+def _common(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def _disagreement(statement: Contraction, use: Use, span: range) -> ShapeError:
+    name = use.subscript.value
+    given = next(given for given in statement.ranges if given.index.value == name)
+    message = f"index {name} is given the range {span.start}:{span.stop} but has {use.length}"
+    advice = f"to use a part of the axis, write the subscript as {name}+0"
+    return ShapeError(statement.pointing(message, [use.subscript, given.index], use.note, advice))
+
+
+def _from_bare_indices(statement: Contraction, uses: list[Use]) -> dict[str, range]:
     first: dict[str, Use] = {}
     for use in uses:
         name = use.subscript.value
-        if name in explicit and explicit[name] != use.allowed:
-            given = next(given for given in statement.ranges if given.index.value == name)
-            span = f"{explicit[name].start}:{explicit[name].stop}"
-            message = f"index {name} is given the range {span} but has {use.length}"
-            advice = f"to use a part of the axis, write the subscript as {name}+0"
-            raise ShapeError(statement.pointing(message, [use.subscript, given.index], use.note, advice))
         earlier = first.setdefault(name, use)
         if earlier.allowed == use.allowed:
             continue
@@ -80,7 +97,7 @@ def _from_bare_indices(
             raise _clash(statement, earlier, use)
     if statement.broadcasts:
         _check_unstretched(statement, first, uses)
-    return {**{name: use.allowed for name, use in first.items()}, **explicit}
+    return {name: use.allowed for name, use in first.items()}
 
 
 def _check_unstretched(statement: Contraction, longest: Mapping[str, Use], uses: list[Use]) -> None:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from semigemm.errors import IntegerOverflowError, NotationError, OutOfBoundsError, SemigemmError
+from semigemm.errors import DomainError, IntegerOverflowError, NotationError, OutOfBoundsError, SemigemmError
 from semigemm.notation.contraction import BOUNDARIES, HOLE, Contraction, Node, outside_subscripts
 from semigemm.problem.functions import BINARY_OPERATORS, CONSTANTS, FUNCTIONS, PREFIX_OPERATORS, Function
 from semigemm.problem.operands import Number, Operand, arrays_of
@@ -53,7 +53,8 @@ class Translator:
         value, *fields = self.value(root, subscript=True)
         if fields or not dtypes.is_integer(value.dtype):
             message = f"{what} must be an integer, but this one is {'a tuple' if fields else value.dtype}"
-            raise NotationError(self.statement.pointing(message, [root]))
+            error = DomainError if value.op == "load" else NotationError
+            raise error(self.statement.pointing(message, [root]))
         return value if value.dtype == "int" else cast(value, "int64")
 
     def constant(self, root: Node, what: str) -> int:
@@ -85,7 +86,7 @@ class Translator:
         subscript = access.children[axis]
         if subscript.kind == "name" and subscript.value != HOLE:
             stretched = self.statement.broadcasts and len(self.ranges[subscript.value]) != length
-            return const(0) if stretched else index(subscript.value)
+            return const(0) if stretched else self._named(subscript, subscript=True)[0]
         boundary = subscript.value if is_boundary(subscript) else None
         wanted = self.integer(subscript.children[0] if boundary else subscript, "a subscript")
         if not boundary and affine(wanted):
@@ -102,9 +103,8 @@ class Translator:
             outside = apply(
                 "or", apply("lt", wanted, -low), apply("le", apply("add", end, high) if high else end, wanted)
             )
-            self.checks.append(
-                Check(outside, OutOfBoundsError, self.statement.pointing(message, [subscript]))
-            )
+            message = self.statement.pointing(message, [subscript])
+            self.checks.append(Check(outside, OutOfBoundsError, message, witness=wanted))
         if boundary == "mod":
             return apply("mod", wanted, end)
         return apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
@@ -242,7 +242,7 @@ class Translator:
         return function
 
     def _in_base(self, field: Expr) -> Expr:
-        """An array's element or a condition, in the statement's dtype. Complex and real stay what they are."""
+        """An array's element or a condition, in the statement's dtype. A real one stays real."""
         base = dtypes.computed_in(self.base[0])
         if field.op != "load" and field.dtype != "bool":
             return field

@@ -83,6 +83,10 @@ class Bound:
         self.backend = self._backend(backend_for)
         self.staged = self.device == "cpu" and not self.backend.shares_host_memory
         self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
+        for name, signature in self.signatures.items() if statement.assignment != ":=" else ():
+            if name.partition(".")[0] == statement.target.value and not signature.writable:
+                message = f"{name} cannot be written to: it is read-only, or not an array"
+                raise DomainError(statement.pointing(message, [statement.target]))
         self.problem = bind(
             statement, {name: self._operand(name, d) for name, d in key}, semiring, options.dtype
         )
@@ -91,9 +95,6 @@ class Bound:
             () if statement.assignment == ":=" else tuple(a.name for a in self.problem.outputs)
         )
         self.new_outputs = (*self.problem.outputs * (not self.given_outputs), *self.winners)
-        for name in self.given_outputs:
-            if not self.signatures[name].writable:
-                raise DomainError(statement.pointing(f"{name} is not a writable array", [statement.target]))
         # The result belongs to the output's library, or else to the first that is not NumPy.
         names = sorted(
             self.signatures, key=lambda n: (n not in self.given_outputs, self.signatures[n].library is NUMPY)

@@ -1,5 +1,6 @@
 """The public `Semiring`."""
 
+import copyreg
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
@@ -108,8 +109,8 @@ class Semiring:
 @cache
 def element_type(fields: tuple[str, ...]) -> Any:
     """The named tuple of a tuple-valued semiring's elements and results."""
-    element: Any = namedtuple("Element", fields)  # type: ignore[misc]
-    element.__reduce__ = lambda self: (pack, (fields, tuple(self)))
+    element = namedtuple("Element", fields)  # type: ignore[misc]
+    copyreg.pickle(element, lambda value: (pack, (fields, tuple(value))))  # it cannot be imported by name
     return element
 
 
