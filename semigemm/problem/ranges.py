@@ -33,14 +33,16 @@ def infer_ranges(
     """Each index's range: the one given, or the largest that keeps every subscript in bounds."""
     bare = [use for use in uses if use.subscript.kind == "name"]
     shifted = [use for use in uses if use.subscript.kind != "name"]
-    ranges = _from_bare_indices(statement, bare)
-    # An index that also stands alone in a shift, as in x[i+1] - x[i], may cover a part of its bare axes.
-    partial = set()
-    for use in (use for use in shifted if len(use.position.coefficients) == 1):
+    # An index that stands alone in a shift, as in x[i+1] - x[i], may cover a part of its bare axes.
+    alone = [use for use in shifted if len(use.position.coefficients) == 1]
+    partial = {name for use in alone for name in use.position.coefficients}
+    loose = [use for use in bare if use.access is statement.target and use.subscript.value in partial]
+    ranges = _from_bare_indices(statement, [use for use in bare if not any(use is other for other in loose)])
+    for use in (*loose, *alone):
         (name,) = use.position.coefficients
-        partial.add(name)
-        if name in ranges:
-            ranges[name] = _common(ranges[name], _widest(use, name, {}))
+        if name in ranges or use.subscript.kind == "name":
+            widest = _widest(use, name, {})
+            ranges[name] = _common(widest, ranges.get(name, widest))
     ranges.update(explicit)
     for use in (use for use in bare if use.subscript.value in explicit):
         if use.subscript.value in partial:

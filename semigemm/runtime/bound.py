@@ -85,7 +85,7 @@ class Bound:
         self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
         for name, signature in self.signatures.items() if statement.assignment != ":=" else ():
             if name.partition(".")[0] == statement.target.value and not signature.writable:
-                message = f"{name} cannot be written to: it is read-only, or not an array"
+                message = f"{name} is not a writable array: it is read-only, or a list"
                 raise DomainError(statement.pointing(message, [statement.target]))
         self.problem = bind(
             statement, {name: self._operand(name, d) for name, d in key}, semiring, options.dtype
