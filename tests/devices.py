@@ -41,7 +41,8 @@ class On:
         before = [array.tobytes() for array in given]
         written = []
         try:
-            invoke = _on_gpu if self.device == "cuda" else _on_host
+            in_cupy = self.device == "cuda" and all(array.dtype.name != "bfloat16" for array in given)
+            invoke = _on_gpu if in_cupy else _on_host
             result = invoke(function, arguments, {**keywords, "device": self.device})
             written = arrays_in(result)
             return result

@@ -130,4 +130,6 @@ def _stored(numbers, dtype):
         return np.array(numbers).astype(dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     ends = {-inf: low, inf: high}
-    return np.array([ends[x] if x in ends else (int(x) - low) % (high - low + 1) + low for x in numbers], dtype)
+    return np.array(
+        [ends[x] if x in ends else (int(x) - low) % (high - low + 1) + low for x in numbers], dtype
+    )

@@ -1,0 +1,152 @@
+"""Arrays as users have them: views, odd storage, lists, and outputs that overlap inputs."""
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from tests.devices import assert_same, whole_numbers
+
+
+def max_plus(a, b):
+    return (np.asarray(a)[..., None] + np.asarray(b)[..., None, :, :]).max(-2)
+
+
+def strided(array):
+    return np.repeat(np.repeat(array, 2, axis=0), 3, axis=1)[::2, 1::3]
+
+
+def shifted(array):
+    """Contiguous, but one element past an aligned address."""
+    return np.concatenate([array.flat[:1], array.ravel()])[1:].reshape(array.shape)
+
+
+VIEWS = {
+    "column-major": np.asfortranarray,
+    "reversed": lambda array: array[::-1, ::-1].copy()[::-1, ::-1],
+    "strided": strided,
+    "shifted": shifted,
+    "padded rows": lambda array: np.pad(array, [(0, 0), (0, 1)])[:, :-1],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("shape", [(3, 4, 5), (132, 68, 136)], ids=str)
+def test_views(on, view, shape):
+    a, b = whole_numbers(1, *shape[:2], dtype="f4"), whole_numbers(2, *shape[1:], dtype="f4")
+    expected = max_plus(a, b)
+    out = VIEWS[view](np.full_like(expected, np.nan))
+    assert_same(on.matmul(VIEWS[view](a), VIEWS[view](b), out=out, semiring="max_plus"), expected)
+
+
+def test_a_warm_program_notices_a_new_layout(on):
+    program = sg.compile("C[i,j] := A[i,k] * B[k,j]", semiring="max_plus", device=on.device)
+    a = whole_numbers(1, 136, 136, dtype="f4")
+    for view in [np.array, *VIEWS.values(), lambda array: array.astype("f8")]:
+        result = on.call(lambda device, **operands: program(**operands), A=view(a), B=view(a))
+        assert_same(result, max_plus(a, a), view(a).dtype)
+
+
+def test_broadcast_and_overlapping_inputs(on):
+    rows = np.broadcast_to(whole_numbers(1, 70, dtype="f4"), (90, 70))
+    windows = np.lib.stride_tricks.sliding_window_view(whole_numbers(2, 150, dtype="f4"), 81)
+    assert_same(on.matmul(rows, windows, semiring="max_plus"), max_plus(rows, windows))
+
+
+def unaligned(array):
+    return np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(array.shape)
+
+
+def in_records(array):
+    records = np.zeros(array.shape, [("value", array.dtype), ("tag", "u1")])
+    records["value"] = array
+    return records["value"]
+
+
+WRITABLE = {
+    "byte-swapped": lambda array: array.astype(array.dtype.newbyteorder()),
+    "unaligned": unaligned,
+    "a field of records": in_records,
+    **VIEWS,
+}
+READABLE = {
+    "read-only": lambda array: np.frombuffer(array.tobytes()).reshape(array.shape),
+    "nested lists": np.ndarray.tolist,
+    "a memoryview": memoryview,
+    **WRITABLE,
+}
+A, B = whole_numbers(1, 3, 4), whole_numbers(2, 4, 5)
+
+
+@pytest.mark.parametrize("form", READABLE)
+def test_host_input(any_device, form):
+    result = sg.matmul(READABLE[form](A), READABLE[form](B), semiring="max_plus", device=any_device)
+    assert type(result) is np.ndarray
+    assert_same(result, max_plus(A, B))
+
+
+@pytest.mark.parametrize("form", WRITABLE)
+def test_host_output(any_device, form):
+    out = WRITABLE[form](np.full((3, 5), 4.0))
+    sg.contract("C[i,j] += A[i,k] * B[k,j]", C=out, A=A, B=B, semiring="max_plus", device=any_device)
+    assert_same(out, np.maximum(4, max_plus(A, B)))
+
+
+def test_memory_maps(device, tmp_path):
+    np.save(tmp_path / "a.npy", A)
+    out = np.lib.format.open_memmap(tmp_path / "c.npy", "w+", "f8", (3, 5))
+    sg.matmul(np.load(tmp_path / "a.npy", "r"), B, out=out, semiring="max_plus", device=device)
+    out.flush()
+    assert_same(np.load(tmp_path / "c.npy"), max_plus(A, B))
+
+
+def test_a_mask_is_not_dropped_silently():
+    with pytest.raises(sg.SemigemmError, match="mask"):
+        sg.einsum("ik->i", np.ma.masked_less(A, 0))
+
+
+def test_an_output_whose_elements_overlap_is_refused():
+    out = np.lib.stride_tricks.as_strided(np.zeros(5), (3, 5), (0, 8))
+    with pytest.raises(sg.SemigemmError, match="share memory"):
+        sg.matmul(A, B, out=out)
+    assert not out.any()
+
+
+def test_any_nonzero_byte_is_true(on_any):
+    a, b = (np.array([byte], "u1").view(bool) for byte in (2, 1))
+    assert on_any.einsum("k,k->", a, b, semiring="boolean")
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 5), (3, 4, 0), (0, 0, 0)], ids=str)
+def test_an_empty_output(on_any, shape):
+    assert on_any.matmul(np.ones(shape[:2]), np.ones(shape[1:]), semiring="max_plus").shape == shape[::2]
+
+
+OVERLAPS = {
+    "transposed": ("out[i,j] = x[i,j]", lambda m: (m.T, m), lambda x: x),
+    "shifted": ("out[i,j] = x[i,j]", lambda m: (m.ravel()[None, 1:], m.ravel()[None, :-1]), lambda x: x),
+    "reversed": ("out[i,j] = x[i,j]", lambda m: (m[::-1], m), lambda x: x),
+    "the same array, turned": ("out[i,j] = x[j,i]", lambda m: (m, m), np.transpose),
+    "a column of the input": ("out[j] = x[i,j]", lambda m: (m[:, 0], m), lambda x: x.sum(0)),
+    "squared": ("out[i,j] += x[i,k] * x[k,j]", lambda m: (m, m), lambda x: x + x @ x),
+    "in a finaliser": ("out[i,j] = x[i,j] |> _ - x[j,i]", lambda m: (m, m), lambda x: x - x.T),
+}
+
+
+@pytest.mark.parametrize("name", OVERLAPS)
+def test_inputs_are_read_before_the_output_is_written(on, name):
+    text, views, formula = OVERLAPS[name]
+    out, x = views(whole_numbers(1, 150, 150))
+    expected = formula(x.copy())
+    on.contract(text, out=out, x=x)
+    assert_same(out, expected)
+
+
+def test_small_matrices_in_place(on):
+    a, b = whole_numbers(1, 300, 10, 10), whole_numbers(2, 10, 5, 300)
+    expected = np.einsum("eik,kje->ije", a, b)
+    assert_same(on.contract("B[i,j,e] = A[e,i,k] * B[k,j,e]", A=a, B=b), expected)
+
+
+def test_a_scatter_into_its_own_index_array(on_any):
+    at = np.array([1, 2, 0, 0])
+    assert_same(on_any.contract("at[at[n]] += w[n]", at=at, w=np.full(4, 1000)), [2001, 1002, 1000, 0])

@@ -1,0 +1,203 @@
+"""The conformance matrix: semiring × dtype × layout × forced kernel path, at sizes 0, 1 and tile ± 1.
+
+Data is whole numbers, so results must equal the oracle's exactly. Outputs start poisoned, and every array
+lies between guard cells. Without `--full`, each path gets a seeded few of the semirings.
+"""
+
+import importlib
+import random
+from itertools import product
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import semigemm as sg
+from tests import algebras, oracle, paths_cpu, paths_cuda
+from tests.algebras import ALGEBRAS, random_elements
+from tests.devices import On, arrays_in, assert_same, device_named
+
+DTYPES = {
+    "plus_times": "float32 float64 float16 bfloat16 complex64 int8 int32 uint64",
+    "max_plus": "float32 float64 float16 int8 int16 int32 int64",
+    "min_plus": "float32 float64 int16 int32 uint8",
+    "max_times": "float32 int32",
+    "max_min": "float32 uint16",
+    "min_max": "float64",
+    "boolean": "bool",
+    "gf2": "bool",
+    "log": "float32 float64",
+    "counting_max_plus": "float32",
+    "counting_min_plus": "float64",
+    "widest": "int64",
+    "branching": "float32",
+    "capped": "int16",
+    "modulo_7": "int32",
+    "expectation": "float32",
+    "triangular": "float64",
+    "lexicographic": "float32",
+}
+WITH_ARG = [
+    ("max_plus", "float32"),
+    ("min_plus", "float64"),
+    ("min_plus", "int32"),
+    ("lexicographic", "float32"),
+]
+ROWS = [(name, dtype, "=") for name, dtypes in DTYPES.items() for dtype in dtypes.split()]
+ROWS += [(*row, "arg") for row in WITH_ARG]
+ROWS += [("plus_times", "float32", "+="), ("min_plus", "float32", "+=")]
+SIGNED = (
+    "max_plus",
+    "min_plus",
+    "max_min",
+    "min_max",
+    "log",
+)  # built in, and at home with NaN and either sign
+
+# For A[e,i,k], B[e,k,j] and C[e,i,j]: the axes from outermost to innermost in memory, and a step.
+ROW, COLUMN, BATCH_LAST = (0, 1, 2), (0, 2, 1), (1, 2, 0)
+LAYOUTS = [
+    (ROW, ROW, ROW, 1),
+    (COLUMN, COLUMN, ROW, 1),
+    (ROW, COLUMN, COLUMN, 1),
+    (COLUMN, ROW, COLUMN, 1),
+    (ROW, BATCH_LAST, BATCH_LAST, 1),
+    (ROW, ROW, ROW, -2),
+]
+BATCHES = 2
+GUARD = 16
+
+
+def cases(device, paths, quick, *marks):
+    for path in paths.PATHS:
+        chosen = [ROWS[0], ("max_plus", "float32", "="), *random.Random(path).sample(ROWS, quick)]
+        for row in ROWS:
+            extra = [] if row in chosen else [pytest.mark.full]
+            yield pytest.param(
+                device, paths, path, *row, marks=[*marks, *extra], id="-".join([device, path, *row])
+            )
+
+
+def sizes(tile):
+    """Each size is (M, N, K)."""
+    around = list(product(*((max(t - 1, 1), t + 1) for t in tile)))
+    m, n, k = around[-1]
+    thin = [size for x in (1, 0) for size in [(x, n, k), (m, x, k), (m, n, x)]]
+    wide = tuple(t // 8 * 8 + 8 for t in tile)  # the widest loads need such lengths
+    return list(dict.fromkeys([*around, tuple(tile), wide, (m, n, 3 * tile[2] + 1), (1, 1, 1), *thin]))
+
+
+def operands(name, dtype, tile):
+    """Pairs of arrays of elements."""
+    algebra = ALGEBRAS[name]
+
+    def drawn(m, n, k):
+        shapes = [(BATCHES, m, k), (BATCHES, k, n)]
+        return [
+            random_elements(name, dtype, shape, seed=[side, m, n, k]) for side, shape in enumerate(shapes)
+        ]
+
+    yield from (drawn(*size) for size in sizes(tile))
+
+    # A maximum hides a dropped term, so each k is made the only winner of some row.
+    depth = 2 * tile[2] + 1
+    planted = oracle.loop(
+        algebra, [BATCHES, depth, depth], [], lambda e, i, k: algebra.one if i == k else None
+    )
+    yield planted, drawn(1, tile[1] + 1, depth)[1]
+
+    if name in SIGNED and dtype.kind in "fi":
+        a, b = drawn(max(tile[0] + 1, 4), tile[1] + 1, depth)
+        yield a - 2 * np.sign(algebras.samples(name, dtype)[0]) * 10, b  # both signs
+        if dtype.kind == "f":
+            a[0, 0, 0] = a[0, -1, -1] = b[1, tile[2], 1] = oracle.nan
+            a[0, 1, 1], b[0, 1, 0] = oracle.inf, -oracle.inf
+            yield a, b
+
+
+def guarded(array, order, step):
+    """A copy of the array in that layout, with NaN or an odd pattern in the cells around and within it."""
+    if isinstance(array, tuple):
+        return tuple(guarded(field, order, step) for field in array)
+    shape = [array.shape[axis] * (abs(step) if axis == order[-1] else 1) for axis in order]
+    memory = poison(np.prod(shape) + 2 * GUARD, array.dtype)
+    view = memory[GUARD:-GUARD].reshape(shape)[..., ::step].transpose(np.argsort(order))
+    view[...] = array
+    return view
+
+
+def poison(shape, dtype):
+    return np.full(shape, 77 if dtype.kind in "biu" else np.nan).astype(dtype)
+
+
+def assert_guards_are_intact(output):
+    for field in arrays_in(output):
+        field[...] = poison(field.shape, field.dtype)
+        assert field.base.tobytes() == poison(field.base.shape, field.dtype).tobytes(), "wrote out of bounds"
+
+
+@pytest.fixture
+def verdicts(device, paths, path, monkeypatch):
+    """Whether the back end took each step that it was forced to. It must agree with `paths.accepts`."""
+    module = importlib.import_module(f"semigemm.{'cpu' if device == 'cpu' else 'cuda'}.backend")
+    backend = module.simulated() if device == "simulator" else module.get(*[None] * (device == "cuda"))
+    prepare, taken = type(backend).prepare, []
+
+    def watched(self, step, preferences):
+        if preferences.schedule is None:
+            return prepare(self, step, preferences)
+        taken.append(False)
+        try:
+            launch = prepare(self, step, preferences)
+            taken[-1] = True
+            return launch
+        finally:
+            assert taken[-1] == paths.accepts(path, step), "the path and its declared limits disagree"
+
+    monkeypatch.setattr(type(backend), "prepare", watched)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("device", "paths", "path", "name", "dtype", "mode"),
+    [
+        *cases("cpu", paths_cpu, 1),
+        *cases("simulator", paths_cuda, 0),
+        *cases("cuda", paths_cuda, 1, pytest.mark.gpu),
+    ],
+)
+def test_path(device, paths, path, name, dtype, mode, verdicts):
+    on, algebra = On(device_named(device)), ALGEBRAS[name]
+    dtype = np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    options = {"semiring": algebras.semiring(name), "schedule": paths.PATHS[path]}
+    text = f"C[e,i,j] {'+=' if mode == '+=' else '='} A[e,i,k] * B[e,k,j]"
+
+    def stored(elements):
+        return algebras.arrays(name, elements, dtype)
+
+    for turn, (a, b) in enumerate(operands(name, dtype, paths.TILES[path])):
+        sums = oracle.matmul(algebra, a, b)
+        winners = oracle.matmul(algebra, a, b, oracle.first_winner) if mode == "arg" else None
+        old = random_elements(name, dtype, sums.shape, turn)
+        expected = stored(np.frompyfunc(algebra.plus, 2, 1)(old, sums) if mode == "+=" else sums)
+        left, right, initial = stored(a), stored(b), stored(old)
+
+        for *orders, step in [LAYOUTS[turn % len(LAYOUTS)]] if device == "simulator" else LAYOUTS:
+            print("shapes", a.shape, b.shape, "layout", orders, step)
+            given = {
+                n: guarded(x, order, step)
+                for n, x, order in zip("ABC", (left, right, initial), orders, strict=True)
+            }
+            for field in arrays_in(given["C"]) if mode != "+=" else ():
+                field[...] = poison(field.shape, dtype)
+            try:
+                result = (on.argcontract if mode == "arg" else on.contract)(text, **given, **options)
+            except sg.DeviceError:
+                if not verdicts or verdicts[-1]:
+                    raise
+                continue
+            assert_same(given["C"], expected, dtype, algebras.tolerance(name, dtype))
+            if mode == "arg":
+                assert_same(result[1]["k"], winners, np.int64)
+            assert_guards_are_intact(given["C"])
+    assert verdicts, "the path was never asked for"

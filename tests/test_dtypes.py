@@ -1,0 +1,203 @@
+"""The numerical rules: promotion, exact integers, special values and the log semiring."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+import semigemm as sg
+from tests.devices import assert_same, whole_numbers
+from tests.oracle import inf, nan
+
+PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
+INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+
+
+def pair(left, right=None):
+    return whole_numbers(1, 3, 4, low=0, dtype=left), whole_numbers(2, 4, 5, low=0, dtype=right or left)
+
+
+@pytest.mark.parametrize("dtype", ["?", "f2", "f4", "f8", "c8", "c16"])
+def test_dtype_is_kept(on_any, dtype):
+    a, b = pair(dtype)
+    if a.dtype.kind == "c":
+        a, b = a + 2j * a[::-1], b - 1j
+    assert_same(on_any.matmul(a, b), a @ b, dtype)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_sums_wrap_as_numpys_do(on_any, dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    a, b = (rng.integers(limits.min, limits.max, shape, dtype) for shape in [(3, 4), (4, 5)])
+    assert_same(on_any.matmul(a, b), a @ b, dtype)
+
+
+@pytest.mark.parametrize("dtypes", ["i1 u1", "i4 f4", "i8 u8", "? i2", "f2 i2", "f4 f8", "f8 c8"])
+def test_promotion(on, dtypes):
+    a, b = pair(*dtypes.split())
+    assert_same(on.matmul(a, b), a @ b, np.result_type(a, b))
+
+
+def test_a_network_is_promoted_once(on):
+    small, wide = np.full((2, 2), 100, "i1"), np.ones((2, 2), "i8")
+    result = on.einsum("ab,bc,cd->ad", small, small, wide, optimize=[(0, 1), (0, 1)])
+    assert_same(result, np.full((2, 2), 40_000), np.int64)
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "scalar", "formula"),
+    [
+        ("y[i] := c * x[i]", "f4", 0.1, lambda x: 0.1 * x),
+        ("y[i] := c * x[i]", "i1", 3, lambda x: 3 * x),
+        ("y[i] := c * x[i]", "i4", 0.5, lambda x: 0.5 * x),
+        ("y[i] := (x[i] + 1e-9) - x[i] * c", "f4", 1, lambda x: (x + 1e-9) - x),
+        ("y[i] := x[i] / c", "i4", 2, lambda x: x / 2),
+        ("y[i] := sqrt(x[i] * c)", "i4", 2, lambda x: np.sqrt(x * 2)),
+    ],
+)
+def test_python_numbers_promote_as_in_numpy(on, text, dtype, scalar, formula):
+    x = np.array([1, 7, 50], dtype)
+    assert_same(on.contract(text, x=x, c=scalar), formula(x), formula(x).dtype)
+
+
+def test_index_arrays_do_not_promote():
+    assert_same(
+        sg.contract("y[n] := x[at[n]]", x=np.arange(3, dtype="f4"), at=np.array([2, 0])), [2, 0], "f4"
+    )
+
+
+def test_the_output_promotes(on):
+    a = np.full(3, 100, "i1")
+    assert_same(on.einsum("k,k->", a, a, out=np.array(0)), 30_000, np.int64)
+
+
+def test_dtype_overrides(on):
+    a = np.full(3, 100, "i1")
+    assert_same(on.einsum("k,k->", a, a, dtype=np.int32), 30_000, np.int32)
+    assert_same(on.matmul(*pair("f8"), dtype="float32"), np.matmul(*pair("f8")), np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("n", [1, 130])
+def test_half_floats_are_summed_in_float32(device, dtype, n):
+    ones = np.ones((n, 4096), dtype)  # a sum in half precision would stop at 2048 or 256
+    assert_same(sg.matmul(ones, ones.T, device=device), np.full((n, n), 4096), dtype)
+    assert_same(
+        sg.matmul(ones[:, 1:], ones.T[1:], dtype="float32", device=device), np.full((n, n), 4095), "f4"
+    )
+
+
+def test_half_floats_round_to_even(any_device):
+    for dtype, big in [(np.float16, 2048), (ml_dtypes.bfloat16, 256)]:
+        x = np.array([[big, 1], [big, 3], [inf, 1], [nan, 1], [2**-24, 0]], dtype)
+        assert_same(sg.einsum("ik->i", x, device=any_device), [big, big + 4, inf, nan, 2**-24], dtype)
+
+
+def test_float32_keeps_all_its_bits(on):
+    a = np.full((256, 256), 1 + 2**-20, "f4")  # TF32 would round this to 1
+    assert_same(on.matmul(a, np.eye(256, dtype="f4")), a)
+
+
+def test_subnormals_are_kept(on_any):
+    tiny = np.array([1e-45, 3e-45], "f4")
+    assert_same(on_any.einsum("k,k->", tiny, tiny, semiring="max_plus"), 2 * tiny[1])
+
+
+BROADCAST = {
+    "plus_times": (np.sum, np.multiply),
+    "max_plus": (np.max, np.add),
+    "min_plus": (np.min, np.add),
+    "max_min": (np.max, np.minimum),
+    "log": (np.logaddexp.reduce, np.add),
+}
+
+
+def broadcast_formula(name, a, b):
+    reduce, combine = BROADCAST[name]
+    with np.errstate(all="ignore"):
+        return np.stack([reduce(combine(row[:, None], b), axis=0) for row in a])
+
+
+@pytest.mark.parametrize("name", BROADCAST)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_special_values_anywhere(on, name, dtype):
+    n = 150
+    for special, partner in [(nan, 1), (-nan, -1), (inf, -inf), (-inf, 0)]:
+        for sign in (1, -1):  # data of one sign takes other paths
+            a, b = (sign * whole_numbers(seed, n, n, low=1, dtype=dtype) for seed in (1, 2))
+            a[np.arange(n), np.arange(n)], b[::7, 3] = special, partner  # at each k in turn
+            a[::5] = sign
+            for left, right in [(a, b), (b.T, a.T)]:
+                result = on.matmul(left, right, semiring=name)
+                assert_same(result, broadcast_formula(name, left, right), dtype, 1e-5 * (name == "log"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("spread", [1e-3, 1, 30, 200, 1e4, 1e30])
+def test_log_at_any_spread(on, dtype, spread):
+    rng = np.random.default_rng(0)
+    a, b = (spread * rng.standard_normal((2, 200, 200))).astype(dtype)
+    a[3], b[:, 5], a[::3, ::4] = -inf, -inf, -inf
+    expected = logsumexp(a[:, :, None].astype("f8") + b, axis=1)
+    error = 20 * np.finfo(dtype).eps
+    np.testing.assert_allclose(on.matmul(a, b, semiring="log"), expected, rtol=error, atol=error * spread)
+
+
+def test_log_with_one_hard_output_among_easy_ones(on):
+    a, b = np.random.default_rng(0).standard_normal((2, 200, 200)).astype("f4")
+    a[9], b[:, 11] = -300, -300
+    a[9, 0] = b[199, 11] = 0
+    expected = logsumexp(a[:, :, None].astype("f8") + b, axis=1)
+    np.testing.assert_allclose(on.matmul(a, b, semiring="log"), expected, rtol=3e-6)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "i8", "u8"])
+@pytest.mark.parametrize("name", ["max_plus", "min_plus"])
+def test_tropical_integers_use_their_whole_range(on, name, dtype):
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    zero, last, step = (low, high, 1) if name == "max_plus" else (high, low, -1)
+
+    def dot(a, b):
+        return int(on.einsum("k,k->", np.array(a, dtype), np.array(b, dtype), semiring=name))
+
+    assert dot([zero, high - 1], [high - 1, zero]) == zero
+    assert dot([high - 3, zero], [2, 5]) == high - 1
+    with pytest.raises(OverflowError):
+        dot([high - 1], [2])
+    if low < 0:
+        assert dot([last - step], [step]) == last
+        assert dot([low + 1], [high - 1]) == -1
+        assert dot([zero + step, 1], [zero + step, 1]) == 2  # a term that loses need not fit
+        with pytest.raises(OverflowError):
+            dot([low + 1], [-2])
+        with pytest.raises(OverflowError):
+            dot([zero + step], [-step])  # finite, so it must not pass for the zero
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4"])
+def test_large_tropical_integer_products(on, dtype):
+    limits = np.iinfo(dtype)
+    for reach in (50, limits.max // 9, limits.max // 4, limits.max // 2):
+        a, b = whole_numbers(reach, 2, 150, 150, low=-reach, high=reach)
+        a[::3, ::2], a[4], b[:, 9] = -inf, -inf, -inf
+        stored = (np.maximum(x, limits.min).astype(dtype) for x in (a, b))
+        expected = np.maximum(broadcast_formula("max_plus", a, b), limits.min)
+        assert_same(on.matmul(*stored, semiring="max_plus"), expected, dtype)
+
+
+def test_a_warm_program_looks_at_new_data(device):
+    program = sg.compile(PRODUCT, semiring="max_plus", device=device)
+    a = np.ones((150, 150), "i4")
+    assert (program(A=a, B=a) == 2).all()
+    a[149, 149] = 2**30 + 1
+    with pytest.raises(OverflowError):
+        program(A=a, B=a)
+
+
+@pytest.mark.parametrize("shape", [(200, 200, 200), (2, 100_000, 3)], ids=str)
+def test_the_same_call_gives_the_same_bits(on, shape):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal(shape[:2], "f4"), rng.standard_normal(shape[1:], "f4")
+    results = [on.contract("C[i,j] := abs(A[i,k] - B[k,j])", A=a, B=b) for _ in range(4)]
+    assert len({result.tobytes() for result in results}) == 1
+    assert_same(results[0], abs(a[:, :, None] - b).sum(1, dtype="f8"), tolerance=1e-3)

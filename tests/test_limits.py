@@ -1,0 +1,92 @@
+"""What is too large is refused at once, and below the limits the work grows linearly.
+
+Work is counted in Python calls, which unlike time is the same on every run.
+"""
+
+import cProfile
+import pstats
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from tests.devices import assert_same, python
+
+REFUSALS = """
+    import itertools, resource
+    x, m = np.ones(2), np.ones((2, 2))
+    long = np.broadcast_to(1.0, 10**7)
+    clique = [item for pair in itertools.combinations(range(70), 2) for item in (m, pair)]
+    calls = {
+        "long text": lambda: sg.compile("s := x[i]" + " " * 2**21),
+        "long subscripts": lambda: sg.einsum("i" + " " * 2**21, x),
+        "parentheses": lambda: sg.compile("s := " + "(" * 101 + "x[i]" + ")" * 101),
+        "open parentheses": lambda: sg.compile("s := " + "(" * 900_000),
+        "functions": lambda: sg.compile("s := " + "abs(" * 101 + "x[i]" + ")" * 101),
+        "gathers": lambda: sg.compile("s := " + "x[" * 5000 + "i" + "]" * 5000),
+        "signs": lambda: sg.compile("s := " + "-" * 900_000 + "x[i]"),
+        "powers": lambda: sg.compile("s := " + "x[i] ** " * 5000 + "2"),
+        "factors": lambda: sg.contract("s := " + " * ".join(["x[i]"] * 10_001), x=x),
+        "operands": lambda: sg.einsum(",".join("i" * 10_001), *[x] * 10_001),
+        "interleaved operands": lambda: sg.einsum(*[x, [0]] * 10_001),
+        "a huge output": lambda: sg.einsum("i,j->ij", long, long),
+        "a huge range": lambda: sg.contract("y[i] := i (i in 0:1000000000000000000000)"),
+        "a dense network": lambda: sg.einsum(*clique, []),
+        "memory_limit": lambda: sg.einsum("i,j->ij", long[:1000], long[:1000], memory_limit=1000),
+    }
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    for name, call in calls.items():
+        try:
+            call()
+            print(name, "was accepted")
+        except sg.SemigemmError as error:
+            if len(str(error)) > 3000:
+                print(name, "has a huge message")
+        except Exception as error:
+            print(name, "raised", type(error).__name__)
+    print(len(calls), "tried")
+"""
+
+
+def test_limits_are_refused_within_2_gb():
+    assert python(REFUSALS, OPENBLAS_NUM_THREADS=1) == "15 tried"
+
+
+def test_nesting_just_under_the_limit():
+    text = "s := " + "(1 - " * 48 + "abs(" * 48 + "x[i]" + ")" * 96 + " * x[i]"
+    assert_same(sg.contract(text, x=np.array([-2.0, 3])), 5)
+
+
+def test_a_long_flat_sum_is_not_nesting():
+    program = sg.compile("y[i] := " + " + ".join(f"x[i] * {n}" for n in range(2, 1500)))
+    assert "1499" in program.source(x=np.ones(2))
+
+
+def test_a_refused_plan_says_what_it_needs():
+    with pytest.raises(sg.SemigemmError, match=r"memory_limit") as caught:
+        sg.einsum("i,j->ij", np.ones(1000), np.ones(1000), memory_limit=1000)
+    assert any(size in str(caught.value) for size in ("8,000,000", "8000000", "8 MB", "8.0 MB", "7.6"))
+
+
+def chain(count):
+    return "s := " + " * ".join(f"m[i{at},i{at + 1}]" for at in range(count))
+
+
+def star(count):
+    return "s := " + " * ".join(f"m[hub,i{at}]" for at in range(count))
+
+
+def long_sum(count):
+    return "y[i] := " + " + ".join(f"m[i,0] * {at}" for at in range(count))
+
+
+def calls_to_plan(text):
+    with cProfile.Profile() as profile:
+        assert sg.compile(text).explain(m=np.ones((2, 2))).steps
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("statement", [chain, star, long_sum])
+def test_ten_times_the_text_is_about_ten_times_the_work(statement):
+    calls_to_plan(statement(30))  # loads the grammar and the back end
+    assert calls_to_plan(statement(1000)) < 20 * calls_to_plan(statement(100))

@@ -1,0 +1,135 @@
+"""Three or more factors: pairwise orders, optimal assignments, and how many kernels they need."""
+
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from tests import algebras, oracle
+from tests.algebras import ALGEBRAS, arrays, random_elements, semiring
+from tests.devices import assert_same, whole_numbers
+from tests.oracle import inf
+
+LENGTHS = dict(zip("abcdef", [2, 3, 4, 2, 3, 2], strict=True))
+NETWORKS = ["ab,bc,cd,da->", "ab,ac,ad,a->bd", "abc,cde,efa,b,ff->fa", "ab,cd,e,->ec", "aab,bc,cc,ad->d"]
+
+
+def factors_of(subscripts, name, dtype, zeros=0.15):
+    shapes = [[LENGTHS[label] for label in labels] for labels in subscripts.split("->")[0].split(",")]
+    return [random_elements(name, dtype, shape, seed, zeros) for seed, shape in enumerate(shapes)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("plus_times", "f8"),
+        ("max_plus", "f8"),
+        ("min_plus", "i4"),
+        ("log", "f8"),
+        ("counting_min_plus", "f8"),
+    ],
+)
+def test_value(on, name, dtype):
+    for subscripts in NETWORKS:
+        factors = factors_of(subscripts, name, dtype)
+        result = on.einsum(subscripts, *(arrays(name, x, dtype) for x in factors), semiring=semiring(name))
+        expected = arrays(name, oracle.einsum(ALGEBRAS[name], subscripts, *factors), dtype)
+        assert_same(result, expected, dtype, algebras.tolerance(name, dtype))
+
+
+@pytest.mark.parametrize("subscripts", NETWORKS)
+@pytest.mark.parametrize("name", ["max_plus", "max_min"])
+def test_the_assignment_attains_the_optimum(on, name, subscripts):
+    inputs, output = subscripts.split("->")
+    factors = [arrays(name, factor, "f8") for factor in factors_of(subscripts, name, "f8")]
+    values, indices = on.argeinsum(subscripts, *factors, semiring=name)
+    assert_same(values, oracle.einsum(ALGEBRAS[name], subscripts, *factors))
+    assert set(indices) == set(inputs) - set(output) - {","}
+
+    at = indices | dict(zip(output, np.indices(values.shape), strict=True))
+    picked = [
+        x[tuple(at[label] for label in labels)] for x, labels in zip(factors, inputs.split(","), strict=True)
+    ]
+    attained = {"max_plus": np.sum, "max_min": np.min}[name](np.broadcast_arrays(*picked), axis=0)
+    assert_same(np.where(values == -inf, -inf, attained), values)
+    for index in indices.values():
+        assert_same(index < 0, values == -inf)
+
+
+def test_a_network_in_index_notation(on_any):
+    a, b, c, old = (whole_numbers(seed, 3, 3) for seed in range(4))
+    expected = old + abs(2 * a @ b**2 @ c.T)
+    text = "D[i,l] += 2 * A[i,j] * B[j,k] ** 2 * C[l,k] |> abs"
+    assert_same(on_any.contract(text, D=old, A=a, B=b, C=c), expected)
+
+
+def test_a_chain_is_contracted_pairwise():
+    """Its 20**12 terms could not be visited one by one."""
+    text = "C[i0,i11] := " + " * ".join(f"M[i{at},i{at + 1}]" for at in range(11))
+    shift = np.roll(np.eye(20), 1, axis=1)
+    assert_same(sg.contract(text, M=shift), np.roll(np.eye(20), 11, axis=1))
+
+
+def test_a_given_path_is_followed():
+    tall, wide = np.ones((50, 2)), np.ones((2, 50))
+    sizes = []
+    for path in ([(0, 1), (0, 1)], [(1, 2), (0, 1)]):
+        tracemalloc.start()
+        result = sg.einsum(
+            "ab,bc,cd->ad", np.ones((2000, 2)), np.tile(wide, 20), np.tile(tall, (20, 1)), optimize=path
+        )
+        sizes.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert (result == 2000).all()
+    assert sizes[0] > 2000 * 1000 * 8 > sizes[1]
+
+
+def test_intermediates_are_freed():
+    block, turn = np.ones((20_000, 8)), np.roll(np.eye(8), 1, axis=1)
+    chain = [block, ["n", 0], *(item for at in range(40) for item in (turn, [at, at + 1])), ["n", 40]]
+    path = [(0, 1), *((0, last) for last in range(39, 0, -1))]  # always the block, then the next turn
+    sg.einsum(*chain, optimize=path)
+    tracemalloc.start()
+    result = sg.einsum(*chain, optimize=path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_same(result, block)
+    assert block.nbytes <= peak < 4 * block.nbytes
+
+
+def ladder(count):
+    """A chain of tensors with one or two bonds between neighbours, of assorted lengths and in any order."""
+    rng = random.Random(0)
+    bonds = [[f"b{at}_{n}" for n in range(rng.randint(1, 2))] for at in range(count + 1)]
+    legs = [[*bonds[at], *bonds[at + 1]] for at in range(count)]
+    lengths = {bond: rng.choice([2, 3, 5, 7, 11]) for group in bonds for bond in group}
+    for labels in legs:
+        rng.shuffle(labels)
+    tensors = [whole_numbers(at, *(lengths[label] for label in labels)) for at, labels in enumerate(legs)]
+    return bonds, legs, tensors
+
+
+def test_300_steps_need_at_most_8_kernels(on):
+    bonds, legs, tensors = ladder(301)
+    text = "s := " + " * ".join(f"T{at}[{','.join(labels)}]" for at, labels in enumerate(legs))
+    operands = {f"T{at}": tensor for at, tensor in enumerate(tensors)}
+    steps = sg.compile(text, semiring="max_plus", device=on.device).explain(**operands).steps
+    assert len(steps) >= 300
+    assert len({entry.step.layout for entry in steps}) > 200
+    assert len({(entry.step.spec, entry.launch.schedule) for entry in steps}) <= 8
+
+    best = 0
+    for at, (labels, tensor) in enumerate(zip(legs, tensors, strict=True)):
+        ordered = tensor.transpose([labels.index(bond) for bond in bonds[at] + bonds[at + 1]])
+        matrix = ordered.reshape(np.prod(ordered.shape[: len(bonds[at])]), -1)
+        best = (np.reshape(best, (-1, 1)) + matrix).max(0)
+    assert_same(on.contract(text, **operands, semiring="max_plus"), best.max())
+
+
+def test_overflow_in_a_network(on):
+    big = np.full((2, 2), 800_000_000, "i4")
+    with pytest.raises(OverflowError):
+        on.einsum("ab,bc,cd->ad", big, big, big, semiring="min_plus")
+    assert_same(on.einsum("ab,bc,cd->ad", big, big, -big, semiring="min_plus"), big)

@@ -1,0 +1,113 @@
+"""The package as installed, and the order of its imports."""
+
+import ast
+import os
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+from tests.devices import ROOT, python
+
+LAYERS = [
+    {"errors"},
+    {"scalar"},
+    {"semiring"},
+    {"notation"},
+    {"problem"},
+    {"planning"},
+    {"codegen"},
+    {"runtime"},
+    {"cuda", "cpu"},
+    {"program"},
+    {"api"},
+    {"linalg"},
+    {"interop"},
+    {"__init__", "__main__"},
+]
+RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
+MODULES = sorted(path.relative_to(ROOT / "semigemm") for path in ROOT.glob("semigemm/**/*.py"))
+
+
+def imports(node, deferred=False):
+    """Each dotted name imported, and whether that waits until a function is called."""
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, deferred) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, "imports are absolute"
+        yield from ((f"{node.module}.{alias.name}", deferred) for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, deferred or isinstance(node, ast.FunctionDef))
+
+
+def test_modules_import_only_from_layers_above():
+    assert len(MODULES) > len(LAYERS)
+    wrong = []
+    for path in MODULES:
+        layer = path.parts[0].removesuffix(".py")
+        for name, deferred in imports(ast.parse((ROOT / "semigemm" / path).read_text("utf-8"))):
+            package, _, rest = name.partition(".")
+            target = rest.partition(".")[0]
+            if package in ("numba", "llvmlite"):
+                allowed = RANKS[layer] >= RANKS["cpu"]
+            elif package != "semigemm" or target == layer:
+                allowed = True
+            elif target == "interop" and layer in ("program", "api", "linalg"):
+                allowed = deferred  # loaded when it is first used
+            else:
+                allowed = RANKS.get(target, RANKS["__init__"]) < RANKS[layer] + (layer == "__main__")
+            wrong += [] if allowed else [f"{path} imports {name}"]
+    assert not wrong
+
+
+def test_importing_and_running_load_no_optional_library():
+    program = """
+        import sys
+        print("numba" in sys.modules)
+        sg.matmul(np.ones((2, 2)), np.ones((2, 2)), semiring="max_plus")
+        print(*{"cupy", "dask", "jax", "torch", "IPython", "numba.cuda"} & set(sys.modules))
+    """
+    assert python(program) == "False"
+
+
+def test_the_cpu_needs_no_cuda_package():
+    program = """
+        import sys
+        sys.modules.update(dict.fromkeys(["cuda", "numba_cuda", "numba.cuda"]))  # importing these now fails
+        print(sg.einsum("k,k->", np.ones(2), np.ones(2), semiring="max_plus"))
+        try:
+            sg.einsum("k,k->", np.ones(2), np.ones(2), semiring="max_plus", device="cuda")
+        except sg.DeviceError as error:
+            print(error)
+    """
+    value, message = python(program).split("\n", 1)
+    assert value == "2.0"
+    assert "pip install" in message
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_wheel_works_outside_the_checkout(tmp_path):
+    def build(target, folder):
+        command = [sys.executable, "-m", "hatchling", "build", "--target", target, "--directory", tmp_path]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    build("sdist", ROOT)
+    with tarfile.open(*tmp_path.glob("*.tar.gz")) as sdist:
+        sdist.extractall(tmp_path / "source", filter="data")
+    build("wheel", *(tmp_path / "source").iterdir())
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert "semigemm/py.typed" in wheel.namelist()
+
+    program = """if True:
+        import semigemm as sg
+        print(sg.__file__)
+        print(sg.contract("(max) s := a[k] + b[k]", a=[1.0, 5.0], b=[1.0, 1.0]), sg.einsum("k->", [1.0, 2.0]))
+    """
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
+    )
+    assert output.splitlines() == [str(tmp_path / "site/semigemm/__init__.py"), "6.0 3.0"]

@@ -1,0 +1,242 @@
+"""The catalogue, users' semirings, and the tracing of their functions."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from tests import algebras, oracle
+from tests.algebras import ALGEBRAS, arrays, random_elements, semiring
+from tests.devices import assert_same, python, whole_numbers
+from tests.oracle import Algebra, inf, nan
+
+A, B = whole_numbers(1, 3, 4), whole_numbers(2, 4, 5)
+
+
+def natural_dtype(name):
+    return {"boolean": "bool", "gf2": "bool", "modulo_7": "int32"}.get(name, "float64")
+
+
+def test_the_catalogue():
+    assert set(oracle.ALGEBRAS) <= set(sg.semirings)
+    assert all(isinstance(sg.semirings[name], sg.Semiring) for name in oracle.ALGEBRAS)
+    with pytest.raises(TypeError):
+        sg.semirings["mine"] = sg.semirings["max_plus"]
+
+
+@pytest.mark.parametrize("name", ALGEBRAS)
+@pytest.mark.parametrize("depth", [0, 6])
+def test_product(on_any, name, depth):
+    dtype = natural_dtype(name)
+    a, b = random_elements(name, dtype, (3, depth), 1), random_elements(name, dtype, (depth, 4), 2)
+    result = on_any.matmul(arrays(name, a, dtype), arrays(name, b, dtype), semiring=semiring(name))
+    expected = arrays(name, oracle.einsum(ALGEBRAS[name], "ik,kj->ij", a, b), dtype)
+    assert_same(result, expected, dtype, algebras.tolerance(name, dtype))
+
+
+@pytest.mark.parametrize("name", ["min_plus", "log", "gf2", "modulo_7", "counting_max_plus", "expectation"])
+def test_scatter_combines_by_plus(on_any, name):
+    dtype, algebra, bins = natural_dtype(name), ALGEBRAS[name], np.arange(40) ** 2 % 5
+    old, terms = random_elements(name, dtype, (5,), 1), random_elements(name, dtype, (40,), 2)
+    operands = {"H": arrays(name, old, dtype), "w": arrays(name, terms, dtype), "bin": bins}
+    result = on_any.contract("H[bin[n]] += w[n]", **operands, semiring=semiring(name))
+    expected = oracle.loop(
+        algebra, [5], [41], lambda i, n: old[i] if n == 40 else [None, terms[n]][int(bins[n] == i)]
+    )
+    assert_same(result, arrays(name, expected, dtype), dtype, algebras.tolerance(name, dtype))
+
+
+@pytest.mark.parametrize("name", ALGEBRAS)
+def test_laws_hold(name):
+    chosen = semiring(name) if name in algebras.USERS else sg.semirings[name]
+    elements = algebras.samples(name, natural_dtype(name))
+    chosen.check_laws(elements[:: max(1, len(elements) // 4)])
+
+
+@pytest.mark.parametrize(
+    ("algebra", "law"),
+    [
+        (Algebra(lambda a, b: (a + b) / 2, operator.mul, 0, 1), "associat|identity|zero"),
+        (Algebra(operator.add, operator.add, 0, 0), "distribut|absorb|annihil"),
+        (Algebra(max, operator.add, -inf, 1), "identity|one"),
+        (Algebra(max, operator.mul, -inf, 1), "distribut|absorb|annihil"),
+    ],
+)
+def test_a_broken_law_is_shown(algebra, law):
+    with pytest.raises(sg.SemiringError, match=law) as caught:
+        sg.Semiring("broken", *algebra).check_laws([-11.0, 13.0, 17.0])
+    assert any(sample in str(caught.value) for sample in ("11", "13", "17"))
+
+
+def test_a_false_claim_to_commute_is_shown():
+    with pytest.raises(sg.SemiringError, match="commut"):
+        claimed = sg.Semiring("triangular", *ALGEBRAS["triangular"], fields=("p", "q", "r"))
+        claimed.check_laws([(1, 2, 3), (2, 1, 1)])
+
+
+def clipped(x, low=-5, high=5):
+    return min(max(x, low), high)
+
+
+def nested_branches(a, b):
+    if a < 0:
+        return -b if b > 2 else a
+    if 1 <= b < 6 and not a > 3:
+        return a * b
+    return a - b
+
+
+def fixed_loop(a, b):
+    for power in range(3):
+        a = a + b**power
+    return a
+
+
+TIMES = {
+    "helper": lambda a, b: clipped(a - b),
+    "nested branches": nested_branches,
+    "fixed loop": fixed_loop,
+    "np.where": lambda a, b: np.where((a > b) | (b == 0), a, 2 * b),
+    "ufuncs": lambda a, b: np.copysign(np.sqrt(np.abs(a)), b) + np.square(np.floor(b / 4)),
+    "floor division": lambda a, b: a // 4 + b % -3,
+    "max of three": lambda a, b: max(a, b, 1) - abs(b),
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_what_can_be_traced(on_any, name):
+    algebra = Algebra(operator.add, TIMES[name], 0, 1)
+    result = on_any.matmul(A, B, semiring=sg.Semiring(name, *algebra, commutative=False))
+    assert_same(result, oracle.einsum(algebra, "ik,kj->ij", A, B), tolerance=1e-12)
+
+
+def halving(a, b):
+    while a > 1:
+        a = a / 2
+    return a + b
+
+
+@pytest.mark.parametrize(
+    ("plus", "advice"),
+    [
+        (lambda a, b: math.log(math.exp(a) + math.exp(b)), r"np\.|numpy"),
+        (lambda a, b: float(a) + b, r"np\.|numpy|float"),
+        (halving, "loop"),
+        (lambda a, b: None, "None"),
+        (lambda a, b: (a, b), "tuple|fields"),
+        (lambda a: a, "argument"),
+        ("max", "function|callable"),
+    ],
+)
+def test_what_cannot_be_traced(plus, advice):
+    with pytest.raises(sg.SemiringError, match=advice):
+        sg.Semiring("untraceable", plus, operator.add, -inf, 0)
+
+
+def test_a_function_that_treats_traces_differently_is_caught():
+    def sly(a, b):
+        return a + b if isinstance(a, int | float | np.number) else a - b
+
+    with pytest.raises(sg.SemiringError):
+        sg.Semiring("sly", max, sly, -inf, 0)
+
+
+def test_builtin_max_propagates_nan(on_any):
+    for values in ([nan, 1], [1, nan]):
+        assert np.isnan(on_any.einsum("k,k->", np.array(values), np.ones(2), semiring=semiring("widest")))
+
+
+def test_constants_that_compare_equal_are_kept_apart():
+    def signed_by(zero):
+        return sg.Semiring("signed", max, lambda a, b: np.copysign(a + b, zero), -inf, 0)
+
+    results = [sg.einsum("k,k->", np.ones(1), np.ones(1), semiring=signed_by(zero)) for zero in (0.0, -0.0)]
+    assert results == [2, -2]
+
+
+def test_a_users_copy_gets_the_same_kernel():
+    def specs(text, **options):
+        plan = sg.compile(text, **options).explain(A=A, B=B)
+        return [(entry.step.spec, entry.launch.schedule) for entry in plan.steps]
+
+    product, copy = "C[i,j] := A[i,k] * B[k,j]", sg.Semiring("copy", max, lambda a, b: a + b, -inf, 0)
+    built_in = specs(product, semiring="max_plus")
+    assert specs(product, semiring=copy) == built_in
+    assert specs("(max) C[i,j] := A[i,k] + B[k,j]") == built_in
+    assert specs(product, semiring="min_plus") != built_in
+
+
+def test_a_name_decides_nothing():
+    impostor = sg.Semiring("max_plus", min, operator.add, inf, 0)
+    for chosen, reduce in [("max_plus", np.max), (impostor, np.min)]:
+        assert_same(sg.matmul(A, B, semiring=chosen), reduce(A[:, :, None] + B, axis=1))
+
+
+def test_the_registry():
+    program = """
+        def dot():
+            return int(sg.einsum("k,k->", np.array([1.0, 5]), np.ones(2), semiring="mine"))
+
+        sg.register_semiring(sg.Semiring("mine", max, lambda a, b: a + b, -np.inf, 0))
+        lowest = sg.Semiring("mine", min, lambda a, b: a + b, np.inf, 0)
+        try:
+            sg.register_semiring(lowest)
+        except sg.SemiringError as error:
+            print("replace" in str(error), dot())
+        sg.register_semiring(lowest, replace=True)
+        print(sg.semirings["mine"] is lowest, dot())
+    """
+    assert python(program).split() == ["True", "6", "True", "2"]
+
+
+def test_a_tuple_result_has_named_fields():
+    result = sg.matmul((A, 2 * A), (B, 3 * B), semiring=semiring("expectation"))
+    assert_same(result.mass, A @ B)
+    assert_same(result.moment, 5 * A @ B)
+
+
+def test_a_tuple_output_is_combined_by_plus(on_any):
+    old = np.full((3, 5), 6.0), np.full((3, 5), 10.0)
+    sums = A[:, :, None] + B
+    best = np.maximum(sums.max(1), 6)
+    on_any.contract("C[i,j] += A[i,k] * B[k,j]", C=old, A=A, B=B, semiring="counting_max_plus")
+    assert_same(old, (best, (sums == best[:, None]).sum(1) + 10 * (best == 6)))
+
+
+@pytest.mark.parametrize("operand", [(A,), (A, A, A), (A, A[:2])], ids=["too few", "too many", "ragged"])
+def test_a_malformed_tuple_is_refused(operand):
+    with pytest.raises(sg.SemigemmError):
+        sg.matmul(operand, (B, B), semiring=semiring("expectation"))
+
+
+def test_counting_plain_arrays(on_any):
+    a = np.array([[1, 2, 2], [inf, inf, inf]], "f4")
+    values, counts = on_any.matmul(a, np.array([1, 0, 0], "f4"), semiring="counting_min_plus")
+    assert_same(values, [2, inf], np.float32)
+    assert_same(counts, [3, 0], np.float64)
+
+
+def test_counts_take_the_operands_dtype(on_any):
+    a = np.array([4, 4], "i4"), np.array([2**53, 1], "i8")
+    values, counts = on_any.einsum("k->", a, semiring="counting_max_plus")
+    assert_same(values, 4, np.int32)
+    assert_same(counts, 2**53 + 1, np.int64)
+
+
+@pytest.mark.parametrize("subscripts", ["kj,ik->ij", "ab,cd,bc->ad", "ab,bc,ca,a->", "a,b,a->b"])
+def test_factors_that_do_not_commute(on, subscripts):
+    lengths = {"a": 2, "b": 5, "c": 2, "d": 3, "i": 9, "j": 1, "k": 3}
+    shapes = [[lengths[label] for label in labels] for labels in subscripts.split("->")[0].split(",")]
+    factors = [random_elements("triangular", "f8", shape, seed) for seed, shape in enumerate(shapes)]
+    operands = [arrays("triangular", factor, "f8") for factor in factors]
+    expected = arrays("triangular", oracle.einsum(ALGEBRAS["triangular"], subscripts, *factors), "f8")
+    assert_same(on.einsum(subscripts, *operands, semiring=semiring("triangular")), expected)
+
+
+def test_max_times_refuses_negative_input(on_any):
+    negative = abs(B)
+    negative[-1, -1] = -1
+    with pytest.raises(sg.DomainError, match="negative"):
+        on_any.matmul(abs(A), negative, out=np.ones((3, 5)), semiring="max_times")
