@@ -63,6 +63,9 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self._statement.text!r} over {self._semiring.name}>"
 
+    def _repr_latex_(self) -> str:
+        return import_module("semigemm.interop.display.formula").formula(self._statement, self._semiring)
+
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         arguments = Arguments(self._statement, self._semiring, operands)
         return self._bind(arguments.key, True)(arguments)

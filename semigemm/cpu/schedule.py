@@ -62,6 +62,12 @@ class Schedule:
                 f"a block holds at most {_LARGEST_BLOCK} outputs, not {self.block[0]} × {self.block[1]}"
             )
 
+    @property
+    def tiles(self) -> list[tuple[str, int, int]]:
+        """For pictures: the parts of the output that a task and a register tile hold."""
+        register = ("register tile", self.rows, 1 if self.family == "depth" else self.lanes)
+        return [] if self.family == "blas" else [("block", *self.block[:2]), register]
+
     def __str__(self) -> str:
         kernel = {
             "scalar": "scalar loops",

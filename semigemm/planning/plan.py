@@ -79,11 +79,16 @@ def usual_actions(plan: Iterable[Action]) -> Iterator[Action]:
             yield action
 
 
-def peak_memory(plan: Iterable[Action], scratch: Callable[[Step], int] = lambda step: 0) -> int:
-    """The most bytes that the plan's temporaries hold at once."""
-    held = peak = 0
+def memory_profile(plan: Iterable[Action]) -> Iterator[tuple[Action, int]]:
+    """Each of the usual actions, and the bytes that temporaries hold once it has run."""
+    held = 0
     for action in usual_actions(plan):
         if isinstance(action, Allocate | Free):
             held += sum(array.nbytes for array in action.arrays) * (1 if isinstance(action, Allocate) else -1)
-        peak = max(peak, held + (scratch(action) if isinstance(action, Step) else 0))
-    return peak
+        yield action, held
+
+
+def peak_memory(plan: Iterable[Action], scratch: Callable[[Step], int] = lambda step: 0) -> int:
+    """The most bytes that the plan's temporaries hold at once."""
+    profile = memory_profile(plan)
+    return max((held + (scratch(a) if isinstance(a, Step) else 0) for a, held in profile), default=0)

@@ -34,7 +34,8 @@ class Preferences:
 class Launch(Protocol):
     """A step with its schedule chosen. Nothing is compiled until it first runs."""
 
-    schedule: Any  # a frozen dataclass whose `str` is one line for people
+    schedule: Any
+    """A frozen dataclass. Its `str` is one line, and its `tiles` are (label, M, N), the largest first."""
     scratch: int  # the bytes that a run takes from `Frame.allocate`
 
     def __call__(self, frame: Frame) -> None:

@@ -1,9 +1,11 @@
 """What a call would run."""
 
+import re
 from dataclasses import dataclass
+from importlib import import_module
 from typing import NamedTuple
 
-from semigemm.planning.plan import usual_actions
+from semigemm.planning.plan import memory_profile
 from semigemm.planning.step import Step
 from semigemm.problem.problem import Problem
 from semigemm.runtime.backend import Launch
@@ -11,8 +13,10 @@ from semigemm.runtime.executable import Executable
 
 
 class Scheduled(NamedTuple):
+    name: str
     step: Step
     launch: Launch
+    held: int  # bytes of temporaries while it runs
 
     @property
     def terms(self) -> int:
@@ -31,36 +35,61 @@ class Explanation:
 
     @classmethod
     def of(cls, problem: Problem, executable: Executable, memory: int) -> "Explanation":
-        steps = (action for action in usual_actions(executable.plan) if isinstance(action, Step))
-        return cls(
-            problem, executable, tuple(Scheduled(step, executable.launch(step)) for step in steps), memory
-        )
+        steps = []
+        for step, held in memory_profile(executable.plan):
+            if isinstance(step, Step):
+                name = step.title.replace(problem.title, "").removesuffix(" of ") or "the output"
+                launch = executable.launch(step)
+                steps.append(Scheduled(name, step, launch, held + launch.scratch))
+        return cls(problem, executable, tuple(steps), memory)
 
     @property
     def terms(self) -> int:
         return sum(scheduled.terms for scheduled in self.steps)
 
     @property
+    def kernels(self) -> list[tuple[Scheduled, int]]:
+        """The first step of each distinct generated kernel, and the number of steps that run it."""
+        by_schedule: dict[object, list[Scheduled]] = {}
+        for scheduled in self.steps:
+            by_schedule.setdefault((scheduled.step.spec, scheduled.launch.schedule), []).append(scheduled)
+        by_code: dict[str, list[Scheduled]] = {}
+        for group in by_schedule.values():
+            by_code.setdefault(_code(group[0].launch), []).extend(group)
+        return [(group[0], len(group)) for group in by_code.values()]
+
+    @property
     def source(self) -> str:
-        """One module for each distinct kernel."""
-        distinct: dict[object, Launch] = {}
-        for step, launch in self.steps:
-            distinct.setdefault((step.spec, launch.schedule), launch)
-        return "\n\n".join(module for launch in distinct.values() for module in launch.sources())
+        return "\n\n".join(module for scheduled, _ in self.kernels for module in scheduled.launch.sources())
+
+    @property
+    def summary(self) -> str:
+        dtypes = ", ".join(array.dtype for array in self.problem.outputs)
+        cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
+        return f"{dtypes} on {self.executable.backend.name}: {cost}"
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        """The table of steps, its heading first."""
+        rows: list[tuple[str, ...]] = [("step", "batch", "M", "N", "K", "terms", "bytes held", "schedule")]
+        for scheduled in self.steps:
+            numbers = (*scheduled.step.layout.sizes, scheduled.terms, scheduled.held)
+            rows.append((scheduled.name, *(f"{n:,}" for n in numbers), str(scheduled.launch.schedule)))
+        return rows
 
     def __repr__(self) -> str:
-        rows: list[tuple[str, ...]] = [("step", "batch", "M", "N", "K", "terms", "schedule")]
-        for scheduled in self.steps:
-            step, launch = scheduled
-            what = step.title.replace(self.problem.title, "").removesuffix(" of ") or "the output"
-            rows.append(
-                (what, *(f"{n:,}" for n in (*step.layout.sizes, scheduled.terms)), str(launch.schedule))
-            )
+        rows = self.rows
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last])
             for first, *numbers, last in rows
         ]
-        dtypes = ", ".join(array.dtype for array in self.problem.outputs)
-        cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
-        return "\n".join([self.problem.title, f"{dtypes} on {self.executable.backend.name}: {cost}", *lines])
+        return "\n".join([self.problem.title, self.summary, *lines])
+
+    def _repr_html_(self) -> str:
+        return import_module("semigemm.interop.display.explanation").page(self)
+
+
+def _code(launch: Launch) -> str:
+    """The launch's source, less the comments and the buffers' names, in which steps that share it differ."""
+    return re.sub(r"#.*\n|\w+_ptr", "", "".join(launch.sources()))

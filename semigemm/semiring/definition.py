@@ -4,6 +4,7 @@ import copyreg
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,9 @@ class Semiring:
 
     def __repr__(self) -> str:
         return f"<Semiring {self.name}>"
+
+    def _repr_html_(self) -> str:
+        return import_module("semigemm.interop.display.semiring").table(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Semiring) and self._identity == other._identity

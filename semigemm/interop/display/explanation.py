@@ -1,0 +1,47 @@
+"""An explanation as HTML."""
+
+from collections.abc import Sequence
+from html import escape
+
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from semigemm.interop.display import pictures
+from semigemm.runtime.explanation import Explanation
+
+_MOST_DRAWN = 12  # steps that fit in a picture of the order
+_MOST_LISTED = 1000
+
+
+def page(explanation: Explanation) -> str:
+    steps = explanation.steps
+    parts = [
+        f"<p><b><code>{escape(explanation.problem.title)}</code></b><br>{escape(explanation.summary)}</p>"
+    ]
+    if steps:
+        parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))
+        parts.append(_folded(f"{len(steps):,} steps", _table(explanation.rows[: _MOST_LISTED + 1])))
+    for scheduled, uses in explanation.kernels:
+        source = "\n\n".join(scheduled.launch.sources())
+        style = "max-height:32em;overflow:auto;color:#000;background:#f8f8f8;padding:6px"
+        code = highlight(source, PythonLexer(), HtmlFormatter(noclasses=True, prestyles=style))
+        others = f" and {uses - 1:,} more" if uses > 1 else ""
+        parts.append(
+            f"<p><b>{escape(scheduled.name)}</b>{others}: {escape(str(scheduled.launch.schedule))}</p>"
+        )
+        parts += [pictures.tiling(scheduled) if scheduled.terms else "", _folded("source", code)]
+    return f"<div>{''.join(parts)}</div>"
+
+
+def _folded(summary: str, content: str) -> str:
+    return f"<details><summary>{summary}</summary>{content}</details>"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    tags = ["th", *["td"] * len(rows)]
+    lines = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+        for tag, row in zip(tags, rows, strict=False)
+    )
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

@@ -1,0 +1,101 @@
+"""A statement as LaTeX."""
+
+from typing import NamedTuple
+
+from semigemm.notation.contraction import HOLE, Contraction, Node
+from semigemm.semiring.definition import Semiring
+
+_SUMS = {
+    "add": r"\sum", "mul": r"\prod", "max": r"\max", "min": r"\min", "or": r"\bigvee", "and": r"\bigwedge",
+    "logaddexp": r"\operatorname*{logsumexp}",
+}  # fmt: skip
+_TIMES = {"mul": "mul", "add": "+", "and": "&"}
+_ATOM, _POWER, _PREFIX, _PRODUCT, _SUM, _LOOSEST = 9, 8, 7, 6, 5, 0
+_INFIX = {
+    "mul": (r"\,", _PRODUCT), "*": (r"\cdot", _PRODUCT), "⊗": (r"\otimes", _PRODUCT),
+    "%": (r"\bmod", _PRODUCT), "+": ("+", _SUM), "-": ("-", _SUM), "⊕": (r"\oplus", 4),
+    "&": (r"\land", 3), "|": (r"\lor", 2), "==": ("=", 1), "!=": (r"\ne", 1),
+    "<": (r"\lt", 1), ">": (r"\gt", 1), "<=": (r"\le", 1), ">=": (r"\ge", 1),
+}  # fmt: skip
+_ENCLOSING = {
+    "abs": r"\left|{0}\right|", "sqrt": r"\sqrt{{{0}}}", "conj": r"\overline{{{0}}}",
+    "floor": r"\left\lfloor {0}\right\rfloor", "ceil": r"\left\lceil {0}\right\rceil",
+}  # fmt: skip
+_GREEK = "alpha beta gamma delta epsilon eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_SYMBOLS = {**{name: "\\" + name for name in _GREEK.split()}, "inf": r"\infty"}
+
+
+class _Piece(NamedTuple):
+    latex: str
+    binding: int = _ATOM
+
+    def within(self, binding: int) -> str:
+        return self.latex if self.binding >= binding else rf"\left({self.latex}\right)"
+
+
+def formula(statement: Contraction, semiring: Semiring) -> str:
+    """The statement with the semiring's own operations, where they have a sign, for ⊕ and ⊗."""
+    times = "*" if statement.reducer else _TIMES.get(semiring._times.operation or "", "⊗")
+    value = _piece(statement.term, times)
+    if statement.reduced:
+        sign = _SUMS.get(semiring._plus.operation or "", r"\bigoplus")
+        value = _Piece(f"{sign}_{{{','.join(map(_name, statement.reduced))}}} {value.within(_PRODUCT)}", _SUM)
+    for finaliser in statement.finalisers:
+        value = _piece(finaliser, "*", hole=value)
+    assignment = r"\mathrel{\oplus}=" if statement.assignment == "+=" else "="
+    ranges = (
+        rf"\quad {_piece(r.start, '*').latex} \le {_name(r.index.value)} \lt {_piece(r.stop, '*').latex}"
+        for r in statement.ranges
+    )
+    target = _piece(statement.target, "*")
+    return rf"$\displaystyle {target.latex} {assignment} {value.latex} {','.join(ranges)}$"
+
+
+def _name(name: str) -> str:
+    """Names hold only letters, digits and underscores, which is all that the grammar allows."""
+    escaped = name.replace("_", r"\_")
+    return _SYMBOLS.get(name) or (escaped if len(name) == 1 else rf"\mathrm{{{escaped}}}")
+
+
+def _piece(root: Node, times: str, hole: _Piece | None = None) -> _Piece:
+    in_subscripts = {node for access in root.walk() if access.kind == "access" for node in access.walk()}
+    pieces: dict[Node, _Piece] = {}
+    for node in reversed(list(root.walk())):
+        args = [pieces.pop(child) for child in node.children]
+        if node.kind == "operator":
+            is_times = node.value in ("*", "⊗") and node not in in_subscripts
+            pieces[node] = _operator(times if is_times else node.value, args)
+        elif node.kind == "call":
+            pieces[node] = _call(node.value, args)
+        elif node.kind == "number":
+            pieces[node] = _Piece(str(node.value))
+        elif hole and node.value == HOLE:
+            pieces[node] = hole
+        else:
+            subscripts = f"_{{{','.join(arg.latex for arg in args)}}}" if args else ""
+            pieces[node] = _Piece(f"{{{_name(node.value)}}}{subscripts}")
+    return pieces[root]
+
+
+def _operator(operator: str, args: list[_Piece]) -> _Piece:
+    if len(args) == 1:
+        return _Piece((r"\lnot " if operator == "~" else operator) + args[0].within(_PRODUCT), _PREFIX)
+    left, right = args
+    if operator == "**":
+        return _Piece(f"{{{left.within(_ATOM)}}}^{{{right.latex}}}", _POWER)
+    if operator in ("/", "//"):
+        fraction = rf"\frac{{{left.latex}}}{{{right.latex}}}"
+        return _Piece(fraction, _POWER) if operator == "/" else _Piece(_ENCLOSING["floor"].format(fraction))
+    sign, binding = _INFIX[operator]
+    if operator == "mul" and (right.latex[0].isdigit() or right.binding == _PREFIX):
+        sign = r"\cdot"
+    return _Piece(f"{left.within(binding)} {sign} {right.within(binding + 1)}", binding)
+
+
+def _call(function: str, args: list[_Piece]) -> _Piece:
+    if function in _ENCLOSING and len(args) == 1:
+        return _Piece(_ENCLOSING[function].format(args[0].latex))
+    if function == "mul" and len(args) == 2:
+        return _operator("*", args)
+    listed = ", ".join(arg.within(_LOOSEST) for arg in args)
+    return _Piece(rf"\operatorname{{{function.replace('_', chr(92) + '_')}}}\left({listed}\right)")
