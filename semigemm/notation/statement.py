@@ -26,7 +26,7 @@ _WORDS = {
 
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Contraction:
-    parsing.check_operand_count(text.count("[") - 1)
+    parsing.check_operand_count(text.partition("=")[2].count("["))
     _check_brackets(text)
     reducer, target, assignment, term, finalisers, ranges = parsing.parse(
         text, "statement", "statement", _Builder, _WORDS
