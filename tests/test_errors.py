@@ -164,7 +164,7 @@ def test_a_warm_program_still_checks_that_its_output_is_writable():
     program, y = sg.compile("y[i] = x[i]"), np.zeros(9)
     program(y=y, x=x)
     y.flags.writeable = False
-    with pytest.raises(sg.SemigemmError, match="read-only|writable"):
+    with pytest.raises(sg.SemigemmError, match=r"read-only|writable"):
         program(y=y, x=2 * x)
     assert_same(y, x)
 

@@ -199,10 +199,10 @@ def blocks_after(device, shapes, rounds):
 SHAPES = list(product(range(2, 22), repeat=3))
 
 
-@pytest.mark.parametrize("calls", [2000, pytest.param(100_000, marks=pytest.mark.full)])
-def test_repeated_calls_leak_nothing(device, calls):
-    before = blocks_after(device, SHAPES[:1000], 1)
-    assert blocks_after(device, SHAPES[:1000], calls // 1000) - before < 1000
+@pytest.mark.parametrize(("shapes", "rounds"), [(20, 100), pytest.param(1000, 100, marks=pytest.mark.full)])
+def test_repeated_calls_leak_nothing(device, shapes, rounds):
+    before = blocks_after(device, SHAPES[:shapes], 2)
+    assert blocks_after(device, SHAPES[:shapes], rounds) - before < 1000
 
 
 def test_new_shapes_do_not_grow_the_caches_for_ever():

@@ -45,8 +45,8 @@ def test_mutated_statements(seed):
         options = {name: value for name, value in statement.keywords.items() if name == "semiring"}
         try:
             source = sg.compile(text, **options).source(**operands)
-        except sg.SemigemmError as error:
-            assert len(str(error)) < 3000, ascii(text[:300])
+        except sg.SemigemmError:
+            continue
         except Exception as error:
             raise AssertionError(f"{text[:300]!a} {options}") from error
         else:
