@@ -17,7 +17,7 @@ from semigemm.runtime import staging
 from semigemm.runtime.arguments import Arguments, Fields, check_known
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.executable import Executable
-from semigemm.runtime.libraries.base import Library, Signature
+from semigemm.runtime.libraries.base import Library, Signature, wait
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.options import Options
 from semigemm.scalar import dtypes
@@ -85,7 +85,7 @@ class Bound:
         self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
         for name, signature in self.signatures.items() if statement.assignment != ":=" else ():
             if name.partition(".")[0] == statement.target.value and not signature.writable:
-                message = f"{name} is not a writable array: it is read-only, or a list"
+                message = f"{name} is not a writable array: it is read-only, immutable or a list"
                 raise DomainError(statement.pointing(message, [statement.target]))
         self.problem = bind(
             statement, {name: self._operand(name, d) for name, d in key}, semiring, options.dtype
@@ -101,7 +101,11 @@ class Bound:
         )
         self._leader = names[0] if names else ""
         self.library: Library = self.signatures[self._leader].library if names else NUMPY
-        self._followers = [n for n in names[1:] if not self.library.shares_stream(self.signatures[n].library)]
+        self.library = self.library.served_by(self.backend)
+        self._followers = [n for n in names if not self.library.shares_stream(self.signatures[n].library)]
+        self._waits = self.device != "cpu" and not all(
+            signature.library.follows_streams for signature in self.signatures.values()
+        )
         self._is_plain = not (self.given_outputs or arg or semiring.fields or statement.transposed)
         self._scalars = _scalar_dtypes(self.problem)
         self._ranges = {name: staging.byte_range(array) for name, array in self.arrays.items()}
@@ -119,7 +123,9 @@ class Bound:
         }
         for other in others:
             self.backend.order(other, stream)
-        if chosen is None:
+        if not self.library.has_pool:
+            result = self._run(arguments, stream, partial(self.backend.allocate, stream=stream))
+        elif chosen is None:
             result = self._run(arguments, stream, self._allocate)
         else:
             with self.library.using(stream, self.device):
@@ -163,6 +169,8 @@ class Bound:
             self._run_staged(executable, frame)
         else:
             executable(frame)
+        if self._waits:
+            wait(self.backend, stream)
         if self._is_plain:
             return library.result(made[0], stream)
         return self._results(arguments, [library.result(array, stream) for array in made])

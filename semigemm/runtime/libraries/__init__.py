@@ -8,7 +8,8 @@ import numpy as np
 from semigemm.runtime.libraries.base import Library
 from semigemm.runtime.libraries.numpy import NUMPY
 
-_ADAPTED = {"torch": "torch", "cupy": "cupy"}  # an array class's package, and its adapter here
+# An array class's package, and its adapter here.
+_ADAPTED = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
 BY_TYPE: dict[type, Library] = {np.ndarray: NUMPY}
 
 
@@ -17,9 +18,19 @@ def library_of(value: Any) -> Library:
     if type(value) not in BY_TYPE:
         packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
         adapter = next((_ADAPTED[package] for package in packages if package in _ADAPTED), None)
-        if adapter:
-            BY_TYPE[type(value)] = import_module(f"{__name__}.{adapter}").LIBRARY
-        else:
-            on_device = hasattr(value, "__cuda_array_interface__")
-            return import_module(f"{__name__}.cuda_interface").LIBRARY if on_device else NUMPY
+        if not adapter:
+            return _by_protocol(value)
+        BY_TYPE[type(value)] = _module(adapter).LIBRARY
     return BY_TYPE[type(value)]
+
+
+def _by_protocol(value: Any) -> Library:
+    if hasattr(value, "__cuda_array_interface__"):
+        return _module("numba" if hasattr(value, "__cuda_ndarray__") else "cuda_interface").LIBRARY
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return _module("dlpack").library_for(value)
+    return NUMPY
+
+
+def _module(adapter: str) -> Any:
+    return import_module(f"{__name__}.{adapter}")

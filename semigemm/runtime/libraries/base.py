@@ -2,7 +2,11 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from semigemm.runtime.backend import Backend
 
 
 class Signature(NamedTuple):
@@ -25,6 +29,8 @@ class Library(ABC):
     """`device` is a signature's, and streams are CUDA handles."""
 
     name: str
+    has_pool = True  # whether `empty` is quick, and safe to drop early on its stream, as temporaries need
+    follows_streams = True  # if not, a call on a GPU returns only once its kernels have finished
 
     @abstractmethod
     def view(self, array: Any, name: str) -> View:
@@ -33,6 +39,10 @@ class Library(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         """A new C-contiguous array, safe to write on the current stream, and its address."""
+
+    def served_by(self, backend: Backend) -> Self:
+        """The adapter for calls on this back end, for a library that has no allocator to offer."""
+        return self
 
     def result(self, array: Any, stream: int) -> Any:
         """What a call returns for a new array whose kernels have been launched on `stream`."""
@@ -62,3 +72,13 @@ class Library(ABC):
     def cached_memory(self, device: str) -> int:
         """The bytes that the library's allocator holds but has not handed out."""
         return 0
+
+
+def ordinal(device: str) -> int:
+    return int(device.partition(":")[2])
+
+
+def wait(backend: Backend, stream: int) -> None:
+    """Returns once the stream's work is done, as any read of the device does."""
+    _owner, address = backend.allocate(1, stream)
+    backend.read(address, np.empty(1, np.uint8), stream)

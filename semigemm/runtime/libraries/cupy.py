@@ -6,12 +6,8 @@ from typing import Any
 import cupy
 
 from semigemm.errors import DeviceError
-from semigemm.runtime.libraries.base import Library, Signature, View
+from semigemm.runtime.libraries.base import Library, Signature, View, ordinal
 from semigemm.scalar import dtypes
-
-
-def _ordinal(device: str) -> int:
-    return int(device.partition(":")[2])
 
 
 class CuPy(Library):
@@ -24,20 +20,20 @@ class CuPy(Library):
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         try:
-            with cupy.cuda.Device(_ordinal(device)):
+            with cupy.cuda.Device(ordinal(device)):
                 array = cupy.empty(shape, dtype)
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise DeviceError(f"{device} is out of memory: {error}") from error
         return array, array.data.ptr
 
     def stream(self, array: Any, device: str) -> int:
-        return cupy.cuda.get_current_stream(_ordinal(device)).ptr
+        return cupy.cuda.get_current_stream(ordinal(device)).ptr
 
     def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
-        return cupy.cuda.ExternalStream(stream, _ordinal(device))
+        return cupy.cuda.ExternalStream(stream, ordinal(device))
 
     def cached_memory(self, device: str) -> int:
-        with cupy.cuda.Device(_ordinal(device)):
+        with cupy.cuda.Device(ordinal(device)):
             return cupy.get_default_memory_pool().free_bytes()
 
 

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from semigemm.errors import DeviceError, DomainError
 from semigemm.runtime.libraries.base import Library, Signature, View
@@ -31,12 +32,14 @@ class Torch(Library):
             raise DomainError(f"{name} has layout {array.layout}; pass {name}.to_dense()")
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
+        try:
+            address = array.data_ptr()
+        except RuntimeError as error:
+            raise DomainError(f"{name} holds no data of its own, as inside torch.func or vmap") from error
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+            raise DomainError(f"{name} has a tangent, but semigemm has gradients in reverse mode only")
         tracked = array.requires_grad and torch.is_grad_enabled()
-        return (
-            _signature(array.device, array.dtype, array.shape, array.stride(), tracked),
-            array.data_ptr(),
-            array,
-        )
+        return _signature(array.device, array.dtype, array.shape, array.stride(), tracked), address, array
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         try:
