@@ -16,9 +16,8 @@ _MOST_LISTED = 1000
 
 def page(explanation: Explanation) -> str:
     steps = explanation.steps
-    parts = [
-        f"<p><b><code>{escape(explanation.problem.title)}</code></b><br>{escape(explanation.summary)}</p>"
-    ]
+    title = f'<b><code style="overflow-wrap:anywhere">{escape(explanation.problem.title)}</code></b>'
+    parts = [f"<p>{title}<br>{escape(explanation.summary)}</p>"]
     if steps:
         parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))
         parts.append(_folded(f"{len(steps):,} steps", _table(explanation.rows[: _MOST_LISTED + 1])))
