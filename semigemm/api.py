@@ -20,6 +20,7 @@ from semigemm.notation.einsum import (
 from semigemm.notation.statement import parse_statement
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
+from semigemm.runtime.eager import eager
 from semigemm.runtime.options import NAMES, Options
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import resolve, semirings
@@ -27,11 +28,13 @@ from semigemm.semiring.catalogue import resolve, semirings
 _PLAIN = (str, bool, int, type(None))
 
 
+@eager
 def compile(text: str, /, **options: Any) -> Program:
     """Parses a statement once, for calling many times."""
     return Program(parse_statement(text), Options.parse(options))
 
 
+@eager
 def contract(text: str, /, **operands_and_options: Any) -> Any:
     """Runs one statement and returns its output. A keyword that the text names is an operand.
 
@@ -42,6 +45,7 @@ def contract(text: str, /, **operands_and_options: Any) -> Any:
     return program(**operands)
 
 
+@eager
 def argcontract(text: str, /, **operands_and_options: Any) -> tuple[Any, dict[Hashable, Any]]:
     """As `contract`, with the value of each reduced index that won.
 
@@ -52,6 +56,7 @@ def argcontract(text: str, /, **operands_and_options: Any) -> tuple[Any, dict[Ha
     return program.arg(**operands)
 
 
+@eager
 def einsum(
     subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
 ) -> Any:
@@ -66,6 +71,7 @@ def einsum(
     return program(**named)
 
 
+@eager
 def argeinsum(
     subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
 ) -> tuple[Any, dict[Hashable, Any]]:

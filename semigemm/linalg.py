@@ -9,6 +9,7 @@ from semigemm.notation.statement import parse_statement
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
+from semigemm.runtime.eager import eager
 
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
@@ -54,6 +55,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
     return einsum(a, range(len(left)), b, labels, **options)
 
 
+@eager
 def matrix_power(a: Any, n: int, **options: Any) -> Any:
     """`a ⊗ a ⊗ …`, n times, by repeated squaring. The power 0 is the semiring's identity matrix."""
     if not hasattr(n, "__index__") or (n := operator.index(n)) < 0:
@@ -71,6 +73,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
     return result
 
 
+@eager
 def closure(a: Any, **options: Any) -> Any:
     """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between any two vertices.
 
@@ -83,6 +86,7 @@ def closure(a: Any, **options: Any) -> Any:
     return _on_square_matrices("closure", a, options, Method(plan_closure))(a=a)
 
 
+@eager
 def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
     """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
     values, (before,) = _on_square_matrices(

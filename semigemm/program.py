@@ -10,7 +10,8 @@ from semigemm.notation.contraction import Contraction
 from semigemm.notation.traps import check_traps
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
-from semigemm.runtime.bound import Bound, Method
+from semigemm.runtime.bound import Bound, Method, signatures_in
+from semigemm.runtime.eager import eager
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.options import Options
 from semigemm.semiring.catalogue import REDUCERS, resolve
@@ -38,11 +39,13 @@ class Program:
             partial(_bind, statement, self._semiring, options, method)
         )
 
+    @eager
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statement and returns its output."""
         arguments = Arguments(self._statement, self._semiring, operands)
         return self._bind(arguments.key, False)(arguments)
 
+    @eager
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
         """The output, and for each reduced index an int64 array of the values that won, -1 for none."""
         values, winners = self._arg(operands)
@@ -74,7 +77,9 @@ class Program:
 def _bind(
     statement: Contraction, semiring: Any, options: Options, method: Method, key: Any, arg: bool
 ) -> Bound:
-    return Bound(statement, semiring, options, key, _backend, method, arg)
+    is_tracked = any(signature.tracked for signature in signatures_in(key).values())
+    kind = import_module("semigemm.interop.autograd.call").Tracked if is_tracked else Bound
+    return kind(statement, semiring, options, key, _backend, method, arg)
 
 
 def _backend(device: str) -> Backend:

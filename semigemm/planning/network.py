@@ -17,7 +17,7 @@ from semigemm.scalar.expr import Expr, indices_in, walk
 from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, with_arg
 
-_MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
+MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
 _LEAST_SAVING = 1 << 20  # terms that an extra step must save
 
 
@@ -45,7 +45,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
 class _Builder:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings, self.algebra = problem, settings, problem.algebra
-        self.shared = len(problem.factors) > _MOST_FUSED
+        self.shared = settings.shared or len(problem.factors) > MOST_FUSED
         self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
         self.actions: Plan = []
         self.tables: list[Table] = []

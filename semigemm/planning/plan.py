@@ -27,6 +27,7 @@ class Settings:
     memory_limit: int | None = None
     overlapping: frozenset[str] = frozenset()  # the inputs whose memory overlaps an output's
     identical: frozenset[str] = frozenset()  # those of them that are the very same view as the output
+    shared: bool = False  # whether the problem is one of the many steps of a network
 
 
 class Allocate(NamedTuple):

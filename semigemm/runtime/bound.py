@@ -37,7 +37,7 @@ class Method(NamedTuple):
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
 
 
-class _Target(NamedTuple):
+class Target(NamedTuple):
     backend: Backend
     preferences: Preferences
 
@@ -138,7 +138,7 @@ class Bound:
         """The plan for operands at these addresses, which matter only where they overlap the output."""
         overlaps = self._overlaps(addresses) if self.given_outputs else _APART
         if overlaps not in self._executables:
-            options, target = self.options, _Target(self.backend, self.options.preferences)
+            options, target = self.options, Target(self.backend, self.options.preferences)
             settings = Settings(
                 target, options.check, self.arg, options.optimize, options.memory_limit, *overlaps
             )
@@ -157,7 +157,8 @@ class Bound:
         addresses, library = arguments.addresses, self.library
         executable = self.executable(addresses)
         if not executable.fits:
-            self._check_memory(executable)
+            self._require_memory(self.memory(executable))
+            executable.fits = True
         if self._scalars:
             self._convert(arguments.scalars)
         made = []
@@ -243,8 +244,8 @@ class Bound:
             if dtypes.is_complex(dtype):
                 scalars[f"{name}.real"], scalars[f"{name}.imag"] = value.real, value.imag
 
-    def _check_memory(self, executable: Executable) -> None:
-        needed, limit = self.memory(executable), self.options.memory_limit
+    def _require_memory(self, needed: int) -> None:
+        limit = self.options.memory_limit
         if limit is not None and needed > limit:
             raise ShapeError(f"{self.problem.title} needs {needed:,} bytes, over memory_limit={limit:,}")
         if needed > _NEGLIGIBLE:
@@ -254,7 +255,6 @@ class Bound:
                     f"{self.problem.title} needs {needed:,} bytes of memory, "
                     f"but {self.backend.name} has {free:,} free"
                 )
-        executable.fits = True
 
 
 def _common_device(signatures: Mapping[str, Signature]) -> str:

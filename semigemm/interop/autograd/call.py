@@ -1,0 +1,154 @@
+"""A call in which some tensor needs a gradient."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
+from semigemm.interop.autograd.function import Site, Stage, Tensors
+from semigemm.interop.autograd.problems import contraction, new_element, valued_loads
+from semigemm.interop.autograd.rules import needs_winners
+from semigemm.interop.autograd.stages import positions_written, stages_of
+from semigemm.planning.network import MOST_FUSED
+from semigemm.planning.output import is_scatter
+from semigemm.planning.plan import Settings, peak_memory
+from semigemm.problem.operands import Array, Operand
+from semigemm.problem.problem import Factor, Problem
+from semigemm.runtime.arguments import Arguments
+from semigemm.runtime.bound import Bound, Method, Target
+from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.runtime.libraries.torch import LIBRARY as TORCH
+from semigemm.scalar import dtypes
+
+_RESULT, _OLD, _COMBINED = "the result", "the old output", "the new output"
+
+
+class Tracked(Bound):
+    """Runs as stages under autograd. A given output is computed apart, and then copied into by PyTorch."""
+
+    _is_checked = False
+
+    def __call__(self, arguments: Arguments) -> Any:
+        if not self._is_checked:
+            self._check(arguments)
+        if self._scalars:
+            self._convert(arguments.scalars)
+        stream = self.options.stream
+        with nullcontext() if stream is None else TORCH.using(stream, self.device):
+            tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
+            if self.statement.assignment == "+=":
+                tensors[_OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
+            for stage in self._stages:
+                values = stage(tensors, arguments.scalars)
+            winners = self._winners(tensors)
+            if self.given_outputs:
+                values = arguments.given[self.statement.target.value].copy_(values)
+        if self.statement.transposed:
+            values, *winners = map(TORCH.transposed, (values, *winners))
+        return (values, winners) if self.arg else values
+
+    def _operand(self, name: str, described: Any) -> Operand:
+        if isinstance(described, Signature) and described.library is NUMPY:  # see `_as_tensor`
+            return Array.contiguous(name, described.dtype, described.shape)
+        return super()._operand(name, described)
+
+    def _winners(self, tensors: Tensors) -> list[torch.Tensor]:
+        """Stages count each index from 0, so that -1 can only mean no winner."""
+        found = (tensors[array.name] for array in self.winners)
+        starts = map(self.problem.starts.__getitem__, self.problem.reduced)
+        return [at.where(at < 0, at + start) for at, start in zip(found, starts, strict=False)]
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        problem, options, (output,) = self.problem, self.options, self.problem.outputs
+        dtype = dtypes.computed_in(output.dtype) if problem.assignment == "+=" else output.dtype
+        result = Array.contiguous(_RESULT, dtype, output.shape)
+        apart = replace(problem, outputs=(result,), assignment=":=", starts=dict.fromkeys(problem.starts, 0))
+        problems = stages_of(apart, self._reduces_tracked, options.optimize)
+        if problem.assignment == "+=":
+            problems.append(_combining(problem, result))
+        target, is_whole = Target(self.backend, options.preferences), problems[0].factors is problem.factors
+        shared = len(problem.factors) > MOST_FUSED
+        settings = Settings(target, options.check, memory_limit=options.memory_limit, shared=shared)
+        first = replace(settings, arg=self.arg, optimize=options.optimize) if is_whole else settings
+        return [
+            Stage(stage, Site(self.device, *target, settings if at else first))
+            for at, stage in enumerate(problems)
+        ]
+
+    @cached_property
+    def _tracked(self) -> list[str]:
+        return [name for name, signature in self.signatures.items() if signature.tracked]
+
+    @cached_property
+    def _reduces_tracked(self) -> bool:
+        """Whether a gradient must pass through the reduction, and not only the finaliser."""
+        loads = valued_loads(factor.element[0] for factor in self.problem.factors)
+        return any(load.value.name in self._tracked for load in loads)
+
+    def _check(self, arguments: Arguments) -> None:
+        """Raises if the call has no gradient, or does not fit the memory."""
+        if refusal := self._refusal():
+            error, reason = refusal
+            advice = "for the values alone, pass tensor.detach() or call under torch.no_grad()"
+            raise error(f"{self._tracked[0]} requires a gradient, but {reason}\n    {advice}")
+        if self.arg or is_scatter(self.problem):
+            self.executable(arguments.addresses)  # which raises for the forms that are not defined
+        kept = temporary = 0
+        for stage in self._stages:
+            arg = stage.site.settings.arg or (needs_winners(stage.problem) and self._reduces_tracked)
+            kept += sum(array.nbytes for array in stage.outputs(arg))
+            temporary = max(temporary, peak_memory(stage.executable(arg).plan))
+        self._require_memory(kept + temporary)
+        self._is_checked = True
+
+    def _refusal(self) -> tuple[type[SemigemmError], str] | None:
+        problem, output = self.problem, self.problem.outputs[0]
+        if self.method != Method():
+            return DomainError, f"{self.statement.target.value} has none here"
+        if self.semiring.fields:
+            return SemiringError, f"the tuples of {self.semiring.name} have none"
+        result = problem.finaliser[0].dtype if problem.finaliser else problem.algebra.working[0]
+        passed = (result, output.dtype, *problem.algebra.working * self._reduces_tracked)
+        discrete = [dtype for dtype in passed if dtypes.kind(dtype) < 2]
+        if discrete and set(self._tracked) - set(self.given_outputs):
+            return DomainError, f"{problem.title} gives {discrete[0]}, which has none"
+        if self.staged:
+            return DeviceError, "it is on the CPU and the call is not; move the tensors to the GPU first"
+        for name, signature in self.signatures.items():
+            is_constant = signature.library is NUMPY and name not in self.given_outputs
+            if signature.library is not TORCH and not is_constant:
+                return DomainError, f"{name} is not a PyTorch tensor; convert it with torch.from_dlpack"
+        if problem.assignment == "=" and prod(positions_written(problem)[1].values()) != prod(output.shape):
+            return NotationError, f"= writes only a part of {output.name}; write := or += instead"
+        return None
+
+
+def _combining(problem: Problem, result: Array) -> Problem:
+    """The old output plus the result."""
+    extents = {f"axis {axis}": length for axis, length in enumerate(result.shape)}
+    old, new, combined = (
+        new_element(name, dtype, list(extents), extents)
+        for name, dtype in (
+            (_OLD, problem.outputs[0].dtype),
+            (result.name, result.dtype),
+            (_COMBINED, problem.outputs[0].dtype),
+        )
+    )
+    return contraction(problem.title, combined, [Factor(problem.algebra.semiring._plus(old, new))], extents)
+
+
+def _as_tensor(array: Any) -> torch.Tensor:
+    """A NumPy array is copied, since autograd could not tell if it changed before the backward pass."""
+    if isinstance(array, torch.Tensor):
+        return array
+    copy = np.array(array, order="C")
+    if copy.dtype.name == "bfloat16":  # which `from_numpy` does not know
+        return torch.from_numpy(copy.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(copy)

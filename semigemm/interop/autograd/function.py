@@ -1,0 +1,180 @@
+"""Runs a stage on tensors, as a node of autograd's graph if any of them needs a gradient.
+
+The contractions of a backward pass are stages too, so it can be differentiated in its turn.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from semigemm.interop.autograd import rules
+from semigemm.interop.autograd.adjoints import Backward, seed_of
+from semigemm.interop.autograd.problems import inputs_of, valued_loads
+from semigemm.interop.autograd.shifted import shifted
+from semigemm.planning.output import arg_outputs
+from semigemm.planning.plan import Settings
+from semigemm.planning.planner import plan
+from semigemm.problem.operands import Array
+from semigemm.problem.problem import Problem
+from semigemm.runtime.backend import Backend, Frame, Preferences
+from semigemm.runtime.bound import Target
+from semigemm.runtime.eager import eager
+from semigemm.runtime.executable import Executable
+from semigemm.runtime.libraries.torch import LIBRARY as TORCH
+
+Tensors = dict[str, torch.Tensor]
+_WORTH_SHIFTING = {"cpu": 1 << 20, "cuda": 1 << 28}  # terms; on a GPU, the survey costs a wait
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how stages run."""
+
+    device: str
+    backend: Backend
+    preferences: Preferences
+    settings: Settings
+
+    def for_backward(self) -> "Site":
+        """The user's schedule, order and limit were chosen for the forward pass."""
+        preferences = replace(self.preferences, schedule=None, progress=False)
+        target = Target(self.backend, preferences)
+        settings = replace(self.settings, target=target, arg=False, optimize="auto", memory_limit=None)
+        return replace(self, preferences=preferences, settings=settings)
+
+    def allocate(self, size: int) -> tuple[Any, int]:
+        if self.device == "cpu":
+            return self.backend.allocate(size, 0)
+        return TORCH.empty((size,), "uint8", self.device)
+
+
+class Stage:
+    def __init__(self, problem: Problem, site: Site) -> None:
+        self.problem, self.site, self.inputs = problem, site, inputs_of(problem)
+        self.seed: str = seed_of(problem).value.name
+        self._executables: dict[bool, Executable] = {}
+        self._gradients: dict[frozenset[str], _Gradient] = {}
+
+    def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> torch.Tensor:
+        """The output, which is also added to `tensors`, as are any winners."""
+        inputs = [tensors[name] for name in self.inputs]
+        wanted = torch.is_grad_enabled() and frozenset(n for n in self._valued if tensors[n].requires_grad)
+        arg = self.site.settings.arg or bool(wanted and rules.needs_winners(self.problem))
+        if not wanted:
+            outputs = self.run(arg, scalars, inputs)
+        else:
+            if wanted not in self._gradients:
+                self._gradients[wanted] = _Gradient(self, wanted)
+            outputs = _Contraction.apply(self._gradients[wanted], arg, scalars, *inputs)
+        tensors.update(zip((array.name for array in self.outputs(arg)), outputs, strict=True))
+        return outputs[0]
+
+    def outputs(self, arg: bool) -> tuple[Array, ...]:
+        return (*self.problem.outputs, *arg_outputs(self.problem)) if arg else self.problem.outputs
+
+    def executable(self, arg: bool) -> Executable:
+        if arg not in self._executables:
+            planned = plan(self.problem, replace(self.site.settings, arg=arg))
+            self._executables[arg] = Executable(planned, self.site.backend, self.site.preferences)
+        return self._executables[arg]
+
+    def run(self, arg: bool, scalars: dict[str, Any], inputs: Iterable[Any]) -> tuple[torch.Tensor, ...]:
+        device, executable = self.site.device, self.executable(arg)
+        owners = dict(zip(self.inputs, map(_laid_out, inputs, self.inputs.values()), strict=True))
+        addresses = {name: tensor.data_ptr() for name, tensor in owners.items()}
+        outputs = []
+        for array in self.outputs(arg):
+            output, addresses[array.name] = TORCH.empty(array.shape, array.dtype, device)
+            outputs.append(output)
+        stream = 0 if device == "cpu" else TORCH.stream(None, device)
+        executable(Frame(addresses, scalars, stream, self.site.allocate, owners))
+        return tuple(outputs)
+
+    @cached_property
+    def _valued(self) -> set[str]:
+        values = (*(factor.element[0] for factor in self.problem.factors), *(self.problem.finaliser or ()))
+        return {load.value.name for load in valued_loads(values)}
+
+
+class _Pass:
+    """A backward pass, ready to run."""
+
+    def __init__(self, backward: Backward, site: Site) -> None:
+        stage = partial(Stage, site=site)
+        self.prelude = list(map(stage, backward.prelude))
+        self.adjoints = [(array, list(map(stage, parts))) for array, parts in backward.adjoints]
+        self.stages = [*self.prelude, *(part for _, parts in self.adjoints for part in parts)]
+
+    def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
+        for stage in self.prelude:
+            stage(tensors, scalars)
+        gradients: Tensors = {}
+        for name, stages in self.adjoints:
+            parts = [stage(dict(tensors), scalars) for stage in stages]
+            value = torch.complex(*parts) if len(parts) == 2 else parts[0]
+            gradients[name] = gradients[name] + value if name in gradients else value
+        return gradients
+
+
+class _Gradient:
+    """The gradients of a stage with respect to some of its inputs. `reads` is what must be kept for them."""
+
+    def __init__(self, stage: Stage, wanted: frozenset[str]) -> None:
+        self.stage, self.wanted, site = stage, wanted, stage.site.for_backward()
+        self._exact = _Pass(rules.backward(stage.problem, wanted), site)
+        least_work = _WORTH_SHIFTING[site.device.partition(":")[0]]
+        faster = shifted(stage.problem, wanted, least_work) if site.settings.check else None
+        self._survey = [Stage(problem, site) for problem in faster.survey] if faster else []
+        self._shifted = _Pass(faster.backward, site) if faster else None
+        self.reads = {name for part in (*self._exact.stages, *self._survey) for name in part.inputs}
+
+    def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
+        chosen = self._exact
+        if self._shifted and not torch.is_grad_enabled():
+            *_, risk = (stage(tensors, scalars) for stage in self._survey)
+            chosen = self._shifted if risk.item() <= 1 else chosen  # false for NaN too
+        gradients = chosen(tensors, scalars)
+        for name in self.wanted - gradients.keys():
+            array = self.stage.inputs[name]
+            gradients[name] = TORCH.empty(array.shape, array.dtype, self.stage.site.device)[0].zero_()
+        return gradients
+
+
+class _Contraction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: _Gradient, arg: bool, scalars: dict[str, Any], *inputs: Any) -> Any:
+        stage = gradient.stage
+        outputs = stage.run(arg, scalars, inputs)
+        names = (*stage.inputs, *(array.name for array in stage.outputs(arg)))
+        kept = {
+            n: tensor for n, tensor in zip(names, (*inputs, *outputs), strict=True) if n in gradient.reads
+        }
+        ctx.gradient, ctx.scalars, ctx.names = gradient, scalars, tuple(kept)
+        ctx.save_for_backward(*kept.values())
+        ctx.set_materialize_grads(False)  # or each array of winners would get one of zeros
+        return outputs
+
+    @staticmethod
+    @eager
+    def backward(ctx: Any, seed: torch.Tensor | None, *_: Any) -> Any:
+        stage, gradients = ctx.gradient.stage, {}
+        if seed is not None:
+            saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+            gradients = ctx.gradient({**saved, stage.seed: seed.contiguous()}, ctx.scalars)
+        return None, None, None, *map(gradients.get, stage.inputs)
+
+
+def _laid_out(tensor: torch.Tensor, array: Array) -> torch.Tensor:
+    """The tensor as kernels expect it. Hooks on saved tensors, for one, may have changed its strides."""
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
+    pairs = zip(array.shape, tensor.stride(), array.strides, strict=True)
+    if tensor.stride() == array.strides or all(length < 2 or has == wants for length, has, wants in pairs):
+        return tensor
+    copy = tensor.new_empty_strided(array.shape, array.strides)
+    distinct = tuple(slice(None if stride else 1) for stride in array.strides)
+    copy[distinct] = tensor.detach()[distinct]
+    return copy

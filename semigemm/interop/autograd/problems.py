@@ -1,0 +1,85 @@
+"""Builds and inspects the problems that a differentiable call is made of. Each has one new output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from math import prod
+
+from semigemm.problem.operands import Array
+from semigemm.problem.problem import Factor, Problem
+from semigemm.scalar import dtypes
+from semigemm.scalar.affine import index
+from semigemm.scalar.build import cast
+from semigemm.scalar.derivatives import is_load
+from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.semiring.algebra import algebra_for
+from semigemm.semiring.catalogue import REDUCERS
+from semigemm.semiring.definition import Semiring
+
+SUM, MAXIMUM = REDUCERS["+"][0], REDUCERS["max"][0]
+
+
+def contraction(
+    title: str, target: Expr, factors: Sequence[Factor], extents: Mapping[str, int], semiring: Semiring = SUM
+) -> Problem:
+    """Writes the load `target`, reducing the factors' product over the other indices of `extents`."""
+    free = indices_in(target.args)
+    dtype = dtypes.promote(*(factor.element[0].dtype for factor in factors))
+    algebra = algebra_for(semiring, (dtypes.WEAK.get(dtype, dtype),))
+    return Problem(
+        title=title,
+        extents=extents,
+        starts=dict.fromkeys(extents, 0),
+        free=free,
+        reduced=tuple(name for name in extents if name not in free),
+        algebra=algebra,
+        factors=tuple(Factor((cast(value, algebra.dtypes[0]),), valid) for (value,), valid in factors),
+        finaliser=None,
+        outputs=(target.value,),
+        subscripts=target.args,
+        assignment=":=",
+    )
+
+
+def new_element(name: str, dtype: str, indices: Sequence[str], extents: Mapping[str, int]) -> Expr:
+    """The element of a new array that has an axis for each index."""
+    return Array.contiguous(name, dtype, [extents[at] for at in indices]).at(*map(index, indices))
+
+
+def extents_of(problem: Problem, indices: Iterable[str] | None = None) -> dict[str, int]:
+    """Those of these indices, or else of the problem's own loops."""
+    names = (*problem.free, *problem.reduced) if indices is None else indices
+    return {name: problem.extents[name] for name in names}
+
+
+def factor_indices(*factors: Factor) -> tuple[str, ...]:
+    return indices_in(expr for element, valid in factors for expr in (*element, valid))
+
+
+def valued_loads(roots: Iterable[Expr]) -> list[Expr]:
+    """The loads that are used as values, rather than inside a subscript."""
+    return list(filter(is_load, walk(roots, is_load)))
+
+
+def inputs_of(problem: Problem) -> dict[str, Array]:
+    roots = [expr for element, valid in problem.factors for expr in (*element, valid)]
+    roots += [*(problem.finaliser or ()), *problem.subscripts]
+    roots += [expr for check in problem.checks for expr in (check.condition, check.witness) if expr]
+    return {load.value.name: load.value for load in walk(roots) if is_load(load)}
+
+
+def elements_held(problem: Problem) -> int:
+    """The size of the operands and the output together, which no temporary should exceed."""
+    return sum(prod(array.shape) for array in (*inputs_of(problem).values(), *problem.outputs))
+
+
+def term_of(problem: Problem) -> Expr:
+    """The product of all the factors."""
+    return reduce(problem.algebra.times, (factor.element for factor in problem.factors))[0]
+
+
+def is_sum(problem: Problem) -> bool:
+    return problem.algebra.semiring._plus.operation == "add"
+
+
+def is_log_sum(problem: Problem) -> bool:
+    return problem.algebra.semiring._plus.operation == "logaddexp"

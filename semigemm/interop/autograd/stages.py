@@ -1,0 +1,121 @@
+"""Cuts a problem into stages that each have a rule for their gradient. Autograd chains them."""
+
+from dataclasses import replace
+from typing import Any
+
+from semigemm.errors import SemiringError
+from semigemm.interop.autograd.problems import (
+    extents_of,
+    factor_indices,
+    is_log_sum,
+    is_sum,
+    new_element,
+)
+from semigemm.planning.network import MOST_FUSED, network_of
+from semigemm.planning.order import find_order
+from semigemm.planning.output import is_scatter
+from semigemm.problem.operands import Array
+from semigemm.problem.problem import Factor, Problem
+from semigemm.scalar.affine import affine, index
+from semigemm.scalar.expr import Expr, indices_in
+from semigemm.semiring import laws
+
+
+def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem]:
+    """The last stage writes the problem's output, which must be new. `is_tracked` is of the factors."""
+    reduction, *finishing = _apart_from_finaliser(problem)
+    if not is_tracked or is_pointwise(reduction):
+        return [reduction, *finishing]
+    if is_sum(problem) or is_log_sum(problem):
+        return [*_pairwise(reduction, optimize), *finishing]
+    semiring = problem.algebra.semiring
+    if not laws.is_selective(semiring._plus, problem.algebra.working):
+        raise SemiringError(
+            f"{problem.title} has no gradient, since the plus of {semiring.name} is not a sum or logaddexp "
+            "and does not pick one of its arguments; pass tensor.detach() for the values alone"
+        )
+    return [*(_apart_from_scatter(reduction) if is_scatter(problem) else [reduction]), *finishing]
+
+
+def is_pointwise(problem: Problem) -> bool:
+    """Whether plus is never applied."""
+    return not problem.reduced and not is_scatter(problem)
+
+
+def positions_written(problem: Problem) -> tuple[tuple[Expr, ...], dict[str, int]]:
+    """Subscripts that reach each written element of the output once, and the extents of their indices."""
+    subscripts, extents = list(problem.subscripts), dict(problem.extents)
+    for axis, subscript in enumerate(problem.subscripts):
+        position = affine(subscript)
+        if not position or len(indices_in([subscript])) > 1:
+            subscripts[axis], extents[f"axis {axis}"] = index(f"axis {axis}"), problem.outputs[0].shape[axis]
+    return tuple(subscripts), {name: extents[name] for name in indices_in(subscripts)}
+
+
+def _apart_from_finaliser(problem: Problem) -> list[Problem]:
+    """Where a rule reads the reduction's result, that is kept, and in full precision."""
+    output, (dtype,) = problem.outputs[0], problem.algebra.dtypes
+    is_read = is_log_sum(problem) or (is_scatter(problem) and not is_sum(problem))
+    if not problem.finaliser and (output.dtype == dtype or not is_read):
+        return [problem]
+    reduced = Array.contiguous(f"unfinished {output.name}", dtype, output.shape)
+    subscripts, extents = positions_written(problem)
+    finishing = replace(
+        problem,
+        extents=extents,
+        free=tuple(extents),
+        reduced=(),
+        factors=(Factor((reduced.at(*subscripts),)),),
+        algebra=problem.algebra.without_times(),
+        finaliser=problem.finaliser or problem.result,
+        subscripts=subscripts,
+        checks=(),
+    )
+    return [replace(problem, finaliser=None, outputs=(reduced,)), finishing]
+
+
+def _apart_from_scatter(problem: Problem) -> list[Problem]:
+    """A scatter's winners are found by comparing its output with what was scattered, so that is kept."""
+    (dtype,), name = problem.algebra.dtypes, problem.outputs[0].name
+    entry = new_element(f"entries of {name}", dtype, problem.free, problem.extents)
+    scatter = replace(problem, extents=extents_of(problem, problem.free), reduced=(), checks=())
+    return [
+        replace(problem, outputs=(entry.value,), subscripts=entry.args),
+        replace(scatter, factors=(Factor((entry,)),)),
+    ]
+
+
+def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
+    """A stage for each contraction of a network. As in the planner, a product that reduces nothing is fused."""
+    count = len(problem.factors)
+    if count <= 2 or 0 in problem.extents.values():
+        return [problem]
+    network = network_of(problem)
+    *inner, root = network.merges(find_order(network, optimize, problem.algebra.semiring.commutative))
+    products: list[tuple[Factor, ...]] = [(factor,) for factor in problem.factors]
+    stages: list[Problem] = []
+    for merge in inner:
+        factors = tuple(factor for at in merge.operands for factor in products[at])
+        if count <= MOST_FUSED and not merge.reduced:
+            products.append(factors)
+            continue
+        first, last = (factor_indices(*products[merge.operands[at]]) for at in (0, -1))
+        ordered = dict.fromkeys((*(name for name in first if name in last), *first, *last))
+        free, reduced = tuple(name for name in ordered if name in merge.kept), tuple(sorted(merge.reduced))
+        entry = new_element(f"step {len(stages) + 1}", problem.algebra.dtypes[0], free, problem.extents)
+        stages.append(
+            replace(
+                problem,
+                title=f"{entry.value.name} of {problem.title}",
+                extents=extents_of(problem, (*free, *reduced)),
+                free=free,
+                reduced=reduced,
+                factors=factors,
+                outputs=(entry.value,),
+                subscripts=entry.args,
+                checks=(),
+            )
+        )
+        products.append((Factor((entry,)),))
+    factors = tuple(factor for at in root.operands for factor in products[at])
+    return [*stages, replace(problem, reduced=tuple(sorted(root.reduced)), factors=factors)]

@@ -1,0 +1,123 @@
+"""The derivative of each operation, and of an expression along one of its leaves."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from semigemm.scalar import dtypes
+from semigemm.scalar.build import Operand, apply, cast, const, where
+from semigemm.scalar.expr import Expr, fold, walk
+
+_add, _sub, _mul, _div, _neg = (partial(apply, op) for op in ("add", "sub", "mul", "div", "neg"))
+_NOT_HOLOMORPHIC = ("conj", "real", "imag", "abs", "abs2")
+
+
+def _square(x: Expr) -> Expr:
+    return _mul(x, x)
+
+
+def _power(y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    by_base = where(apply("eq", b, 0), 0, _mul(b, apply("pow", a, _sub(b, 1))))
+    return by_base, where(apply("eq", a, 0), 0, _mul(y, apply("log", a)))
+
+
+def _shares(y: Expr, *args: Expr) -> tuple[Expr, ...]:
+    return tuple(where(apply("eq", y, -math.inf), 0, apply("exp", _sub(x, y))) for x in args)
+
+
+PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "sub": lambda y, a, b: (1, -1),
+    "mul": lambda y, a, b: (b, a),
+    "div": lambda y, a, b: (_div(1, b), _neg(_div(y, b))),
+    "neg": lambda y, x: (-1,),
+    "pow": _power,
+    "exp": lambda y, x: (y,),
+    "decay": lambda y, x: (y,),
+    "expm1": lambda y, x: (apply("exp", x),),
+    "log": lambda y, x: (_div(1, x),),
+    "log1p": lambda y, x: (_div(1, _add(x, 1)),),
+    "log2": lambda y, x: (_div(1 / math.log(2), x),),
+    "log10": lambda y, x: (_div(1 / math.log(10), x),),
+    "sqrt": lambda y, x: (_div(0.5, y),),
+    "sin": lambda y, x: (apply("cos", x),),
+    "cos": lambda y, x: (_neg(apply("sin", x)),),
+    "tan": lambda y, x: (_add(1, _square(y)),),
+    "asin": lambda y, x: (_div(1, apply("sqrt", _sub(1, _square(x)))),),
+    "acos": lambda y, x: (_div(-1, apply("sqrt", _sub(1, _square(x)))),),
+    "atan": lambda y, x: (_div(1, _add(1, _square(x))),),
+    "sinh": lambda y, x: (apply("cosh", x),),
+    "cosh": lambda y, x: (apply("sinh", x),),
+    "tanh": lambda y, x: (_sub(1, _square(y)),),
+    "atan2": lambda y, a, b: tuple(_div(x, _add(_square(a), _square(b))) for x in (b, _neg(a))),
+    "hypot": lambda y, a, b: (_div(a, y), _div(b, y)),
+    "copysign": lambda y, a, b: (_mul(apply("sign", a), apply("sign", y)), 0),
+    "mod": lambda y, a, b: (1, _neg(apply("floordiv", a, b))),
+    "rem": lambda y, a, b: (1, apply("rint", _div(_sub(y, a), b))),
+    "logaddexp": _shares,
+    **dict.fromkeys(("floor", "ceil", "rint", "sign"), lambda y, x: (0,)),
+    **dict.fromkeys(("floordiv", "quot"), lambda y, a, b: (0, 0)),
+}
+"""For the result `y` and the arguments, the derivative along each argument."""
+
+
+def derivative(root: Expr, leaf: Expr, direction: complex = 1) -> Expr | None:
+    """How fast `root` changes as `leaf` moves in this direction; None if it does not.
+
+    It is found forwards, so that a branch which is not taken cannot bring a NaN with it.
+    """
+
+    def visit(expr: Expr, tangents: list[Expr | None]) -> Expr | None:
+        if expr is leaf:
+            return const(direction, leaf.dtype)
+        if dtypes.kind(expr.dtype) < 2 or not any(tangents):
+            return None
+        tangent = _chained(expr, tangents)
+        return tangent and cast(tangent, expr.dtype)
+
+    return fold([root], visit, is_load)[0]
+
+
+def is_holomorphic(root: Expr) -> bool:
+    """Whether the derivative in one direction gives that in every other."""
+    return not any(
+        dtypes.is_complex(expr.args[0].dtype)
+        for expr in walk([root], is_load)
+        if expr.op in _NOT_HOLOMORPHIC or (expr.op == "cast" and not dtypes.is_complex(expr.dtype))
+    )
+
+
+def is_load(expr: Expr) -> bool:
+    return expr.op == "load"
+
+
+def scaled(a: Expr, b: Expr) -> Expr:
+    """The product, without a factor of 1."""
+    return b if is_one(a) else a if is_one(b) else _mul(a, b)
+
+
+def is_one(expr: Expr) -> bool:
+    return expr.op == "const" and expr.value == 1
+
+
+def _chained(y: Expr, tangents: list[Expr | None]) -> Expr | None:
+    x, (dx, *_) = y.args[0], (filled := [tangent or const(0, y.dtype) for tangent in tangents])
+    if y.op == "where":
+        return where(x, *filled[1:])
+    if y.op in ("max", "min", "fmax", "fmin"):  # the first argument wins a tie
+        return where(apply("eq", y, x), *filled)
+    if y.op == "cast":
+        return dx
+    if y.op in ("conj", "real", "imag"):
+        return apply(y.op, dx)
+    if y.op == "abs" and not dtypes.is_complex(x.dtype):
+        return scaled(apply("sign", x), dx)
+    if y.op in ("abs", "abs2"):
+        outwards = apply("real", scaled(apply("conj", x), dx))
+        return _mul(2, outwards) if y.op == "abs2" else where(apply("eq", y, 0), 0, _div(outwards, y))
+    terms = [
+        scaled(slope if isinstance(slope, Expr) else const(slope, y.dtype), tangent)
+        for slope, tangent in zip(PARTIALS[y.op](y, *y.args), tangents, strict=True)
+        if tangent and slope
+    ]
+    return reduce(_add, terms) if terms else None
