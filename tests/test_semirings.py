@@ -240,3 +240,17 @@ def test_max_times_refuses_negative_input(on_any):
     negative[-1, -1] = -1
     with pytest.raises(sg.DomainError, match="negative"):
         on_any.matmul(abs(A), negative, out=np.ones((3, 5)), semiring="max_times")
+
+
+def _clipped(x):
+    return max(0, x) * 2
+
+
+def test_builtin_extrema_propagate_nan_through_helpers_and_cost_no_branches():
+    def largest(a, b):
+        return max(*(min(a, b + step) for step in range(20)), _clipped(a))
+
+    result = sg.contract(
+        "y[i] := f(x[i], 1) + g(z[i])", x=[3.0, np.nan, 1], z=[1.0, 1, np.nan], f=largest, g=_clipped
+    )
+    np.testing.assert_array_equal(result, [8, np.nan, np.nan])

@@ -1,9 +1,11 @@
 """A progress bar that costs nothing until it is needed."""
 
+import sys
 import time
+import warnings
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 _PATIENCE = 2.0  # seconds
@@ -20,12 +22,17 @@ def _counted(items: Sequence[T], progress: bool | None) -> Generator[T, None, No
         yield items[done]
         done += 1
     if done < len(items):
-        from tqdm.auto import tqdm
-
-        hidden = False if progress else None  # None hides it where the output is a file
-        with tqdm(
-            total=len(items), initial=done, desc="semigemm", unit="step", leave=False, disable=hidden
-        ) as bar:
+        with progress_bar(len(items), progress, "semigemm", done) as bar:
             for item in items[done:]:
                 yield item
                 bar.update()
+
+
+def progress_bar(total: int, progress: bool | None, title: str, done: int = 0) -> Any:
+    """A tqdm bar. If `progress` is None, it shows only where somebody can be watching."""
+    with warnings.catch_warnings(action="ignore"):  # that a notebook with no widgets gets a bar of text
+        from tqdm.auto import tqdm
+
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    hidden = not (watched if progress is None else progress)
+    return tqdm(total=total, initial=done, desc=title, unit="step", leave=False, disable=hidden)

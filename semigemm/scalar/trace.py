@@ -6,6 +6,7 @@ miss edits to its helpers.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from semigemm.scalar.build import apply, rebuilt, substitute, where
 from semigemm.scalar.dtypes import UNKNOWN
 from semigemm.scalar.evaluate import evaluate
 from semigemm.scalar.expr import Expr, variables
+from semigemm.scalar.extrema import with_numpy_extrema
 from semigemm.scalar.symbolic import Symbolic, as_expr
 
 _MOST_DECISIONS = 40  # along one path
@@ -55,14 +57,15 @@ def trace(function: Callable[..., Any], arity: int, role: str, element: Any = No
     """
     size = len(element._fields) if element else 1
 
-    def flat(fields: Sequence[Any]) -> tuple[Any, ...]:
+    def flat(function: Callable[..., Any], fields: Sequence[Any]) -> tuple[Any, ...]:
         groups = (fields[at : at + size] for at in range(0, arity * size, size))
         result = function(*(element(*group) if element else group[0] for group in groups))
         return tuple(result) if isinstance(result, tuple | list) else (result,)
 
     try:
-        traced = Traced(_explore(flat, variables("x", [UNKNOWN] * (arity * size))), arity * size)
-        _compare(traced, flat)
+        arguments = variables("x", [UNKNOWN] * (arity * size))
+        traced = Traced(_explore(partial(flat, with_numpy_extrema(function)), arguments), len(arguments))
+        _compare(traced, partial(flat, function))
     except Exception as error:
         cause = error if isinstance(error, SemigemmError) else f"it raised {error!r}"
         raise SemiringError(f"{role} cannot be traced: {cause}") from error

@@ -18,8 +18,8 @@ def table(semiring: Semiring) -> str:
         "one": ", ".join(map(str, semiring._one)),
     }
     cells = "".join(
-        f'<tr><th>{label}</th><td style="text-align:left"><code style="white-space:pre-wrap">{escape(text)}'
-        "</code></td></tr>"
+        f'<tr><th style="white-space:nowrap">{label}</th><td style="text-align:left">'
+        f'<code style="white-space:pre-wrap">{escape(text)}</code></td></tr>'
         for label, text in rows.items()
     )
     remark = "" if semiring.commutative else " (⊗ does not commute)"
