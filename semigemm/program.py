@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Mapping
 from functools import lru_cache, partial
 from importlib import import_module
+from pickle import PicklingError
 from typing import Any
 
 from semigemm.errors import NotationError
 from semigemm.notation.contraction import Contraction
+from semigemm.notation.statement import parse_statement
 from semigemm.notation.traps import check_traps
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
@@ -63,6 +65,13 @@ class Program:
         """The Numba modules that are generated for a call with these operands."""
         return self.explain(**operands).source
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as its text and options, the semiring's traces among them."""
+        for name in ("stream", "executor"):
+            if getattr(self._options, name) is not None:
+                raise PicklingError(f"{self!r} cannot be pickled: its {name}= belongs to this process")
+        return _parsed, (self._statement.text, self._options)
+
     def __repr__(self) -> str:
         return f"<Program {self._statement.text!r} over {self._semiring.name}>"
 
@@ -74,11 +83,20 @@ class Program:
         return self._bind(arguments.key, True)(arguments)
 
 
+def _parsed(text: str, options: Options) -> Program:
+    return Program(parse_statement(text), options)
+
+
 def _bind(
     statement: Contraction, semiring: Any, options: Options, method: Method, key: Any, arg: bool
 ) -> Bound:
-    is_tracked = any(signature.tracked for signature in signatures_in(key).values())
-    kind = import_module("semigemm.interop.autograd.call").Tracked if is_tracked else Bound
+    signatures, kind = signatures_in(key).values(), Bound
+    if any(signature.device == "dask" for signature in signatures):
+        kind = import_module("semigemm.interop.dask.statements").Distributed
+    elif any(signature.tracked for signature in signatures):
+        if options.executor is not None:
+            raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
+        kind = import_module("semigemm.interop.autograd.call").Tracked
     return kind(statement, semiring, options, key, _backend, method, arg)
 
 

@@ -43,6 +43,26 @@ def is_scatter(problem: Problem) -> bool:
     return {name for position in positions if position for name in position.coefficients} != set(problem.free)
 
 
+def entries_of(problem: Problem) -> tuple[dict[str, int], dict[str, Expr], tuple[Expr, ...]]:
+    """Describes a table with one entry for each output that the problem writes.
+
+    Returns the extents, with those of any new indices; for the index of each of the table's axes, where a
+    term goes along it; and the output's subscripts in terms of those indices.
+    """
+    extents, entries = dict(problem.extents), {}
+    subscripts: list[Expr] = []
+    for axis, subscript in enumerate(problem.subscripts):
+        position = affine(subscript)
+        if position and len(position.coefficients) <= 1:
+            entries.update({name: index(name) for name in position.coefficients})
+            cancelled = (name for name in indices_in([subscript]) if name not in position.coefficients)
+            subscripts += substitute([subscript], {index(name): const(0) for name in cancelled})
+        else:
+            extents[f"#{axis}"], entries[f"#{axis}"] = problem.outputs[0].shape[axis], subscript
+            subscripts.append(index(f"#{axis}"))
+    return extents, entries, tuple(subscripts)
+
+
 def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | None = None) -> Plan:
     """Completes the nest, which has no writes yet. With arg, the winning `k` goes to `table`, if any."""
     return _Output(problem, nest, settings).plan(table)
@@ -103,24 +123,10 @@ class _Output:
 
     def _scatter(self) -> tuple[tuple[Expr, ...], Element]:
         """Merges the nest's states into a table, and starts a nest that reads it, one entry an output."""
-        problem, nest, extents = self.problem, self.nest, dict(self.nest.extents)
+        problem, nest = self.problem, self.nest
+        extents, entries, subscripts = entries_of(problem)
         if self.settings.arg:
             raise NotationError(f"arg is not defined for a scatter, such as {problem.title}")
-        entries: dict[str, Expr] = {}  # for each axis of the table, where the nest writes along it
-        subscripts: list[Expr] = []
-        for axis, subscript in enumerate(problem.subscripts):
-            position = affine(subscript)
-            if position and len(position.coefficients) <= 1:
-                entries.update({name: index(name) for name in position.coefficients})
-                names = {
-                    index(name): const(0)
-                    for name in indices_in([subscript])
-                    if name not in position.coefficients
-                }
-                subscripts += substitute([subscript], names)
-            else:
-                extents[f"#{axis}"], entries[f"#{axis}"] = problem.outputs[0].shape[axis], subscript
-                subscripts.append(index(f"#{axis}"))
         for name in indices_in(problem.finaliser or ()):
             if name not in entries:
                 raise NotationError(
@@ -142,7 +148,7 @@ class _Output:
         ]
         self.spilled += tables
         self.nest = elementwise(f"write {problem.outputs[0].name}", extents, list(entries), states)
-        return tuple(subscripts), accumulator.finish
+        return subscripts, accumulator.finish
 
     def _decoded(self, depth: Sequence[str], winner: Expr) -> list[Expr]:
         """The user's value of each reduced index, from the position in the flattened reduction."""

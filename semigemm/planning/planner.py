@@ -14,7 +14,7 @@ from semigemm.scalar.build import FALSE
 from semigemm.semiring.algebra import identity
 
 
-def plan(problem: Problem, settings: Settings) -> Plan:
+def plan(problem: Problem, settings: Settings, given_order: Groups | None = None) -> Plan:
     """Checks first, then the contractions in order; only the last actions write the output."""
     if settings.arg and problem.assignment == "+=":
         raise NotationError(f"arg is not defined for +=, as in {problem.title}: the old value has no index")
@@ -25,14 +25,14 @@ def plan(problem: Problem, settings: Settings) -> Plan:
         zero = tuple(map(identity, problem.algebra.semiring._zero, problem.algebra.dtypes))
         problem = replace(problem, factors=(Factor(zero, FALSE),))
         return [*checks, *plan_network(problem, [(0,)], settings)]
-    order = _order(problem, settings)
+    order = given_order or order_of(problem, settings)
     if settings.check and len(problem.factors) == 2 and is_tropical(problem.algebra):
         ranged = plan_by_range(problem, result_dtypes(problem)[0], lambda p: plan_network(p, order, settings))
         return [*checks, *ranged]
     return [*checks, *plan_network(problem, order, settings)]
 
 
-def _order(problem: Problem, settings: Settings) -> Groups:
+def order_of(problem: Problem, settings: Settings) -> Groups:
     """The order of the factors that have indices. A scalar joins the first of them, at no cost."""
     network, commutative = network_of(problem), problem.algebra.semiring.commutative
     count = len(network.inputs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -72,3 +72,16 @@ class Backend(Protocol):
         """Makes later work on stream `then` wait for the work now queued on stream `first`."""
 
     def free_memory(self) -> int: ...
+
+
+class Target(NamedTuple):
+    """A back end as the planner sees it."""
+
+    backend: Backend
+    preferences: Preferences
+
+    def wants_signs(self, step: Step) -> bool:
+        return self.backend.wants_signs(step)
+
+    def runs_in_place(self, step: Step) -> bool:
+        return self.backend.runs_in_place(step, self.preferences)

@@ -4,18 +4,17 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from semigemm.errors import DeviceError, DomainError, IntegerOverflowError, ShapeError
+from semigemm.errors import DeviceError, DomainError, IntegerOverflowError
 from semigemm.notation.contraction import Contraction
 from semigemm.planning.output import arg_outputs
-from semigemm.planning.plan import Plan, Settings, peak_memory
+from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
-from semigemm.planning.step import Step
 from semigemm.problem.bind import bind
 from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Problem
-from semigemm.runtime import staging
+from semigemm.runtime import fitting, staging
 from semigemm.runtime.arguments import Arguments, Fields, check_known
-from semigemm.runtime.backend import Backend, Frame, Preferences
+from semigemm.runtime.backend import Backend, Frame, Target
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.base import Library, Signature, wait
 from semigemm.runtime.libraries.numpy import NUMPY
@@ -27,7 +26,6 @@ from semigemm.semiring.definition import Semiring, pack
 
 Overlaps = tuple[frozenset[str], frozenset[str]]
 _APART: Overlaps = frozenset(), frozenset()
-_NEGLIGIBLE = 1 << 26  # bytes for which it is not worth asking how much memory is free
 
 
 class Method(NamedTuple):
@@ -35,17 +33,6 @@ class Method(NamedTuple):
 
     plan: Callable[[Problem, Settings], Plan] = plan
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
-
-
-class Target(NamedTuple):
-    backend: Backend
-    preferences: Preferences
-
-    def wants_signs(self, step: Step) -> bool:
-        return self.backend.wants_signs(step)
-
-    def runs_in_place(self, step: Step) -> bool:
-        return self.backend.runs_in_place(step, self.preferences)
 
 
 def signatures_in(key: tuple[tuple[str, Hashable], ...]) -> dict[str, Signature]:
@@ -80,7 +67,7 @@ class Bound:
         )
         self.signatures = signatures_in(key)
         self.device = _common_device(self.signatures)
-        self.backend = self._backend(backend_for)
+        self.backend, self.backend_for = self._backend(backend_for), backend_for
         self.staged = self.device == "cpu" and not self.backend.shares_host_memory
         self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
         for name, signature in self.signatures.items() if statement.assignment != ":=" else ():
@@ -142,23 +129,24 @@ class Bound:
             settings = Settings(
                 target, options.check, self.arg, options.optimize, options.memory_limit, *overlaps
             )
-            self._executables[overlaps] = Executable(self.method.plan(self.problem, settings), *target)
+            whole = Executable(self.method.plan(self.problem, settings), *target)
+            if not (fitted := fitting.fitted(self, whole, settings)).fits:
+                return fitted  # not kept, since more memory may be free next time
+            self._executables[overlaps] = fitted
         return self._executables[overlaps]
 
     def memory(self, executable: Executable) -> int:
         """The most bytes that a call adds to the device's use, new outputs included."""
-        copies = (
-            staging.byte_range(staging.packed(array))[1] for array in self.arrays.values() if self.staged
-        )
-        temporary = peak_memory(executable.plan, lambda step: executable.launch(step).scratch)
-        return sum(copies) + sum(array.nbytes for array in self.new_outputs) + temporary
+        if executable.takes_host_arrays:
+            return executable.temporary_memory()
+        copies = sum(staging.stored_size(array) for array in self.arrays.values() if self.staged)
+        return copies + sum(array.nbytes for array in self.new_outputs) + executable.temporary_memory()
 
     def _run(self, arguments: Arguments, stream: int, allocate: Callable[[int], tuple[Any, int]]) -> Any:
         addresses, library = arguments.addresses, self.library
         executable = self.executable(addresses)
         if not executable.fits:
-            self._require_memory(self.memory(executable))
-            executable.fits = True
+            fitting.require(self, self.memory(executable), sliced=bool(executable.division))
         if self._scalars:
             self._convert(arguments.scalars)
         made = []
@@ -166,8 +154,9 @@ class Bound:
             owner, addresses[array.name] = library.empty(array.shape, array.dtype, self.device)
             made.append(owner)
         frame = Frame(addresses, arguments.scalars, stream, allocate, arguments.owners)
-        if self.staged:
-            self._run_staged(executable, frame)
+        if self.staged and not executable.takes_host_arrays:
+            outputs = (*map(self.arrays.__getitem__, self.given_outputs), *self.new_outputs)
+            staging.run(executable, frame, list(self.arrays.values()), outputs)
         else:
             executable(frame)
         if self._waits:
@@ -187,16 +176,6 @@ class Bound:
         fields = self.semiring.fields
         result = pack(fields if len(values) == len(fields or ()) else None, values)
         return (result, winners) if self.arg else result
-
-    def _run_staged(self, executable: Executable, frame: Frame) -> None:
-        host = dict(frame.addresses)
-        for name, array in self.arrays.items():
-            staging.upload(array, host[name], self.backend, frame)
-        for array in self.new_outputs:
-            frame.owners[array.name], frame.addresses[array.name] = frame.allocate(max(1, array.nbytes))
-        executable(frame)
-        for array in (*map(self.arrays.__getitem__, self.given_outputs), *self.new_outputs):
-            staging.download(array, host[array.name], self.backend, frame)
 
     def _allocate(self, size: int) -> tuple[Any, int]:
         return self.library.empty((size,), "uint8", self.device)
@@ -245,16 +224,7 @@ class Bound:
                 scalars[f"{name}.real"], scalars[f"{name}.imag"] = value.real, value.imag
 
     def _require_memory(self, needed: int) -> None:
-        limit = self.options.memory_limit
-        if limit is not None and needed > limit:
-            raise ShapeError(f"{self.problem.title} needs {needed:,} bytes, over memory_limit={limit:,}")
-        if needed > _NEGLIGIBLE:
-            free = self.backend.free_memory() + self.library.cached_memory(self.device)
-            if needed > free:
-                raise DeviceError(
-                    f"{self.problem.title} needs {needed:,} bytes of memory, "
-                    f"but {self.backend.name} has {free:,} free"
-                )
+        fitting.require(self, needed, sliced=False)
 
 
 def _common_device(signatures: Mapping[str, Signature]) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from semigemm.planning.plan import Action, Allocate, Choice, Free, Host, Plan, Rebase
+from semigemm.planning.plan import Action, Allocate, Choice, Free, Host, Plan, Rebase, peak_memory
 from semigemm.planning.step import Step
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Backend, Frame, Launch, Preferences
@@ -17,6 +17,9 @@ _MANY_STEPS = 4
 
 class Executable:
     """A plan whose steps have been scheduled. Threads may run it at once, each with its own frame."""
+
+    division = ""  # how the work is cut into slices, if it is
+    takes_host_arrays = False  # whether it moves the operands and outputs to and from the device itself
 
     def __init__(self, plan: Plan, backend: Backend, preferences: Preferences) -> None:
         self.plan, self.backend, self.preferences = plan, backend, preferences
@@ -41,6 +44,10 @@ class Executable:
             preferences = Preferences() if step.auxiliary else self.preferences
             self._launches[id(step)] = step, self.backend.prepare(step, preferences)
         return self._launches[id(step)][1]
+
+    def temporary_memory(self) -> int:
+        """The most bytes that a run takes from `Frame.allocate` at once."""
+        return peak_memory(self.plan, lambda step: self.launch(step).scratch)
 
     def _runner(self, action: Action) -> Runner:
         match action:

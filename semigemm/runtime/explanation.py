@@ -66,6 +66,8 @@ class Explanation:
     def summary(self) -> str:
         dtypes = ", ".join(array.dtype for array in self.problem.outputs)
         cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
+        if division := self.executable.division:
+            cost = f"{division}, the first with these steps and {cost}"
         return f"{dtypes} on {self.executable.backend.name}: {cost}"
 
     @property

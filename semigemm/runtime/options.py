@@ -24,6 +24,7 @@ class Options:
     stream: int | None = None
     check: bool = True
     memory_limit: int | None = None
+    executor: Any = None  # whose `submit` runs slices
     optimize: Any = "auto"
     schedule: Any = None
     tune: bool = False
@@ -79,6 +80,12 @@ def _bytes(value: Any, name: str) -> int:
     return size
 
 
+def _executor(value: Any, name: str) -> Any:
+    if isinstance(value, type) or not callable(getattr(value, "submit", None)):
+        raise NotationError(f"{name} must be a concurrent.futures executor or a Dask client, not {value!r}")
+    return _hashable(value, name)
+
+
 def _hashable(value: Any, name: str) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_hashable(item, name) for item in value)
@@ -93,6 +100,7 @@ _PARSERS = {
     "device": _device,
     "stream": _stream,
     "memory_limit": _bytes,
+    "executor": _executor,
     "optimize": _hashable,
     "schedule": _hashable,
 }

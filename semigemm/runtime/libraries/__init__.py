@@ -9,7 +9,7 @@ from semigemm.runtime.libraries.base import Library
 from semigemm.runtime.libraries.numpy import NUMPY
 
 # An array class's package, and its adapter here.
-_ADAPTED = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
+_ADAPTED = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "dask": "dask"}
 BY_TYPE: dict[type, Library] = {np.ndarray: NUMPY}
 
 

@@ -1,0 +1,1 @@
+"""Calls on Dask arrays, as graphs of tasks that each run ordinary kernels on a few blocks."""

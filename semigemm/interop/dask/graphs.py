@@ -1,0 +1,62 @@
+"""What the graphs of statements and of closures share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import getitem
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+from dask.highlevelgraph import HighLevelGraph
+
+from semigemm.errors import DeviceError, DomainError
+
+Chunks = tuple[int, ...]
+
+
+def finest(candidates: Iterable[Chunks], length: int) -> Chunks:
+    """An index's chunks. Cutting at the boundaries of every operand instead would leave slivers."""
+    nonempty = (tuple(size for size in chunks if size) for chunks in candidates)
+    return max(nonempty, key=len, default=()) or (length,)
+
+
+def block_kind(arrays: Mapping[str, Any]) -> Any:
+    """An empty array of the kind that all blocks are."""
+    metas = {name: meta_from_array(array, ndim=1) for name, array in arrays.items()}
+    kinds = {type(meta).__module__.partition(".")[0]: name for name, meta in metas.items()}
+    if unknown := kinds.keys() - {"numpy", "cupy"}:
+        package = unknown.pop()
+        raise DomainError(
+            f"beside Dask arrays, blocks are NumPy's or CuPy's, but {kinds[package]} has {package}'s"
+        )
+    if len(kinds) > 1:
+        places = f"{kinds['numpy']} has NumPy's and {kinds['cupy']} has CuPy's"
+        raise DeviceError(f"the blocks must be of one kind, but {places}")
+    return next(iter(metas.values()))
+
+
+def checked(block: Any, shape: Sequence[int], dtype: str) -> Any:
+    """The block as its array declares it. Dask lets the two differ, and a kernel would read out of bounds."""
+    block = block if hasattr(block, "shape") else np.asarray(block)
+    if block.shape != tuple(shape) or not np.can_cast(block.dtype, dtype, "safe"):
+        found, declared = f"{block.shape} of {block.dtype}", f"{tuple(shape)} of {dtype}"
+        raise DomainError(f"a block is {found}, but its Dask array declares {declared}")
+    return block.astype(dtype, copy=False)
+
+
+def arrays_from(
+    name: str,
+    layer: Mapping[Any, Any],
+    operands: Sequence[da.Array],
+    chunks: Sequence[Chunks],
+    dtypes: Sequence[str],
+    kind: Any,
+) -> list[da.Array]:
+    """One array for each field, from a layer whose task `(name, *block)` gives a block of every field."""
+    graph, arrays = HighLevelGraph.from_collections(name, layer, dependencies=operands), []
+    for at, dtype in enumerate(dtypes):
+        field = f"field{at}-{name}"
+        tasks = {(field, *block): (getitem, (name, *block), at) for block in np.ndindex(*map(len, chunks))}
+        own = HighLevelGraph({**graph.layers, field: tasks}, {**graph.dependencies, field: {name}})
+        arrays.append(da.Array(own, field, tuple(chunks), meta=meta_from_array(kind, len(chunks), dtype)))
+    return arrays

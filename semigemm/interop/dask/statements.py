@@ -1,0 +1,215 @@
+"""A statement on Dask arrays: a task for each combination of chunks, and a tree of ⊕ for each result."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, NoReturn
+
+import dask.array as da
+from dask.base import tokenize
+
+from semigemm.errors import NotationError
+from semigemm.interop.dask.closure import closure
+from semigemm.interop.dask.graphs import Chunks, arrays_from, block_kind, checked, finest
+from semigemm.notation.contraction import HOLE, Contraction, Node
+from semigemm.planning.closure import plan_closure
+from semigemm.planning.plan import Settings
+from semigemm.planning.planner import order_of, plan
+from semigemm.planning.slices import Shape, Slicing
+from semigemm.planning.windows import Window, scalars_at
+from semigemm.problem.operands import Array
+from semigemm.runtime import staging
+from semigemm.runtime.arguments import Arguments, Fields
+from semigemm.runtime.backend import Backend, Target
+from semigemm.runtime.bound import Bound, Method
+from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.runtime.options import Options
+from semigemm.runtime.tasks import Blocks, Job
+from semigemm.semiring.definition import Semiring, pack
+
+_FAN_IN = 4  # totals that one task combines
+_NOT_WITH_DASK = {
+    "memory_limit": "the chunks decide the memory that a task takes",
+    "executor": "Dask's scheduler runs the tasks; choose it in compute()",
+    "stream": "each task runs on its worker's current stream",
+}
+
+
+class Distributed(Bound):
+    """Bound as if to host arrays. A faulty statement raises at once, and faulty data in a task."""
+
+    def __init__(
+        self,
+        statement: Contraction,
+        semiring: Semiring,
+        options: Options,
+        key: tuple[tuple[str, Hashable], ...],
+        backend_for: Callable[[str], Backend],
+        method: Method,
+        arg: bool,
+    ) -> None:
+        _check_distributable(statement, options, method, arg)
+        on_host = tuple((name, _as_host_array(described)) for name, described in key)
+        super().__init__(statement, semiring, options, on_host, backend_for, method, arg)
+
+    def executable(self, addresses: Mapping[str, int]) -> NoReturn:
+        raise NotationError("a call on Dask arrays is explained by its graph; or explain one block of each")
+
+    def __call__(self, arguments: Arguments) -> Any:
+        operands = {name: arguments.owners[name] for name in self.arrays}
+        kind, fields = block_kind(operands), self.semiring.fields
+        self._convert(arguments.scalars)
+        if self.method.plan is plan_closure:
+            results = closure(list(operands.values()), self, kind)
+        else:
+            results = _Graph(self, operands, arguments.scalars).arrays(kind)
+        results = [array.T for array in results] if self.statement.transposed else results
+        return pack(fields if len(results) == len(fields or ()) else None, results)
+
+
+class _Graph:
+    """Every index is cut at its chunks, so each window of a slice is a block of a rechunked operand."""
+
+    def __init__(self, bound: Bound, operands: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
+        self.problem, options = bound.problem, bound.options
+        self.scalars = dict(scalars)
+        settings = Settings(
+            Target(bound.backend, options.preferences), options.check, False, options.optimize
+        )
+        order = order_of(self.problem, settings)
+        self.slicing = Slicing(self.problem, order, self.problem.extents, settings, staging.packed)
+        self.job = Job.of(self.slicing, options.preferences, options.device, bound.backend_for)
+        windows = self.slicing.full.inputs
+        self.chunks = {name: self._chunks(name, windows, operands) for name in self.problem.extents}
+        self.starts = {name: [0, *accumulate(chunks)] for name, chunks in self.chunks.items()}
+        self.sources = {w.array.name: self._aligned(w, operands[w.source]) for w in windows}
+        names = [array.name for array in self.sources.values()]
+        self.token = tokenize(self.job.recipe, str(options.device), self.scalars, self.chunks, names)
+        self.layer: dict[Any, Any] = {}
+
+    def arrays(self, kind: Any) -> list[da.Array]:
+        problem, name = self.problem, f"semigemm-{self.token}"
+        chunks = [self.chunks[index] for index in problem.free]
+        if 0 in problem.outputs[0].shape:
+            blocks = (kind.astype(array.dtype).reshape(array.shape) for array in problem.outputs)
+            return [da.from_array(block, chunks=-1, asarray=False) for block in blocks]
+        for tile in self._combinations(problem.free):
+            parts = [self._sum({**tile, **part}) for part in self._combinations(problem.reduced)]
+            self.layer[name, *tile.values()] = self._end(tile, parts)
+        dtypes = [array.dtype for array in problem.outputs]
+        return arrays_from(name, self.layer, list(self.sources.values()), chunks, dtypes, kind)
+
+    def _chunks(self, name: str, windows: Sequence[Window], operands: Mapping[str, Any]) -> Chunks:
+        lazy = ((w, operands[w.source]) for w in windows if isinstance(operands[w.source], da.Array))
+        found = (
+            chunks
+            for window, array in lazy
+            for index, chunks in zip(_indices(window), array.chunks, strict=True)
+            if index == name
+        )
+        return finest(found, self.problem.extents[name])
+
+    def _aligned(self, window: Window, operand: Any) -> da.Array:
+        """The operand in the chunks of its indices, and cut down to length 1 at a fixed position."""
+        lazy = operand if isinstance(operand, da.Array) else da.from_array(operand, -1, asarray=False)
+        pairs = list(zip(_indices(window), window.corner, strict=True))
+        parts = tuple(slice(None) if index else slice(at.constant, at.constant + 1) for index, at in pairs)
+        return lazy[parts].rechunk(tuple(self.chunks[index] if index else (1,) for index, _ in pairs))
+
+    def _combinations(self, names: Sequence[str]) -> list[dict[str, int]]:
+        numbers = product(*(range(len(self.chunks[name])) for name in names))
+        return [dict(zip(names, chosen, strict=True)) for chosen in numbers]
+
+    def _locate(self, chosen: Mapping[str, int]) -> tuple[Shape, dict[str, Any]]:
+        """The shape and the scalars of the slice with these chunks, and the first of any other index."""
+        shape = tuple(chunks[chosen.get(name, 0)] for name, chunks in self.chunks.items())
+        position = {name: self.starts[name][number] for name, number in chosen.items()}
+        return shape, {**self.scalars, **scalars_at(position)}
+
+    def _blocks(self, windows: Sequence[Window], chosen: Mapping[str, int]) -> list[Any]:
+        return [
+            (self.sources[w.array.name].name, *(chosen[index] if index else 0 for index in _indices(w)))
+            for w in windows
+        ]
+
+    def _sum(self, chosen: Mapping[str, int]) -> Any:
+        shape, scalars = self._locate(chosen)
+        key, windows = (f"semigemm-sum-{self.token}", *chosen.values()), self.slicing.slice(shape).summed
+        task = partial(_sum, self.job, shape, scalars, [window.array for window in windows])
+        self.layer[key] = (task, *self._blocks(windows, chosen))
+        return key
+
+    def _end(self, tile: Mapping[str, int], parts: list[Any]) -> Any:
+        (shape, scalars), level = self._locate(tile), 0
+        while len(parts) > _FAN_IN:
+            groups, level = [parts[at : at + _FAN_IN] for at in range(0, len(parts), _FAN_IN)], level + 1
+            parts = [(f"semigemm-plus-{self.token}", *tile.values(), level, at) for at in range(len(groups))]
+            for key, group in zip(parts, groups, strict=True):
+                self.layer[key] = (partial(self.job.merge, shape), *group)
+        windows = self.slicing.slice(shape).finalised
+        task = partial(_end, self.job, shape, scalars, [window.array for window in windows])
+        return task, parts, self._blocks(windows, tile)
+
+
+def _sum(job: Job, shape: Shape, scalars: Mapping[str, Any], arrays: Sequence[Array], *blocks: Any) -> Blocks:
+    return job.sum(shape, scalars, _all_checked(blocks, arrays))
+
+
+def _end(
+    job: Job,
+    shape: Shape,
+    scalars: Mapping[str, Any],
+    arrays: Sequence[Array],
+    totals: Sequence[Blocks],
+    blocks: Blocks,
+) -> Blocks:
+    return job.end(shape, scalars, job.merge(shape, *totals), _all_checked(blocks, arrays))
+
+
+def _all_checked(blocks: Blocks, arrays: Sequence[Array]) -> Blocks:
+    return [checked(block, array.shape, array.dtype) for block, array in zip(blocks, arrays, strict=True)]
+
+
+def _indices(window: Window) -> list[str | None]:
+    """The index of each axis, or None at a fixed position."""
+    return [next(iter(start.coefficients), None) for start in window.corner]
+
+
+def _as_host_array(described: Any) -> Any:
+    if isinstance(described, Fields):
+        return Fields(tuple((name, _as_host_array(part)) for name, part in described.signatures))
+    if not isinstance(described, Signature):
+        return described
+    strides = Array.contiguous("", described.dtype, described.shape).strides
+    return Signature(NUMPY, "cpu", described.dtype, described.shape, strides)
+
+
+def _check_distributable(statement: Contraction, options: Options, method: Method, arg: bool) -> None:
+    def refuse(reason: str, *nodes: Node) -> NotationError:
+        return NotationError(
+            statement.pointing(f"this cannot be distributed over Dask arrays: {reason}", nodes)
+        )
+
+    def is_index(node: Node) -> bool:
+        return node.kind == "name" and node.value != HOLE
+
+    for option, reason in _NOT_WITH_DASK.items():
+        if getattr(options, option) is not None:
+            raise refuse(f"{option}= does not apply, since {reason}")
+    if arg:
+        raise refuse("arg is not supported; pass NumPy arrays and executor=, which takes a Dask client")
+    if method.plan not in (plan, plan_closure):
+        raise refuse("an identity matrix reads no block; make it from a NumPy array")
+    if statement.assignment != ":=":
+        raise refuse(
+            "the result is lazy, so it cannot be written in place; use := and no out=", statement.target
+        )
+    for access in statement.accesses:
+        for subscript in access.children:
+            is_fixed = subscript.kind in ("number", "given") and access is not statement.target
+            if not (is_index(subscript) or is_fixed):
+                reason = "this subscript may reach into other chunks; only plain indices stay within one"
+                raise refuse(reason, subscript)
+    if len(statement.free) < len(statement.target.children):
+        raise refuse("the output has a diagonal, so most of its chunks get no term", statement.target)

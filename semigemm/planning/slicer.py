@@ -1,0 +1,143 @@
+"""Chooses greedily which indices to cut, and how finely, for a given order of contraction."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from math import inf, log, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from semigemm.planning.network import network_of
+from semigemm.planning.order import Groups
+from semigemm.planning.output import entries_of
+from semigemm.planning.slices import cuttable
+from semigemm.problem.problem import Problem
+from semigemm.scalar import dtypes
+from semigemm.scalar.affine import affine
+from semigemm.scalar.expr import Expr, indices_in, walk
+
+MOST_SLICES = 1 << 24
+_MOST_RAGGED = 3  # indices that do not divide evenly; each doubles the number of plans
+_ROUND = 128  # a wide slice is a multiple of this, which suits the kernels' tiles
+
+# Costs, in terms of a product.
+_LAUNCH = 50_000
+_BYTE_STORED = 8
+_BYTE_COPIED = 600
+
+
+class _Sum:
+    """A sum of weighted volumes, each of which shrinks when one of its indices is cut."""
+
+    def __init__(self, parts: list[tuple[float, Collection[str]]], problem: Problem, power: int) -> None:
+        rows = defaultdict(list)
+        for row, (_, names) in enumerate(parts):
+            for name in names:
+                rows[name].append(row)
+        volumes = [weight * prod(problem.extents[name] for name in names) for weight, names in parts]
+        self.power, self.terms = power, np.array(volumes, float) ** power
+        self.rows = {name: np.array(rows[name], int) for name in problem.extents}
+
+    def share_left(self, name: str, ratio: float) -> float:
+        total = self.terms.sum()
+        return 1 - (1 - ratio**self.power) * self.terms[self.rows[name]].sum() / total if total else 1
+
+    def cut(self, name: str, ratio: float) -> None:
+        self.terms[self.rows[name]] *= ratio**self.power
+
+
+class _Cut(NamedTuple):
+    name: str
+    width: int
+    saving: float  # the logarithm of the factor by which the arrays shrink
+    overhead: float  # and of that by which the work grows
+
+
+class Slicer:
+    """Narrows `widths` step by step. With `copied`, each slice's operands and results travel to it."""
+
+    def __init__(self, problem: Problem, order: Groups, arg: bool, copied: bool) -> None:
+        self.widths: dict[str, int] = {}
+        self.count = 1
+        self._extents, self._names = problem.extents, cuttable(problem, arg)
+        merges, element = list(network_of(problem).merges(order)), _element_size(problem, arg)
+        total = [name for name in entries_of(problem)[1] if name in problem.extents]
+        stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
+        terms = (expr for factor in problem.factors for expr in (*factor.element, factor.valid))
+        loads = [
+            (dtypes.itemsize(load.value.dtype), _spanned(load, problem))
+            for load in walk((*terms, *(problem.finaliser or ())))
+            if load.op == "load"
+        ]
+        # An operand that stays in place counts a little, for the converted or packed copies made of it.
+        held = [*stored, *((size * (2 if copied else 1 / 16), names) for size, names in loads)]
+        work = [
+            (_LAUNCH * len(merges), ()),
+            *((1, merge.kept | merge.reduced) for merge in merges),
+            *((size * _BYTE_STORED, names) for size, names in stored),
+            *((size * _BYTE_COPIED, names) for size, names in loads if copied),
+        ]
+        # Squares let the largest arrays decide, and yet reward a cut that leaves one of them as it is.
+        shrinking = [(size, names) for size, names in held if not set(names).isdisjoint(self._names)]
+        self._memory, self._work = _Sum(shrinking, problem, 2), _Sum(work, problem, 1)
+
+    def shrink(self, ratio: float) -> bool:
+        """Cuts until the arrays are about `ratio` of their size. False if nothing more can be cut."""
+        wanted, before = -2 * log(ratio) if ratio > 0 else inf, self.count
+        while cut := self._best(lambda cut: cut.saving / (cut.overhead + 0.02)):
+            self._apply(cut)
+            if (wanted := wanted - cut.saving) <= 0:
+                break
+        return self.count > before
+
+    def spread(self, count: int, least_work: float, most_overhead: float) -> None:
+        """Cuts into about `count` slices, unless they become too small or the work grows by too much."""
+        allowed = log(most_overhead)
+        while self.count < count and self._work.terms.sum() > 2 * least_work:
+            cut = self._best(lambda cut: 1 / (cut.overhead + 0.02))
+            if not cut or (allowed := allowed - cut.overhead) < 0:
+                return
+            self._apply(cut)
+
+    def _best(self, merit: Callable[[_Cut], float]) -> _Cut | None:
+        best = max(self._cuts(), key=merit, default=None)
+        return best if best and merit(best) > 0 else None
+
+    def _cuts(self) -> Iterator[_Cut]:
+        ragged = {name for name, width in self.widths.items() if self._extents[name] % width}
+        for name in self._names:
+            extent = self._extents[name]
+            old = self.widths.get(name, extent)
+            new = _halved(old, extent, evenly=len(ragged - {name}) >= _MOST_RAGGED)
+            more = _parts(extent, new) / _parts(extent, old)
+            if new < old and self.count * more <= MOST_SLICES:
+                saving = -log(max(self._memory.share_left(name, new / old), 1e-30))
+                yield _Cut(name, new, saving, max(0, log(more * self._work.share_left(name, new / old))))
+
+    def _apply(self, cut: _Cut) -> None:
+        ratio = cut.width / self.widths.get(cut.name, self._extents[cut.name])
+        self._memory.cut(cut.name, ratio)
+        self._work.cut(cut.name, ratio)
+        self.widths[cut.name] = cut.width
+        self.count = prod(_parts(self._extents[name], width) for name, width in self.widths.items())
+
+
+def _parts(extent: int, width: int) -> int:
+    return -(-extent // width)
+
+
+def _halved(width: int, extent: int, evenly: bool) -> int:
+    half = _parts(width, 2)
+    if evenly or extent <= 16:
+        return next(part for part in range(min(half, 4096), 0, -1) if extent % part == 0)
+    return _parts(half, _ROUND) * _ROUND if half > 4 * _ROUND else half
+
+
+def _element_size(problem: Problem, arg: bool) -> int:
+    return sum(map(dtypes.itemsize, problem.algebra.working)) + 4 * arg
+
+
+def _spanned(load: Expr, problem: Problem) -> set[str]:
+    """For each axis that a window narrows, the index that spans most of it."""
+    spans = (indices_in([subscript]) for subscript in load.args if affine(subscript))
+    return {max(names, key=problem.extents.__getitem__) for names in spans if names}
