@@ -176,3 +176,13 @@ def test_a_program_follows_scalars_in_subscripts_and_ranges(device):
         assert_same(program(x=x, c=c, n=n), x[c : c + n])
     with pytest.raises(sg.ShapeError):
         program(x=x, c=3, n=7)
+
+
+def test_a_name_that_python_respells_still_matches_its_keyword():
+    assert sg.contract("s := µ * ℓ[i]", µ=2, ℓ=[1, 2]) == 6  # noqa: E741
+
+
+def test_an_infinite_branch_is_the_integer_zero():
+    x, zero = np.array([2**53, 1]), np.iinfo(np.int64).min
+    result = sg.contract("y[i] := where(x[i] > 1, x[i] * 1, -inf)", x=x, semiring="max_plus")
+    assert_same(result, np.array([2**53 + 1, zero]), dtype=np.int64)

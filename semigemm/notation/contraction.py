@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
+from unicodedata import normalize
 
 from semigemm.errors import Span, pointing
 
@@ -115,6 +116,12 @@ class Contraction:
             if scalar or node.kind in ("given", "access", "call"):
                 found.setdefault(node.value, node)
         return found
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
+        respelt = {normalize("NFKC", name): name for name in self.mentions}
+        return {keyword: name for keyword, name in respelt.items() if keyword not in self.mentions}
 
     @cached_property
     def positional(self) -> frozenset[str]:

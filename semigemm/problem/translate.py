@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import inf
 
 from semigemm.errors import DomainError, IntegerOverflowError, NotationError, OutOfBoundsError, SemigemmError
 from semigemm.notation.contraction import BOUNDARIES, HOLE, Contraction, Node, outside_subscripts
@@ -220,7 +221,7 @@ class Translator:
         if max(map(len, branches)) > 1:
             branches = [self.admit(branch, self.algebra(branches), part) for branch in branches]
         elif not subscript and any(field.dtype != "bool" for (field,) in branches):
-            branches = [(self._in_base(field),) for (field,) in branches]
+            branches = [(self._in_base(self._as_zero(field)),) for (field,) in branches]
         return tuple(where(condition, yes, no) for yes, no in zip(*branches, strict=True))
 
     def _function(self, part: Node) -> Function:
@@ -247,6 +248,11 @@ class Translator:
         if field.op != "load" and field.dtype != "bool":
             return field
         return cast(field, base if dtypes.is_complex(field.dtype) else dtypes.real_part(base))
+
+    def _as_zero(self, field: Expr) -> Expr:
+        """Among integers, an infinity that is the semiring's zero is the dtype's limit, and needs no floats."""
+        is_zero = field is const(self.semiring._zero[0]) and field.value in (inf, -inf)
+        return cast(field, self.base[0]) if is_zero and dtypes.is_integer(self.base[0]) else field
 
     def _misplaced_hole(self, part: Node) -> Element:
         message = "_ belongs in a finaliser, or at the end of a subscript on the left, as in y[i+_]"

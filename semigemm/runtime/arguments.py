@@ -30,6 +30,8 @@ class Arguments:
     __slots__ = ("addresses", "given", "key", "owners", "scalars")
 
     def __init__(self, statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> None:
+        if statement.aliases:
+            given = {statement.aliases.get(name, name): value for name, value in given.items()}
         self.given = given
         self.addresses: dict[str, int] = {}
         self.owners: dict[str, Any] = {}
