@@ -34,7 +34,6 @@ def lower(nest: Nest) -> Step:
     )
     if nest.locks:
         slots.buffers.append(nest.locks)
-        stores = tuple(replace(store, offset=stores[0].offset) for store in stores)
     spec = KernelSpec(
         buffers=tuple(array.dtype for array in slots.buffers),
         parameters=tuple(dtype for dtype, _ in slots.parameters),

@@ -60,9 +60,9 @@ class KernelSpec:
     parameters and constants.
 
     With `scatter`, several positions may store to one place. There is then one store for each field of
-    the state, all at the same offset, and the buffers already hold states, with which the kernel merges
-    its own atomically. The last buffer is a zeroed int32 array of locks, one for each offset, for the
-    kernel to use if it must and to leave zeroed.
+    the state, and the buffers already hold states, with which the kernel merges its own atomically. The
+    last buffer is a zeroed int32 array of locks, one for each offset of the first store, for the kernel to
+    use if it must and to leave zeroed.
     """
 
     buffers: tuple[str, ...]  # the dtype in memory of each
