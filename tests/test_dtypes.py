@@ -185,6 +185,14 @@ def test_large_tropical_integer_products(on, dtype):
         assert_same(on.matmul(*stored, semiring="max_plus"), expected, dtype)
 
 
+def test_a_scatter_of_elements_that_take_two_registers(on_any):
+    at, z = np.array([0, 1, 1]), np.array([1 + 2j, 3 + 4j, 10j])
+    assert_same(on_any.contract("H[at[n]] += z[n]", H=np.ones(2, complex), at=at, z=z), [2 + 2j, 4 + 14j])
+    x = np.array([-(2**62), 2**62, 5])
+    least = on_any.contract("H[at[n]] += x[n] * x[n]", H=np.full(2, 99), at=at, x=x, semiring="min_plus")
+    assert_same(least, [-(2**63), 10])
+
+
 def test_a_warm_program_looks_at_new_data(device):
     program = sg.compile(PRODUCT, semiring="max_plus", device=device)
     a = np.ones((150, 150), "i4")

@@ -179,7 +179,7 @@ def test_a_program_follows_scalars_in_subscripts_and_ranges(device):
 
 
 def test_a_name_that_python_respells_still_matches_its_keyword():
-    assert sg.contract("s := µ * ℓ[i]", µ=2, ℓ=[1, 2]) == 6  # noqa: E741
+    assert sg.contract("s := µ * ℓ[i]", µ=2, ℓ=[1, 2]) == 6
 
 
 def test_an_infinite_branch_is_the_integer_zero():

@@ -51,10 +51,15 @@ def check_winners(statement, indices):
 
 def forced_path(name, statement):
     """A small-tiled schedule of a family that runs any such statement."""
-    paths, families = (paths_cpu, ("scalar", "depth", "outputs", "packed"))
-    if name != "cpu":
-        paths, families = paths_cuda, ("generic",) if statement.scatters else ("generic", "tiled")
-    return paths.PATHS[statement.rng.choice([path for path in paths.PATHS if path.startswith(families)])]
+    paths = paths_cpu.PATHS if name == "cpu" else paths_cuda.PATHS
+    able = [
+        path
+        for path in paths
+        if path.startswith(("scalar", "depth", "outputs", "packed", "generic", "tiled"))
+    ]
+    if statement.scatters:
+        able = [path for path in able if not path.startswith(("tiled", "outputs-whole"))]
+    return paths[statement.rng.choice(able)]
 
 
 def seeds(device, quick, total, *marks):
