@@ -1,7 +1,7 @@
 """The nests that are worth an estimate for a step, with lanes and register tiles that fit the target.
 
-Those of a `shared` step come from four kernels in all: scalar, packed, and two with lanes along the
-outputs, of which one reads rows of contiguous operands and the other any layout.
+Those of a `shared` step come from five kernels in all: scalar, packed, and three with lanes along the
+outputs, which read contiguous rows of the left side, or of the right side, or any layout.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,6 @@ from semigemm.scalar.expr import Expr
 
 STATES = 1 << 21  # the most bytes of a packed block's states, or of those of all pieces
 _DIRECT_STATES = 1 << 14  # bytes, which stay in the level 1 cache
-_RIGHT_PANEL = 1 << 19  # bytes, which stay in level 2
 _LONGEST_MICROKERNEL = 128  # instructions
 
 
@@ -38,7 +37,6 @@ def lane_axes(step: Step) -> list[tuple[Axis, ...]]:
 def along_outputs(step: Step, target: Target) -> Iterator[Nest]:
     spec, widths = step.spec, _widths(step.spec, target)
     states = max(_DIRECT_STATES // _bytes(spec.accumulator.init), 4 * widths[0])
-    by_row = tuple(int(role != "left") for role in spec.forms)
 
     def nest(axes: tuple[Axis, ...], lanes: int, longest: int) -> Nest:
         extent = prod(axis.extent for axis in axes)
@@ -51,15 +49,24 @@ def along_outputs(step: Step, target: Target) -> Iterator[Nest]:
         extent = prod(axis.extent for axis in axes)
         longest = states // min(prod(step.layout.sizes[:3]) // extent, 4)  # neighbouring lines share data
         widest, narrow = nest(axes, widths[0], longest), min(widths[0], GATHER_LANES)
-        if step.shared and widest.pattern == by_row:
-            yield widest
-        elif step.shared:
-            yield replace(nest(axes, narrow, 512), pattern=(None,) * len(by_row))
+        if step.shared:
+            yield _by_rows(spec, widest) or replace(
+                nest(axes, narrow, 512), pattern=(None,) * len(spec.forms)
+            )
         elif _gathers(spec, widest):
             yield nest(axes, min(narrow, max(1 << (extent - 1).bit_length(), 2)), 512)
         else:
             yield widest
             yield from (nest(axes, lanes, longest) for lanes in widths[1:] if extent < 8 * lanes)
+
+
+def _by_rows(spec: KernelSpec, nest: Nest) -> Nest | None:
+    """The nest with outputs of any layout, if one side is contiguous along its lanes and the other fixed."""
+    for left, right in ((0, 1), (1, 0)):
+        pattern = tuple({"left": left, "right": right, "output": None}[role] for role in spec.forms)
+        if all(wanted in (None, found) for wanted, found in zip(pattern, nest.pattern, strict=True)):
+            return replace(nest, pattern=pattern)
+    return None
 
 
 def along_depth(step: Step, target: Target) -> Iterator[Nest]:
@@ -90,15 +97,16 @@ def packed(step: Step, target: Target) -> Iterator[Nest]:
         fewer = () if step.shared or height > 8 * most else (4, 2)
         for rows in (most, *(rows for rows in fewer if rows < most)):
             yield arrange(
-                spec, step.layout, Schedule("packed", lanes, rows, _packed_block(spec, lanes, rows))
+                spec, step.layout, Schedule("packed", lanes, rows, _packed_block(spec, lanes, rows, target))
             )
 
 
-def _packed_block(spec: KernelSpec, lanes: int, rows: int) -> tuple[int, int, int]:
-    terms = 256
-    width = min(max(_RIGHT_PANEL // (terms * max(_bytes(spec.b), 1)) // lanes, 1) * lanes, 1024)
-    height = min(max(STATES // (width * _bytes(spec.accumulator.init)), 1), 1024)
-    return round_up(min(height, (1 << 19) // width), rows), width, terms
+def _packed_block(spec: KernelSpec, lanes: int, rows: int, target: Target) -> tuple[int, int, int]:
+    """A block whose right panel takes half of the level 2 cache."""
+    terms, right = 256, max(_bytes(spec.b), 1) * (1 + searchable(spec))
+    width = min(max(target.level2 // 2 // (terms * right) // lanes, 1) * lanes, 1024)
+    height = min(max(STATES // (width * _bytes(spec.accumulator.init)), 1), 1008)
+    return round_up(height, rows), width, terms
 
 
 def _direct(step: Step, schedule: Schedule, across: tuple[Axis, ...] = ()) -> Nest:

@@ -26,6 +26,11 @@ class Target:
         """The number of vector registers."""
         return 32 if self.has("avx512bw") or not self.triple.startswith("x86") else 16
 
+    @property
+    def level2(self) -> int:
+        """The bytes of a core's level 2 cache, as is usual for processors with these features."""
+        return 2 << 20 if self.has("avx512fp16") else 1 << 20 if self.has("avx512bw") else 1 << 19
+
     def machine(self) -> llvm.TargetMachine:
         _initialise()
         # Object code is loaded at any distance from the C library, which it reaches through stubs.

@@ -126,8 +126,7 @@ def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
     out, rows = kernel.out, [str(row) for row in range(kernel.variant.rows)]
     with out.block("for j in range(0, width, LANES):"):
         out("at = kept * pitch + j")
-        with out.block("for row in range(ROWS, 2 * ROWS):"):
-            out(*(f"prefetch({plane}, at + row * pitch, LANES)" for plane in kernel.names("plane")))
+        _prefetch(kernel)
         if not quick:
             _microkernel(kernel, rows, None)
             return
@@ -135,6 +134,18 @@ def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
             _microkernel(kernel, ["row"], None)
         with out.block("else:"):
             _microkernel(kernel, rows, quick.respelled)
+
+
+def _prefetch(kernel: Phases) -> None:
+    """Asks for the states below this tile and, in the last run, for the outputs that it will be stored to."""
+    out = kernel.out
+    with out.block("for row in range(ROWS, 2 * ROWS):"):
+        out(*(f"prefetch({plane}, at + row * pitch, LANES)" for plane in kernel.names("plane")))
+    plain = [store for store in kernel.spec.stores if store.offset.op == "form"]
+    if plain and not kernel.variant.split:
+        with out.block("if run + 1 == runs(depth):"), out.block("for i in range(top, bottom):"):
+            out("f = move(move(corner, lines, i), across, j)")
+            out(*(f"prefetch({kernel.buffers[s.buffer]}, f[{s.offset.value}], LANES)" for s in plain))
 
 
 def _microkernel(kernel: Phases, rows: Sequence[str], respelled: Mapping[Expr, str] | None) -> None:

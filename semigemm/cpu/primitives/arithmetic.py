@@ -57,9 +57,21 @@ def _extremum(name: str, quick: Callable[[Value, Value], Value], a: Value, b: Va
 
 def _divisor(b: Value) -> Value:
     """Lanes outside the loop hold anything, and must not trap."""
-    if is_float(b.dtype) or not b.lanes:
+    if not b.lanes:
         return b
     return b.unless(b.compare("==", 0) | b.compare("==", ~b.like(0)) & (b < 0), 1)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    """Integer division is slow and has no vector form, and a wrapped subscript seldom needs it."""
+    if is_float(a.dtype):
+        return a % b
+    unsigned = "u" + a.dtype.removeprefix("u")
+    wraps = ~(abs(a).view(unsigned) < abs(b).view(unsigned))
+    result = cgutils.alloca_once_value(a.builder, a.raw)
+    with a.builder.if_then((wraps.reduce("or") if a.lanes else wraps).raw):
+        a.builder.store((a % _divisor(b)).raw, result)
+    return a.of(a.builder.load(result))
 
 
 def _vectorised(name: str, polynomial: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -78,7 +90,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "smaller": _smaller,
     "invert": operator.invert,
     "quotient": lambda a, b: a / _divisor(b),
-    "remainder": lambda a, b: a % _divisor(b),
+    "remainder": _remainder,
     "power": partial(elementary.library, "pow"),
     "exp": _vectorised("exp", elementary.exp),
     "decay": _vectorised("exp", elementary.decay),
