@@ -7,11 +7,12 @@ PATHS = {
     "generic tile": Generic(thread=(4, 2), threads=8, lanes=2),
     "generic split": Generic(threads=8, lanes=4, splits=2),
     "tiled": Tiled(block=(8, 16, 8), thread=(2, 4)),
-    "tiled plain": Tiled(block=(8, 8, 4), thread=(2, 2), shortcuts=False),
+    "tiled plain": Tiled(block=(8, 8, 4), thread=(2, 2), shortcuts=False, unroll=2, lookahead=False),
     "tiled split": Tiled(block=(8, 8, 8), thread=(2, 4), splits=3),
     "mma": Mma(block=(16, 32, 32), warp=(16, 16), stages=3),
     "mma split": Mma(block=(16, 16, 32), warp=(16, 16), stages=2, splits=2),
     "batched": Batched(entries=2, thread=(2, 2, 2), threads=32, lanes=2),
+    "batched staged": Batched(entries=3, thread=(2, 2, 2), threads=32, lanes=1, staged=True),
 }
 
 TILES = {
@@ -24,6 +25,7 @@ TILES = {
     "mma": (16, 32, 32),
     "mma split": (16, 16, 64),
     "batched": (2, 2, 4),
+    "batched staged": (2, 2, 2),
 }
 
 

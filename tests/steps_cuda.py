@@ -1,14 +1,23 @@
 """Steps made by hand from NumPy arrays, to test the CUDA back end without the planner."""
 
+from math import prod
+from types import SimpleNamespace
+
 import numpy as np
 
 from semigemm.cuda import backend
 from semigemm.planning.step import Axis, KernelSpec, Layout, Signs, Step, Store
 from semigemm.runtime.backend import Frame, Preferences
 from semigemm.scalar.build import TRUE, apply, const
-from semigemm.scalar.dtypes import computed_in, limits
+from semigemm.scalar.dtypes import computed_in, itemsize, limits
 from semigemm.scalar.expr import node, var
-from semigemm.semirings.accumulator import log_sum_exp, reducing, with_arg
+from semigemm.semiring.accumulator import log_sum_exp, reducing, with_arg
+
+
+def shaped(shape, dtype="float32"):
+    """What `product` needs to know of a row-major array, at any size."""
+    strides = [itemsize(dtype) * prod(shape[at + 1 :]) for at in range(len(shape))]
+    return SimpleNamespace(shape=shape, dtype=dtype, itemsize=itemsize(dtype), strides=strides)
 
 
 def accumulator_of(plus, dtype, arg=False):

@@ -126,11 +126,14 @@ def test_other_tropical_dtypes(where, plus, dtype, kind):
 
 
 @pytest.mark.parametrize("subscripts", ["eik,kje->ije", "eik,ekj->eij", "eki,ekj->eij"])
-def test_batches_in_place(where, subscripts):
+@pytest.mark.parametrize("staged", [False, True])
+def test_batches_in_place(where, subscripts, staged):
     a = numbers(1, (7, 11, 11), "float64")
     b = numbers(2, (11, 5, 7) if subscripts.endswith("e") else (7, 11, 5), "float64")
     expected = np.einsum(subscripts, a, b)
-    launch = run(where, product(subscripts, [a, b, b]), [a, b, b], schedule=Batched(4, (2, 5, 4), 32, 2))
+    launch = run(
+        where, product(subscripts, [a, b, b]), [a, b, b], schedule=Batched(4, (2, 5, 4), 32, 2, staged=staged)
+    )
     np.testing.assert_array_equal(b, expected)
     assert launch.scratch == 0
 

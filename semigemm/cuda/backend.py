@@ -103,6 +103,12 @@ class CudaBackend:
     def free_memory(self) -> int:
         return self.runner().free_memory()
 
+    def lane(self, size: int) -> tuple[np.ndarray, int]:
+        return self.runner().lane(size)
+
+    def wait(self, stream: int) -> None:
+        self.runner().wait(stream)
+
 
 def _sized(step: Step) -> Step:
     return replace(step, shared=False) if step.shared and prod(step.layout.sizes) >= _OWN_KERNEL else step
@@ -136,7 +142,8 @@ def describe() -> str:
         packages = ", ".join(f"{name} {version}" for name, version in binaries.versions().items())
         device = get().runner().device
     except DeviceError as error:
-        return f"does not work: {error}"
+        advice = "" if binaries.INSTALL in str(error) else f"; it also needs its packages: {binaries.INSTALL}"
+        return f"does not work: {error}{advice}"
     capability = "{}.{}".format(*device.capability)
     return (
         f"works: {device.name}, compute capability {capability}, {device.multiprocessors} multiprocessors; "

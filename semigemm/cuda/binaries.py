@@ -7,7 +7,7 @@ from pathlib import Path
 from semigemm.errors import DeviceError
 from semigemm.runtime import cache as disk
 
-INSTALL = "pip install 'semigemm[cu13]' (or 'semigemm[cu12]' for a CUDA 12 driver)"
+INSTALL = 'in a clone of semigemm, run: pip install ".[cu13]" (or ".[cu12]" with a CUDA 12 driver)'
 OLDEST = (7, 5)
 
 
@@ -34,5 +34,10 @@ def versions() -> dict[str, str]:
 
 @cache
 def _toolchain() -> str:
+    found = versions()
     primitives = sorted(Path(__file__).with_name("primitives").glob("*.py"))
-    return disk.digest(str(versions()), *(path.read_text("utf-8") for path in primitives))
+    return disk.digest(
+        found["numba-cuda"],
+        found["cuda-bindings"].partition(".")[0],
+        *(path.read_text("utf-8") for path in primitives),
+    )

@@ -93,7 +93,15 @@ class Driver:
         """A function that queues the kernel, given its words and a stream. Compiles it if need be."""
         if source.text not in self._functions:
             self._functions.setdefault(source.text, self._load(source))
-        shape = (self._functions[source.text], *grid.blocks, 1, grid.variant.threads, 1, 1, grid.shared)
+        shape = (
+            self._functions[source.text],
+            *grid.blocks,
+            1,
+            grid.variant.schedule.threads,
+            1,
+            1,
+            grid.shared,
+        )
 
         def launch(words: bytes, stream: int) -> None:
             argument = ctypes.c_char_p(words)
@@ -135,6 +143,15 @@ class Driver:
             self.call("cuStreamWaitEvent", then, event, 0)
         finally:
             self.call("cuEventDestroy", event)
+
+    def lane(self, size: int) -> tuple[np.ndarray, int]:
+        """Pinned bytes, and a stream that does not wait for the default one. Neither is ever freed."""
+        memory = (ctypes.c_uint8 * size).from_address(int(self.call("cuMemHostAlloc", size, 0)))
+        stream = self.call("cuStreamCreate", self._api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        return np.frombuffer(memory, np.uint8), int(stream)
+
+    def wait(self, stream: int) -> None:
+        self.call("cuStreamSynchronize", stream)
 
     def free_memory(self) -> int:
         return int(self.call("cuMemGetInfo")[0])

@@ -8,8 +8,8 @@ WARP = 32  # on every CUDA device, and built into the instructions that warps ru
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """The base of the four families' schedules."""
+class _Checked:
+    """Refuses a field of the wrong kind."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -24,17 +24,26 @@ class Schedule:
             if not fits:
                 raise DeviceError(f"{type(self).__name__}'s {field.name} must be {wanted}, not {value!r}")
 
+    @property
+    def tiles(self) -> list[tuple[str, int, int]]:
+        """For pictures: the parts of the output that a block, a warp and a thread hold."""
+        levels = {
+            level: getattr(self, level) for level in ("block", "warp", "thread") if hasattr(self, level)
+        }
+        return [(f"{level} tile", sizes[0], sizes[1]) for level, sizes in levels.items()]
+
 
 @dataclass(frozen=True)
-class Tiled(Schedule):
-    """Block tiles in shared memory and thread tiles in registers, for any semiring. Sizes are powers of two."""
+class Tiled(_Checked):
+    """Block tiles in shared memory and thread tiles in registers, all powers of two, for any semiring."""
 
     block: tuple[int, int, int] = (128, 128, 8)  # M × N × K
     thread: tuple[int, int] = (8, 8)
     resident: int = 1  # blocks that must fit on a multiprocessor, which bounds a thread's registers
     splits: int = 1  # parts into which K is split, for a second kernel to merge
     shortcuts: bool = True  # whether to use the faster instructions that give the same bits
-    prefetch: bool = False
+    unroll: int = 16  # the most terms that the innermost loop takes in one turn
+    lookahead: bool = True  # whether a tile's loads start before the barrier, a whole tile ahead
 
     @property
     def threads(self) -> int:
@@ -45,13 +54,14 @@ class Tiled(Schedule):
 
 
 @dataclass(frozen=True)
-class Generic(Schedule):
+class Generic(_Checked):
     """Threads over outputs and over K, reading global memory directly. It runs any step."""
 
     thread: tuple[int, int] = (1, 1)  # M × N
     threads: int = 256  # this and the next two are powers of two
     lanes: int = 1  # threads of a block that share the K of one thread tile
     splits: int = 1
+    resident: int = 1
 
     def __str__(self) -> str:
         return (
@@ -60,7 +70,7 @@ class Generic(Schedule):
 
 
 @dataclass(frozen=True)
-class Mma(Schedule):
+class Mma(_Checked):
     """Tensor cores, for plus-times in float16, bfloat16 and float64. Sizes are powers of two."""
 
     block: tuple[int, int, int] = (128, 128, 32)
@@ -80,16 +90,22 @@ class Mma(Schedule):
 
 
 @dataclass(frozen=True)
-class Batched(Schedule):
+class Batched(_Checked):
     """Several whole small products in each block, which can therefore work in place."""
 
     entries: int = 8  # of the batch, for each block
     thread: tuple[int, int, int] = (2, 4, 4)  # M × N × K
     threads: int = 256  # this and the next are powers of two
     lanes: int = 4  # threads of a warp that share the K of one thread tile
+    resident: int = 1
+    staged: bool = False  # whether the left matrices pass through shared memory too, or are streamed
 
     def __str__(self) -> str:
-        return f"batched: {self.entries} a block, thread {_by(self.thread)}, {self.lanes} along K"
+        left = "staged" if self.staged else "streamed"
+        return f"batched: {self.entries} a block, {left}, thread {_by(self.thread)}, {self.lanes} along K"
+
+
+Schedule = Tiled | Generic | Mma | Batched
 
 
 def _is_count(value: object) -> bool:

@@ -32,11 +32,6 @@ def reciprocal(divisor: int) -> list[int]:
     return [ceil_div(1 << 63 + shift, divisor), shift]
 
 
-def small_divisor(divisor: int) -> int:
-    """A divisor as `digit` takes it. It is exact while the dividend times the divisor is below 2**31."""
-    return divisor << 32 | ceil_div(1 << 31, divisor)
-
-
 @dataclass(frozen=True)
 class Table:
     """Room in a kernel's words for groups of axes, each axis with a divisor and `width` strides."""
@@ -50,7 +45,7 @@ class Table:
         return Table(next(size for size in (8, 40, 160) if size >= max(count, 40 * step.shared)), width)
 
     def words(self, **groups: Sequence[Axis]) -> Words:
-        """Innermost first. A stride takes back what the axis inside it ran past, so no remainder is needed."""
+        """Innermost first. A stride takes back what the axis inside ran past, so no remainder is needed."""
         words: Words = {}
         entries: list[int] = []
         for name, axes in groups.items():
@@ -126,7 +121,7 @@ def _is_load(expr: Expr) -> bool:
 def vector_alignments(
     step: Step, accesses: Sequence[Access], along: Sequence[Axis], width: int
 ) -> list[Alignment] | None:
-    """What must hold of the addresses for `width` elements along a group to move as one; None if they cannot."""
+    """How addresses must be aligned for `width` elements along a group to move as one, if they can."""
     if len(along) != 1 or along[0].extent % width:
         return None
     others = [axis for group in step.layout.groups for axis in group if axis is not along[0]]

@@ -82,10 +82,7 @@ class Epilogue:
         ):  # a loop that is not unrolled reads a copy, so that the states themselves stay in registers
             for field, name in names.items():
                 out(f'{name} = registers({self.tile[0]}, {self.tile[1]}, "{field.dtype}")')
-            with (
-                out.block(f"for i in unrolled({self.tile[0]}):"),
-                out.block(f"for j in unrolled({self.tile[1]}):"),
-            ):
+            with out.each_cell(self.tile[0], self.tile[1]):
                 out(*(f"{names[field]}[i, j] = {cell}" for field, cell in cells(names, "i, j").items()))
         state = {field: f"{name}[i, j]" for field, name in names.items()}
         turns = f"loop({self.tile[0]}, 1)" if rolled else f"unrolled({self.tile[0]})"
@@ -101,7 +98,7 @@ class Epilogue:
     def _rows(
         self, out: Module, turns: str, stores: Sequence[Store], state: dict[Expr, str], width: int
     ) -> None:
-        """A row's values are all computed before any is stored, so that what they load is in flight at once."""
+        """A row's values are all computed before any is stored, so that their loads fly together."""
         roots = [root for store in stores for root in (store.offset, store.value)]
         forms, columns = forms_in(roots), self.tile[1]
         for store in stores:

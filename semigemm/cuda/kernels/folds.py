@@ -58,7 +58,7 @@ def can_search(spec: KernelSpec) -> bool:
 
 @dataclass(frozen=True)
 class Fold:
-    """Writes the update of state `i, j` from rows `u, u + 1, …` of the fragments."""
+    """Writes the update of state `i, j` from the fragments, which have a row for each term."""
 
     spec: KernelSpec
     kind: Kind = "plain"
@@ -72,23 +72,23 @@ class Fold:
     def negates(self) -> bool:
         return self.kind == "settling" and extremum_of(self.spec) == "min"
 
-    def one(self, out: Module, row: str, k: str) -> None:
+    def one(self, out: Module, k: str) -> None:
         """One term, the `k`-th."""
         spec, position = self.spec, self.spec.accumulator.position
         if self.kind == "paired":
-            out(f"pairs[i, j] = add_{extremum_of(spec)}_pairs(a0[{row}, i], b0[{row}, j], pairs[i, j])")
+            out(f"pairs[i, j] = add_{extremum_of(spec)}_pairs(a0[0, i], b0[0, j], pairs[i, j])")
             return
         state = cells(spec.accumulator.state, "i, j")
-        known = state | self._operands(row) | {position: f"{position.dtype}({k})"}
+        known = state | self._operands(0) | {position: f"{position.dtype}({k})"}
         out.assign(list(state.values()), spec.update, known)
 
-    def several(self, out: Module, row: str, k: str) -> None:
+    def several(self, out: Module, k: str) -> None:
         """`terms` terms, from the `k`-th. With `settling`, the variable `settled` says which way."""
         if self.terms == 1 and self.kind != "compare":
-            self.one(out, row, k)
+            self.one(out, k)
             return
         extremum = str(extremum_of(self.spec))
-        rows = [f"{row} + {u}" for u in range(self.terms)]
+        rows = range(self.terms)
         out("best = s0[i, j]")
         if self.kind == "settling":
             with out.block("if settled:"):
@@ -103,7 +103,7 @@ class Fold:
             out(f"s1[i, j] = where(best != s0[i, j], {self.spec.accumulator.position.dtype}({k}), s1[i, j])")
         out("s0[i, j] = best")
 
-    def _two_way(self, out: Module, extremum: str, rows: list[str]) -> None:
+    def _two_way(self, out: Module, extremum: str, rows: range) -> None:
         for row in rows:
             out.assign(["term"], self.spec.term, self._operands(row))
             if self.kind == "compare":
@@ -111,7 +111,7 @@ class Fold:
             else:
                 out(f"best = {extremum}imum(best, term)")
 
-    def _three_way(self, out: Module, instruction: str, term: tuple[Expr, ...], rows: list[str]) -> None:
+    def _three_way(self, out: Module, instruction: str, term: tuple[Expr, ...], rows: range) -> None:
         for pair in zip(rows[::2], rows[1::2], strict=True):
             first, second = (out.values(term, self._operands(row))[0] for row in pair)
             out(f"best = {instruction}(best, {first}, {second})")
@@ -128,7 +128,7 @@ class Fold:
         """Whether state `i, j` lets the integer extremum take over."""
         return "(s0[i, j] < 0)" if self.negates else "(bits_of(s0[i, j]) >= 0)"
 
-    def _operands(self, row: str) -> dict[Expr, str]:
+    def _operands(self, row: int) -> dict[Expr, str]:
         return cells(self.spec.a, f"{row}, i") | cells(self.spec.b, f"{row}, j")
 
     def search(self, out: Module, state: dict[Expr, str]) -> dict[Expr, str]:

@@ -4,8 +4,7 @@ Its outputs are one run-time list of axes, ordered so that neighbouring threads 
 A thread owns a small tile of them, whose offsets are data too, so one kernel serves every layout.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -13,19 +12,23 @@ from semigemm.cuda.kernels import scatter
 from semigemm.cuda.kernels.axes import Table, ceil_div
 from semigemm.cuda.kernels.module import Module, cells, declare, forms_in
 from semigemm.cuda.kernels.split import partial_stores
+from semigemm.cuda.schedules import Generic
 from semigemm.planning.step import KernelSpec, Store
 from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr
 
 
 @dataclass(frozen=True)
 class GenericKernel:
     spec: KernelSpec
-    tile: tuple[int, int]
-    threads: int
+    schedule: Generic
     table: Table
     nested: bool  # whether K may have several axes
     splits: bool  # whether the spec is `with_partials`
-    resident: int = 1
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.schedule.thread
 
     def write(self, out: Module) -> None:
         self._locate(out)
@@ -45,7 +48,7 @@ class GenericKernel:
         targets |= {len(forms) + at: name for at, name in enumerate(("row", "column")) if self.tile[at] > 1}
         self.table.decode(out, "OUTPUT", "minimum(tile, TILES - 1)", targets)
         declare(out, self.spec.accumulator.state, *self.tile)
-        with self._each_output(out):
+        with out.each_cell(*self.tile):
             out.assign(list(self._state().values()), self.spec.accumulator.init)
 
     def _reduce(self, out: Module) -> None:
@@ -81,7 +84,7 @@ class GenericKernel:
                             out(f"f{form} = {start} + inner * F{form}_K")
                         out.assign(list(cells(fields, f"0, {'ij'[side]}").values()), values)
             known = self._state() | cells(spec.a, "0, i") | cells(spec.b, "0, j")
-            with self._each_output(out):
+            with out.each_cell(*self.tile):
                 out.assign(list(self._state().values()), spec.update, known | {k: f"{k.dtype}({position})"})
 
     def _merge_lanes(self, out: Module) -> None:
@@ -89,15 +92,15 @@ class GenericKernel:
         out("", "# 3. Merge the lanes pairwise, through shared memory.")
         offset = 0
         for other in accumulator.other:
-            out(f'{other.value} = shared({offset}, {self.threads}, "{other.dtype}")')
-            offset += exchange_bytes(other.dtype, self.tile, self.threads)
+            out(f'{other.value} = shared({offset}, {self.schedule.threads}, "{other.dtype}")')
+            offset += exchange_bytes(other.dtype, self.tile, self.schedule.threads)
         out("half = LANES >> 1")
         with out.block("while half > 0:"):
-            with out.block("if lane >= half and lane < 2 * half:"), self._each_output(out):
+            with out.block("if lane >= half and lane < 2 * half:"), out.each_cell(*self.tile):
                 mine = cells(accumulator.other, f"{cell}, thread")
                 out.assign(list(mine.values()), accumulator.state, self._state())
             out("cuda.syncthreads()")
-            with out.block("if lane < half:"), self._each_output(out):
+            with out.block("if lane < half:"), out.each_cell(*self.tile):
                 theirs = cells(accumulator.other, f"{cell}, thread + (half << LANE_SHIFT)")
                 out.assign(list(self._state().values()), accumulator.merge, self._state() | theirs)
             out("half >>= 1")
@@ -121,20 +124,15 @@ class GenericKernel:
             for name, size, index in zip(("row", "column"), self.tile, "ij", strict=True)
             if size > 1
         ]
-        with self._each_output(out), out.block(f"if {' & '.join(owned) or 'True'}:"):
+        with out.each_cell(*self.tile), out.block(f"if {' & '.join(owned) or 'True'}:"):
             for form in forms_in(roots):
-                out(
-                    f"f{form} = F{form} + f{form}_tile{self._offset(out, form, 0)}{self._offset(out, form, 1)}"
-                )
-            sources = out.values(roots, self._state())
+                within = self._offset(out, form, 0) + self._offset(out, form, 1)
+                out(f"f{form} = F{form} + f{form}_tile{within}")
             if self.spec.scatter:
-                scatter.write(out, sources[0], sources[1::2])
+                offset, *values = out.values([roots[0], *roots[1::2]], self._state())
+                scatter.write(out, offset, values)
             else:
-                places = (
-                    f"{out.buffers[store.buffer]}[{at}]"
-                    for store, at in zip(stores, sources[::2], strict=True)
-                )
-                out(f"{', '.join(places)} = {', '.join(sources[1::2])}")
+                out.store(stores, self._state())
 
     def _offset(self, out: Module, form: int, side: int) -> str:
         """What row `i` or column `j` of the tile adds to a form."""
@@ -142,16 +140,8 @@ class GenericKernel:
             return ""
         return f" + words[{out.table(f'F{form}_TILE_{side}', self.tile[side])} + {'ij'[side]}]"
 
-    def _state(self) -> dict:
+    def _state(self) -> dict[Expr, str]:
         return cells(self.spec.accumulator.state, "i, j")
-
-    @contextmanager
-    def _each_output(self, out: Module) -> Iterator[None]:
-        with (
-            out.block(f"for i in unrolled({self.tile[0]}):"),
-            out.block(f"for j in unrolled({self.tile[1]}):"),
-        ):
-            yield
 
 
 def exchange_bytes(dtype: str, tile: tuple[int, int], threads: int) -> int:

@@ -7,8 +7,8 @@ from math import prod
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, flat_words, log2, power_below, reads, writes
 from semigemm.cuda.kernels.generic import GenericKernel, exchange_bytes
-from semigemm.cuda.kernels.limits import require_powers_of_two
-from semigemm.cuda.kernels.module import Grid, Words
+from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
+from semigemm.cuda.kernels.module import Grid, Words, registers_of
 from semigemm.cuda.schedules import WARP, Generic
 from semigemm.planning.step import Axis, Step
 from semigemm.scalar.build import substitute
@@ -18,7 +18,7 @@ _NEVER = 1 << 62
 
 
 def oriented(step: Step) -> Step:
-    """A step that is all batch has its batch as rows and all its values on the left, so that it can be tiled."""
+    """A step that is all batch gets that as its rows and all its values on the left, to be tiled."""
     spec, layout = step.spec, step.layout
     if layout.rows or layout.columns or step.shared:
         return step
@@ -37,7 +37,7 @@ def spread(step: Step, tile: tuple[int, int], device: Device) -> Generic:
     along = runs_along_depth(step, traffic_of(step))
     most = min(threads if along else threads // power_below(min(tiles, WARP)), power_below(k // 8))
     lanes = min(most, max(WARP * along, power_below(2 * full // tiles)))
-    splits = min(power_below(2 * full // (tiles * lanes)), power_below(k // (32 * lanes)), 2048)
+    splits = min(power_below(full // (tiles * lanes)), power_below(k // (32 * lanes)), 2048)
     return Generic(tile, threads, lanes, splits if k >= 256 * lanes else 1)
 
 
@@ -53,6 +53,8 @@ def runs_along_depth(step: Step, traffic: Traffic) -> bool:
 
 def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: bool) -> Grid:
     require_powers_of_two(threads=schedule.threads, lanes=schedule.lanes, splits=schedule.splits)
+    require(schedule.lanes <= schedule.threads, f"its {schedule.lanes} lanes must be threads of one block")
+    require_registers(prod(schedule.thread) * registers_of(step.spec.accumulator.state))
     layout, traffic = step.layout, traffic_of(step)
     forms = len(layout.origins)
     words = flat_words(layout)
@@ -76,7 +78,7 @@ def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: b
     )
 
     table, tiles = Table.holding(step, forms + 2), prod(axis.extent for axis in axes)
-    per_block = max(1, schedule.threads // schedule.lanes)
+    per_block = schedule.threads // schedule.lanes
     lanes_first = runs_along_depth(step, traffic)
     words |= table.words(OUTPUT=axes, OUTER=[Axis(axis.extent, (*axis.strides, 0, 0)) for axis in outer])
     words |= {f"F{form}_K": stride for form, stride in enumerate(inner.strides)}
@@ -92,9 +94,8 @@ def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: b
         "OUTER": prod(axis.extent for axis in outer),
         "OUTER_SHIFT": log2(all_lanes // inner_lanes),
     }
-    kernel = GenericKernel(
-        step.spec, schedule.thread, schedule.threads, table, step.shared or bool(outer), splits
-    )
+    nested = step.shared or bool(outer)
+    kernel = GenericKernel(step.spec, replace(schedule, lanes=1, splits=1), table, nested, splits)
     shared = sum(
         exchange_bytes(dtype, schedule.thread, schedule.threads) for dtype in step.spec.accumulator.dtypes
     )

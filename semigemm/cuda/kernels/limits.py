@@ -23,13 +23,18 @@ def require_powers_of_two(**sizes: int | tuple[int, ...]) -> None:
         require(all(n & (n - 1) == 0 for n in numbers), f"{name} must be made of powers of two, not {size}")
 
 
+def require_loads_for(threads: int, block: tuple[int, int, int]) -> None:
+    fewest = min(block[:2]) * block[2]
+    require(threads <= fewest, f"its {threads} threads must each load some of a side's {fewest} elements")
+
+
 def require_registers(words: int) -> None:
     limit = REGISTERS_PER_THREAD
     require(words <= limit, f"a thread's tile needs {words} registers, and a thread has {limit}")
 
 
 def require_room(grid: Grid, device: Device) -> None:
-    threads, resident = grid.variant.threads, grid.variant.resident
+    threads, resident = grid.variant.schedule.threads, grid.variant.schedule.resident
     for needed, limit, what in [
         (threads, device.threads_per_block, "threads in a block"),
         (threads * resident, device.threads_per_multiprocessor, "threads on a multiprocessor"),

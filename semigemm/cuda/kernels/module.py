@@ -5,7 +5,8 @@ every name that its body writes in capitals. So sizes and strides are data, and 
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -13,7 +14,9 @@ from typing import Protocol
 from semigemm.codegen import scalars
 from semigemm.codegen.names import anonymous_names
 from semigemm.codegen.writer import Writer
-from semigemm.planning.step import KernelSpec
+from semigemm.cuda.schedules import Schedule
+from semigemm.planning.step import KernelSpec, Store
+from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 
 PRIMITIVES = "semigemm.cuda.primitives"
@@ -22,17 +25,15 @@ Alignment = tuple[int, int, int]
 """A buffer, an offset into it in bytes, and the number that must divide the address there."""
 
 
-class Variant(Protocol):
+class Variant(Hashable, Protocol):
     """All that decides a kernel's source."""
 
     @property
     def spec(self) -> KernelSpec: ...
 
     @property
-    def threads(self) -> int: ...
-
-    @property
-    def resident(self) -> int: ...
+    def schedule(self) -> Schedule:
+        """With whatever is only data set to 1."""
 
     def write(self, out: "Module") -> None:
         """Writes the kernel's body."""
@@ -86,6 +87,17 @@ class Module(Writer):
         if targets:
             self(f"{', '.join(targets)} = {', '.join(self.values(roots, known))}")
 
+    def store(self, stores: Sequence[Store], known: Mapping[Expr, str]) -> None:
+        """Computes every value, and then stores them."""
+        offsets = self.values((store.offset for store in stores), known)
+        places = [f"{self.buffers[store.buffer]}[{at}]" for store, at in zip(stores, offsets, strict=True)]
+        self.assign(places, (store.value for store in stores), known)
+
+    @contextmanager
+    def each_cell(self, rows: int, columns: int) -> Iterator[None]:
+        with self.block(f"for i in unrolled({rows}):"), self.block(f"for j in unrolled({columns}):"):
+            yield
+
     def _spell(self, expr: Expr, args: list[str]) -> str:
         if expr.op == "load":
             return f"{self.buffers[expr.value]}[{args[0]}]"
@@ -99,7 +111,7 @@ class Module(Writer):
         out = Writer()
         out.comment(heading)
         out(f"from {PRIMITIVES} import *", "", f"WORDS = {self._used + len(names)}")
-        out(f"LAUNCH_BOUNDS = {variant.threads}, {variant.resident}", "", "")
+        out(f"LAUNCH_BOUNDS = {variant.schedule.threads}, {variant.schedule.resident}", "", "")
         with out.block("def kernel(words):"):
             for at, (name, dtype) in enumerate(zip(self.buffers, self.spec.buffers, strict=True)):
                 if name in code:
@@ -131,6 +143,15 @@ def forms_in(roots: Iterable[Expr]) -> list[int]:
 def loads_in(roots: Iterable[Expr]) -> list[Expr]:
     """The loads that are not part of another's offset."""
     return [expr for expr in walk(roots, lambda expr: expr.op == "load") if expr.op == "load"]
+
+
+def is_plain(expr: Expr) -> bool:
+    """Whether it is a load at an affine offset."""
+    return expr.op == "load" and expr.args[0].op == "form"
+
+
+def registers_of(values: Iterable[Expr]) -> int:
+    return sum(max(1, itemsize(value.dtype) // 4) for value in values)
 
 
 def cells(variables: Iterable[Expr], index: str) -> dict[Expr, str]:

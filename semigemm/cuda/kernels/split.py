@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from semigemm.planning.step import Axis, KernelSpec, Layout, Step, Store
+from semigemm.planning.step import Axis, KernelSpec, Layout, Role, Step, Store
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import node, variables
 
@@ -38,9 +38,10 @@ def merging(step: Step, splits: int) -> Step:
     """The second step, for a first that is `with_partials`. All its outputs count as its batch."""
     spec, layout = step.spec, step.layout
     partials = tuple(node("load", (at.offset,), at.value.dtype, at.buffer) for at in partial_stores(spec))
+    roles: list[Role] = ["output"] * (len(spec.forms) - 1)
     merger = replace(
         spec,
-        forms=(*["output"] * (len(spec.forms) - 1), "left"),
+        forms=(*roles, "left"),
         left=partials,
         right=(),
         term=variables("a", spec.accumulator.dtypes),

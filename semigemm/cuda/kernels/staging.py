@@ -9,7 +9,7 @@ from typing import Literal
 
 from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, log2, reads, vector_alignments
 from semigemm.cuda.kernels.blocks import VECTOR
-from semigemm.cuda.kernels.module import Alignment, Module, Words, forms_in, loads_in
+from semigemm.cuda.kernels.module import Alignment, Module, Words, forms_in, is_plain, loads_in
 from semigemm.planning.step import Step
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
@@ -53,30 +53,39 @@ class Side:
         return [2 * self.depth * self._pitch(dtype) * itemsize(dtype) for dtype in self.dtypes]
 
     def prepare(self, out: Module, offset: int) -> None:
-        """Declares the tiles, `offset` bytes into shared memory, and finds the thread's first elements."""
-        x, forms = self.name, forms_in(self.values)
+        """Finds the places that the thread loads, writes and reads. The tiles start `offset` bytes in."""
+        x, loads = self.name, loads_in(self.values)
         origin, size, group = ("m0", "M", "ROW") if x == "a" else ("n0", "N", "COLUMN")
+        out(f"{x}_k, {x}_at = {self._place()}", f"{x}_depth = pinned(narrow(depth - {x}_k))")
         for at, (dtype, length) in enumerate(zip(self.dtypes, self.tile_bytes(), strict=True)):
-            out(f'{x}{at}_tile = shared({offset}, {self._pitch(dtype)}, "{dtype}")')
+            pitch = self._pitch(dtype)
+            for use, first in (("write", f"({x}_k * {pitch} + {x}_at)"), ("read", f"{x}_own")):
+                start = f"pinned(narrow({offset} + {first} * {itemsize(dtype)}))"
+                out(f'{x}{at}_{use} = shared({start}, {pitch}, "{dtype}")')
             offset += length
-        for at, load in enumerate(loads_in(self.values)):
+        for at, load in enumerate(loads):
             out(f'{x}_held{at} = registers({self._turns}, {self.width}, "{out.spec.buffers[load.value]}")')
-        out(f"{x}_k, {x}_at = {self._place()}")
-        out(
-            f"{x}_depth, {x}_span = narrow(depth - {x}_k), narrow(minimum({size} - {origin}, {self.span}) - {x}_at)"
-        )
-        for form in forms:
+        forms = forms_in(self.values)
+        if not forms:
+            return
+
+        # A plain load keeps addresses, and anything else offsets. Rows past the edge repeat the last.
+        kept = {f"f{form}_places": f"f{form}" for form in self._computed_forms()}
+        for at, load in enumerate(loads):
+            if is_plain(load):
+                step = itemsize(out.spec.buffers[load.value])
+                kept[f"{x}_from{at}"] = f"pinned(words[{load.value}] + f{load.args[0].value} * {step})"
+        out(*(f'{name} = registers(1, {self._turns}, "int64")' for name in kept))
+        with out.block(f"for r in unrolled({self._turns}):"):
+            last = f"{size} - {1 if self.along_depth else self.width}"
+            out(f"place = minimum({origin} + {x}_at + r * {self._step}, {last})")
             if self.table:
-                out(f'f{form}_places = registers(1, {self._turns}, "int64")', f"f{form}_next = 0")
+                out(*(f"f{form} = f{form}_batch" for form in forms))
+                self.table.decode(out, group, "place", {form: f"f{form}" for form in forms})
             else:
-                out(
-                    f"f{form}_next = f{form}_batch + ({origin} + {x}_at) * F{form}_{size} + (k0 + {x}_k) * F{form}_K"
-                )
-        if self.table and forms:
-            with out.block(f"for r in unrolled({self._turns}):"):
-                out(*(f"f{form}_places[r] = f{form}_batch" for form in forms))
-                targets = {form: f"f{form}_places[r]" for form in forms}
-                self.table.decode(out, group, f"{origin} + {x}_at + r * {self._step}", targets)
+                out(*(f"f{f} = f{f}_batch + place * F{f}_{size} + (k0 + {x}_k) * F{f}_K" for f in forms))
+            out(*(f"{name}[r] = {value}" for name, value in kept.items()))
+        out(*(f"f{form}_next = 0" for form in forms))
 
     def _place(self) -> str:
         deep, wide = self.depth // self.width, self.threads // self.depth
@@ -96,19 +105,18 @@ class Side:
             self.table.decode(out, "DEPTH", f"k0 + {x}_k + {k}", {form: f"f{form}_next" for form in forms})
         if not loads:
             return
-        with out.block(f"for r in unrolled({self._turns}):"):
-            self._forms(out, forms_in(loads))
-            with out.block(f"if ({k} < {x}_depth) & (r * {self._step} < {x}_span):"):
-                offsets = out.values(load.args[0] for load in loads)
-                for at, (load, offset) in enumerate(zip(loads, offsets, strict=True)):
-                    size = self.width * itemsize(out.spec.buffers[load.value])
-                    out(f"copy({x}_held{at}, (r, 0), {out.buffers[load.value]}, {offset}, {size})")
+        with out.block(f"if {k} < {x}_depth:"), out.block(f"for r in unrolled({self._turns}):"):
+            self._forms(out, forms_in(load for load in loads if not is_plain(load)))
+            for at, load in enumerate(loads):
+                dtype, [offset] = out.spec.buffers[load.value], out.values(load.args)
+                plain = f'pointer({x}_from{at}[r], "{dtype}"), {offset}_next'
+                source = plain if is_plain(load) else f"{out.buffers[load.value]}, {offset}"
+                out(f"copy({x}_held{at}, (r, 0), {source}, {self.width * itemsize(dtype)})")
 
     def stash(self, out: Module, stage: str) -> None:
         """Computes the side from what was fetched, into the stage that starts at row `stage`."""
         x, fields = self.name, range(len(self.values))
         held = {load: f"{x}_held{at}[r, v]" for at, load in enumerate(loads_in(self.values))}
-        row, column = f"{stage} + {x}_k", f"{x}_at + r * {self._step}"
         wide = self.width > 1 and not self.along_depth
         if wide:
             out(*(f'{x}{at}_run = registers(1, {self.width}, "{self.dtypes[at]}")' for at in fields))
@@ -116,20 +124,20 @@ class Side:
             self._forms(out, _bare_forms(self.values))
             with out.block(f"for v in unrolled({self.width}):"):
                 for at, value in enumerate(out.values(self.values, held)):
-                    target = f"{x}{at}_run[v]" if wide else f"{x}{at}_tile[{row} + v, {column}]"
+                    target = f"{x}{at}_run[v]" if wide else f"{x}{at}_write[{stage} + v, r * {self._step}]"
                     out(f"{target} = paired({value})" if self.doubled else f"{target} = {value}")
             for at in fields if wide else ():
-                out(
-                    f"copy({x}{at}_tile, ({row}, {column}), {x}{at}_run, 0, {self.width * itemsize(self.dtypes[at])})"
-                )
+                size = self.width * itemsize(self.dtypes[at])
+                out(f"copy({x}{at}_write, ({stage}, r * {self._step}), {x}{at}_run, 0, {size})")
         if not self.table:
             out(*(f"f{form}_next += {self.depth} * F{form}_K" for form in forms_in(self.values)))
 
+    def _computed_forms(self) -> list[int]:
+        inside = forms_in(load for load in loads_in(self.values) if not is_plain(load))
+        return sorted({*inside, *_bare_forms(self.values)})
+
     def _forms(self, out: Module, forms: list[int]) -> None:
-        letter = "M" if self.name == "a" else "N"
-        for form in forms:
-            place = f"f{form}_places[r]" if self.table else f"r * {self._step} * F{form}_{letter}"
-            out(f"f{form} = f{form}_next + {place}")
+        out(*(f"f{form} = f{form}_places[r] + f{form}_next" for form in forms))
 
     def widened(self, step: Step) -> tuple[int, bool, list[Alignment]]:
         """The widest loads that the layout allows: their width, whether they run along K, and their needs."""

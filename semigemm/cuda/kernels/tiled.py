@@ -1,7 +1,5 @@
 """The tiled kernel: double-buffered block tiles in shared memory, and thread tiles in registers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from semigemm.cuda.device import Device
@@ -9,8 +7,8 @@ from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.axes import Table, is_flat, log2
 from semigemm.cuda.kernels.blocks import Epilogue, block_words, locate, store_width
 from semigemm.cuda.kernels.folds import Fold
-from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
-from semigemm.cuda.kernels.module import Alignment, Grid, Module, cells, declare
+from semigemm.cuda.kernels.limits import require, require_loads_for, require_powers_of_two, require_registers
+from semigemm.cuda.kernels.module import Alignment, Grid, Module, cells, declare, registers_of
 from semigemm.cuda.kernels.staging import Side
 from semigemm.cuda.schedules import WARP, Tiled
 from semigemm.planning.step import KernelSpec, Step
@@ -20,24 +18,20 @@ from semigemm.scalar.dtypes import itemsize
 @dataclass(frozen=True)
 class TiledKernel:
     spec: KernelSpec
-    block: tuple[int, int, int]
-    tile: tuple[int, int]
-    threads: int
-    resident: int
+    schedule: Tiled
     sides: tuple[Side, Side]
     fold: Fold
     table: Table
     nested: bool  # whether the rows, the columns and K may have several axes
     splits: bool  # whether the spec is `with_partials`
-    prefetch: bool
     store_width: int = 1
 
     def run(self, side: int) -> int:
         """A thread's rows, or columns, come in runs of this many, so that one load fetches a run."""
-        return min(self.tile[side], self.sides[side].widest)
+        return min(self.schedule.thread[side], self.sides[side].widest)
 
     def write(self, out: Module) -> None:
-        locate(out, self.block, self.table)
+        locate(out, self.schedule.block, self.table)
         self._begin(out)
         out("", "# 3. Fold whole tiles, each while the next is on its way.")
         if self.fold.kind == "settling":
@@ -50,10 +44,10 @@ class TiledKernel:
         row, column = f"m0 + {self._position(0, '{i}')}", f"n0 + {self._position(1, '{j}')}"
         search = self.fold.search if self.fold.searched else None
         table = self.table if self.nested else None
-        Epilogue(self.tile, row, column, self.store_width, table, self.splits, search).write(out)
+        Epilogue(self.schedule.thread, row, column, self.store_width, table, self.splits, search).write(out)
 
     def _begin(self, out: Module) -> None:
-        rows, columns = (self.block[side] // self.tile[side] for side in range(2))
+        rows, columns = (self.schedule.block[side] // self.schedule.thread[side] for side in range(2))
         wide = min(columns, max(8, WARP // rows))  # a warp covers a patch this many threads wide
         tall = min(rows, WARP // wide)
         out("", "# 2. Place the thread in the tile, and load the first tile of each side.")
@@ -67,23 +61,24 @@ class TiledKernel:
             offset += sum(side.tile_bytes())
         for side in self._present():
             side.stash(out, "0")
-        declare(out, self.spec.accumulator.state, *self.tile)
-        paired, slots = self.fold.kind == "paired", self.fold.terms * (1 + self.prefetch)
+            if self.schedule.lookahead:
+                side.fetch(out, str(self.schedule.block[2]))
+        declare(out, self.spec.accumulator.state, *self.schedule.thread)
+        paired, state = self.fold.kind == "paired", cells(self.spec.accumulator.state, "i, j")
         for side, length in zip(self.sides, self._registers(), strict=True):
             for at, dtype in enumerate(["int32"] if paired else side.dtypes):
-                out(f'{side.name}{at} = registers({slots}, {length}, "{dtype}")')
+                out(f'{side.name}{at} = registers({self.fold.terms}, {length}, "{dtype}")')
         if paired:
             out('pairs = registers({}, {}, "int32")'.format(*self._registers()))
-        with self._each_register(out):
+        with out.each_cell(*self._registers()):
             if paired:
                 out(f"pairs[i, j] = paired({out.values(self.spec.accumulator.init)[0]})")
             else:
-                out.assign(
-                    list(cells(self.spec.accumulator.state, "i, j").values()), self.spec.accumulator.init
-                )
-        out(f"k, whole, stage = narrow(0), narrow(depth & -{self.block[2]}), narrow(0)", "cuda.syncthreads()")
-        if self.prefetch:
-            self._load_fragments(out, "0", "stage", self.fold.terms)
+                out.assign(list(state.values()), self.spec.accumulator.init)
+        out(
+            f"k, whole, stage = narrow(0), narrow(depth & -{self.schedule.block[2]}), narrow(0)",
+            "cuda.syncthreads()",
+        )
 
     def _settling_loop(self, out: Module) -> None:
         with out.block("for settled in unrolled(2):"):
@@ -91,79 +86,64 @@ class TiledKernel:
                 self._fold_tile(out)
                 with out.block("if settled == 0 and k & (k - 1) == 0:"):
                     out("ready = True")
-                    with self._each_register(out):
+                    with out.each_cell(*self._registers()):
                         out(f"ready &= {self.fold.settles()}")
                     out("if cuda.syncthreads_and(narrow(ready)):\n    break")
             if self.fold.negates:
-                with self._each_register(out):
+                with out.each_cell(*self._registers()):
                     out("s0[i, j] = -s0[i, j]")
 
     def _fold_tile(self, out: Module) -> None:
-        depth, terms = self.block[2], self.fold.terms
+        depth, terms, unroll = self.schedule.block[2], self.fold.terms, self.schedule.unroll
+        lookahead, turns = self.schedule.lookahead, depth // terms
         out(f"following = narrow(k + {depth})")
-        for side in self._present():
+        for side in [] if lookahead else self._present():
             side.fetch(out, "following")
-        with out.block(f"for turn in unrolled({depth // terms}):"):
-            row = "0"
-            if self.prefetch:
-                with out.block(f"if turn == {depth // terms - 1}:"):
-                    self._swap(out)
-                row = f"(turn & 1) * {terms}"
-                self._load_fragments(
-                    out, f"{terms} - {row}", f"stage + ((turn + 1) * {terms} & {depth - 1})", terms
-                )
-            else:
-                self._load_fragments(out, "0", f"stage + turn * {terms}", terms)
-            with self._each_register(out):
-                self.fold.several(out, row, f"k0 + k + turn * {terms}")
-        if not self.prefetch:
-            self._swap(out)
-        out("k = following")
-
-    def _swap(self, out: Module) -> None:
-        out(f"stage = narrow(stage ^ {self.block[2]})")
+        loop = f"unrolled({turns})" if unroll >= depth else f"loop({turns}, {max(1, unroll // terms)})"
+        with out.block(f"for turn in {loop}:"):
+            self._load_fragments(out, f"stage + turn * {terms}", terms)
+            with out.each_cell(*self._registers()):
+                self.fold.several(out, f"k0 + k + turn * {terms}")
+        out(f"k, stage = following, narrow(following & {depth})")
         for side in self._present():
             side.stash(out, "stage")
+        for side in self._present() if lookahead else []:
+            side.fetch(out, f"narrow(k + {depth})")
         out("cuda.syncthreads()")
 
     def _fold_rest(self, out: Module) -> None:
         out("", "# 4. Fold what is left of K. Padding it would be wrong where the zero does not absorb.")
         with out.block("for last in loop(narrow(depth - whole), 1):"):
-            self._load_fragments(out, "0", "stage + last", 1)
-            with self._each_register(out):
-                self.fold.one(out, "0", "k0 + whole + last")
+            self._load_fragments(out, "stage + last", 1)
+            with out.each_cell(*self._registers()):
+                self.fold.one(out, "k0 + whole + last")
         if self.fold.kind == "paired":
-            with self._each_register(out):
+            with out.each_cell(*self._registers()):
                 out("s0[i, 2 * j], s0[i, 2 * j + 1] = half_of(pairs[i, j], 0), half_of(pairs[i, j], 1)")
 
-    def _load_fragments(self, out: Module, slot: str, row: str, terms: int) -> None:
+    def _load_fragments(self, out: Module, row: str, terms: int) -> None:
         with out.block(f"for u in unrolled({terms}):"):
             for at, side in enumerate(self.sides):
-                x, run, runs = side.name, self.run(at), self.tile[at] // self.run(at)
+                x, run, runs = side.name, self.run(at), self.schedule.thread[at] // self.run(at)
                 with out.block(f"for r in unrolled({runs}):"):
-                    source = f"({row} + u, {x}_own + r * {self.block[at] // runs})"
-                    target = f"({slot} + u, r * {self._registers()[at] // runs})"
+                    source = f"({row} + u, r * {self.schedule.block[at] // runs})"
+                    target = f"(u, r * {self._registers()[at] // runs})"
                     copies = [
-                        f"copy({x}{field}, {target}, {x}{field}_tile, {source}, {run * itemsize(dtype)})"
+                        f"copy({x}{field}, {target}, {x}{field}_read, {source}, {run * itemsize(dtype)})"
                         for field, dtype in enumerate(side.dtypes)
                     ]
                     out(*copies or ["pass"])
 
     def _position(self, side: int, index: str) -> str:
-        run, runs = self.run(side), self.tile[side] // self.run(side)
-        return f"{'ab'[side]}_own + ({index} >> {log2(run)}) * {self.block[side] // runs} + ({index} & {run - 1})"
+        run = self.run(side)
+        gap = self.schedule.block[side] * run // self.schedule.thread[side]
+        return f"{'ab'[side]}_own + ({index} >> {log2(run)}) * {gap} + ({index} & {run - 1})"
 
     def _present(self) -> list[Side]:
         return [side for side in self.sides if side.values]
 
     def _registers(self) -> tuple[int, int]:
-        return self.tile[0], self.tile[1] // (2 if self.fold.kind == "paired" else 1)
-
-    @contextmanager
-    def _each_register(self, out: Module) -> Iterator[None]:
-        rows, columns = self._registers()
-        with out.block(f"for i in unrolled({rows}):"), out.block(f"for j in unrolled({columns}):"):
-            yield
+        return self.schedule.thread[0], self.schedule.thread[1] // (2 if self.fold.kind == "paired" else 1)
 
 
 def fold_for(step: Step, shortcuts: bool, device: Device) -> Fold:
@@ -177,9 +157,7 @@ def fold_for(step: Step, shortcuts: bool, device: Device) -> Fold:
 
 def state_words(fold: Fold) -> float:
     """The registers that one output takes."""
-    return (
-        0.5 if fold.kind == "paired" else sum(max(1, itemsize(d) // 4) for d in fold.spec.accumulator.dtypes)
-    )
+    return 0.5 if fold.kind == "paired" else registers_of(fold.spec.accumulator.state)
 
 
 def grid(step: Step, schedule: Tiled, device: Device, splits: bool, aligned: bool) -> Grid:
@@ -187,10 +165,9 @@ def grid(step: Step, schedule: Tiled, device: Device, splits: bool, aligned: boo
     require(not spec.scatter, "only the generic kernel can scatter")
     require_powers_of_two(block=block, thread=tile)
     require(tile[0] <= block[0] and tile[1] <= block[1], "the thread tile must fit in the block tile")
-    require(
-        block[2] <= threads <= min(block[:2]) * block[2], f"its {threads} threads must share its loads evenly"
-    )
-    fold = fold_for(step, schedule.shortcuts and tile[1] > 1 and block[2] >= 2 * folds.CHUNK, device)
+    require_loads_for(threads, block)
+    require(block[2] <= threads, f"its {threads} threads must be no fewer than the block tile is deep")
+    fold = fold_for(step, schedule.shortcuts and tile[1] > 1 and block[2] >= folds.CHUNK, device)
     require_registers(int(tile[0] * tile[1] * state_words(fold)))
 
     table, nested = Table.holding(step, len(spec.forms)), step.shared or not is_flat(step.layout)
@@ -203,19 +180,7 @@ def grid(step: Step, schedule: Tiled, device: Device, splits: bool, aligned: boo
         if aligned and not nested:
             width, along_depth, needs = side.widened(step)
             sides[at], alignments = replace(side, width=width, along_depth=along_depth), alignments + needs
-    kernel = TiledKernel(
-        spec,
-        block,
-        tile,
-        threads,
-        schedule.resident,
-        (sides[0], sides[1]),
-        fold,
-        table,
-        nested,
-        splits,
-        schedule.prefetch,
-    )
+    kernel = TiledKernel(spec, replace(schedule, splits=1), (sides[0], sides[1]), fold, table, nested, splits)
     if aligned and not nested:
         width, needs = store_width(step, kernel.run(1))
         kernel, alignments = replace(kernel, store_width=width), alignments + needs

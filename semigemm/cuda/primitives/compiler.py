@@ -23,7 +23,7 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
     """The PTX of the module's `kernel`, which keeps that name."""
     module: dict[str, Any] = {"__name__": "semigemm_kernel"}
     exec(compile(source, "<semigemm kernel>", "exec"), module)
-    current.capability, current.unrolling = capability, {}
+    current.capability, current.loops = capability, {}
     arguments = (Words(module["WORDS"]),)
     compiled = compile_cuda(module["kernel"], types.void, arguments, nvvm_options={"opt": 3}, cc=capability)
     kernel = compiled.library.get_function(compiled.fndesc.llvm_func_name)
@@ -32,7 +32,7 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
         ["byval"]
     )
     nvvm.set_launch_bounds(kernel, module["LAUNCH_BOUNDS"])
-    _mark_loops(kernel)
+    _close_loops(kernel)
     return compiled.library.get_asm_str(cc=capability).replace(kernel.name, "kernel")
 
 
@@ -50,16 +50,31 @@ def to_cubin(ptx: str, capability: tuple[int, int]) -> bytes:
         nvjitlink.destroy(linker)
 
 
-def _mark_loops(kernel: ir.Function) -> None:
-    """Puts what `#pragma unroll` would on each branch back to the header of an `unrolled` or a `loop`."""
-    module, marks = kernel.module, {}
-    for block in kernel.blocks:
-        if block in current.unrolling:
-            count = current.unrolling[block]
-            hint = {0: ["llvm.loop.unroll.full"], 1: ["llvm.loop.unroll.disable"]}.get(count)
-            request = module.add_metadata(hint or ["llvm.loop.unroll.count", I32(count)])
-            marks[block] = mark = module.add_metadata([block.name, request])
-            mark.operands = (mark, request)  # a loop's identity is a node that refers to itself
-        for target in block.terminator.operands:
-            if isinstance(target, ir.Block) and target in marks:
-                block.terminator.set_metadata("llvm.loop", marks[target])
+def _close_loops(kernel: ir.Function) -> None:
+    """Ends each turn of an `unrolled` or a `loop` as a C compiler would under `#pragma unroll`."""
+    for header, (counter, unroll) in current.loops.items():
+        while len(sources := [block for block in kernel.blocks if header in block.terminator.operands]) == 1:
+            [header] = sources  # a long loop starts a block early, at an EXTENDED_ARG
+        latch, outside = ir.IRBuilder(ir.Block(kernel, f"{header.name}.latch")), _reached_before(header)
+        assert not outside.issuperset(sources), "a loop must have a way back to its header"
+        for block in sources:
+            if block not in outside:
+                block.terminator.replace_usage(header, latch.block)
+        turn = latch.load(counter)
+        latch.store(latch.add(turn, turn.type(1), flags=["nsw"]), counter)
+        hint = {0: ["llvm.loop.unroll.full"], 1: ["llvm.loop.unroll.disable"]}.get(unroll)
+        request = kernel.module.add_metadata(hint or ["llvm.loop.unroll.count", I32(unroll)])
+        mark = kernel.module.add_metadata([header.name, request])
+        mark.operands = (mark, request)  # a loop's identity is a node that refers to itself
+        latch.branch(header).set_metadata("llvm.loop", mark)
+        kernel.blocks.append(latch.block)
+
+
+def _reached_before(header: ir.Block) -> set[ir.Block]:
+    found, pending = set(), [header.function.entry_basic_block]
+    while pending:
+        block = pending.pop()
+        if block is not header and block not in found:
+            found.add(block)
+            pending += (target for target in block.terminator.operands if isinstance(target, ir.Block))
+    return found

@@ -6,9 +6,18 @@ from numba.cuda import cgutils, types
 from numba.cuda.core.imputils import RefType, iternext_impl
 from numba.cuda.extending import lower_builtin, models, register_model
 
-from semigemm.cuda.primitives.lowering import I32, I64, Builder, Constant, Value, current, primitive
+from semigemm.cuda.primitives.lowering import (
+    I32,
+    I64,
+    Builder,
+    Constant,
+    Value,
+    current,
+    like_first,
+    primitive,
+)
 
-__all__ = ["digit", "divide", "loop", "narrow", "scaled", "unrolled"]
+__all__ = ["divide", "loop", "narrow", "pinned", "scaled", "shrunk", "unrolled"]
 
 
 class _Turns(types.SimpleIteratorType):
@@ -27,12 +36,12 @@ class _TurnsModel(models.StructModel):
 @lower_builtin("iternext", _Turns)
 @iternext_impl(RefType.UNTRACKED)
 def _next_turn(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    current.unrolling[builder.block] = signature.args[0].unroll
+    header = builder.block
     counter, count = (builder.extract_value(args[0], at) for at in range(2))
     turn = builder.load(counter)
     result.set_valid(builder.icmp_signed("<", turn, count))
     result.yield_(turn)
-    builder.store(builder.add(turn, turn.type(1), flags=["nsw"]), counter)
+    current.loops[header] = counter, signature.args[0].unroll  # the compiler adds the increment
 
 
 def _turns(b: Builder, count: Value) -> Any:
@@ -59,6 +68,12 @@ def narrow(b: Builder, index: Value) -> Any:
     return b.convert(index, types.int32)
 
 
+@primitive(like_first)
+def pinned(b: Builder, index: Value) -> Any:
+    """An index that stays in a register, where the compiler would work it out afresh in a loop."""
+    return b.asm(f"mov.b{b.result.bitwidth} $0, $1;", [index.llvm.type], index.llvm, pure=False)[0]
+
+
 @primitive(types.UniTuple(types.int64, 2))
 def divide(b: Builder, index: Value, divisor: Value) -> Any:
     """`divmod` of numbers below 2**32."""
@@ -73,14 +88,8 @@ def scaled(b: Builder, index: Value, magic: Value, shift: Value) -> Any:
     return b.asm(text, [I64], b.convert(index, types.int64), magic.llvm, b.trunc(shift.llvm, I32))[0]
 
 
-@primitive(types.int64)
-def digit(b: Builder, index: Value, unit: Value, base: Value) -> Any:
-    """`index // unit % base` for small numbers, given each divisor as `kernels.axes.small_divisor` does."""
-
-    def divided(x: Any, divisor: Any) -> Any:
-        return b.trunc(b.lshr(b.mul(b.zext(x, I64), b.and_(divisor, I64(2**32 - 1))), I64(31)), I32)
-
-    units = divided(b.convert(index, types.uint32), unit.llvm)
-    return b.zext(
-        b.sub(units, b.mul(divided(units, base.llvm), b.trunc(b.lshr(base.llvm, I64(32)), I32))), I64
-    )
+@primitive(types.int32)
+def shrunk(b: Builder, index: Value, magic: Value) -> Any:
+    """`index * magic >> 31`: a division of small numbers, by one 32-bit multiplication."""
+    x, y = (b.zext(b.convert(value, types.uint32), I64) for value in (index, magic))
+    return b.trunc(b.lshr(b.mul(x, y), I64(31)), I32)

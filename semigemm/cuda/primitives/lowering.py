@@ -19,7 +19,7 @@ class Compilation:
     """What primitives know of the kernel being compiled. Numba's compiler lock guards it."""
 
     capability: tuple[int, int] = (0, 0)
-    unrolling: dict[ir.Block, int] = field(default_factory=dict)  # by loop header; 0 means fully
+    loops: dict[ir.Block, tuple[Any, int]] = field(default_factory=dict)  # by header: counter and unrolling
 
 
 current = Compilation()

@@ -66,7 +66,8 @@ def mma(
         text += "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
     elif current.capability >= (9, 0):
         counts = 2, 1
-        text = "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $8, $9, $10};"
+        text = "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+        text += "{$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $8, $9, $10};"
     else:
         counts = 2, 1
         each = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"

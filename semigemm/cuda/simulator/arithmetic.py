@@ -34,11 +34,6 @@ def _on_pairs(extremum: np.ufunc) -> Callable[..., Any]:
     return lambda x, y, z: extremum(_halves(x) + _halves(y), _halves(z)).view(np.int32)[0]
 
 
-def _digit(index: int, unit: int, base: int) -> int:
-    units = index * (unit % 2**32) >> 31
-    return units - (units * (base % 2**32) >> 31) * (base >> 32)
-
-
 TWINS: dict[str, Any] = {
     **{
         op.source.partition("(")[0]: op.function
@@ -62,10 +57,11 @@ TWINS: dict[str, Any] = {
     "add_min_pairs": _on_pairs(np.minimum),
     "paired": lambda x: np.array([x, x], np.int16).view(np.int32)[0],
     "half_of": lambda pair, which: _halves(pair)[which],
+    "pinned": lambda index: index,
     "unrolled": range,
     "loop": lambda count, unroll: range(count),
     "narrow": lambda index: (int(index) + 2**31) % 2**32 - 2**31,
     "divide": lambda index, divisor: divmod(index % 2**32, divisor % 2**32),
     "scaled": lambda index, magic, shift: 2 * index * (magic % 2**64) >> 64 + shift,
-    "digit": _digit,
+    "shrunk": lambda index, magic: index * magic >> 31,
 }

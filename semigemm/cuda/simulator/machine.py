@@ -125,7 +125,9 @@ class Simulator:
             exec(_as_generator(source.text), block.names)
             with np.errstate(all="ignore"):
                 for position in np.ndindex(*grid.blocks):
-                    block.run(position, grid.variant.threads, np.frombuffer(words, np.int64).tolist())
+                    block.run(
+                        position, grid.variant.schedule.threads, np.frombuffer(words, np.int64).tolist()
+                    )
 
         return launch
 
@@ -146,6 +148,12 @@ class Simulator:
 
     def order(self, first: int, then: int) -> None:
         """Every launch has finished by the time that it returns."""
+
+    def lane(self, size: int) -> tuple[np.ndarray, int]:
+        return np.empty(size, np.uint8), 0
+
+    def wait(self, stream: int) -> None:
+        """Nothing is ever still running."""
 
     def free_memory(self) -> int:
         return 2**32

@@ -56,7 +56,7 @@ def junk(size: int) -> Any:
 
 
 def pointer(word: int, dtype: str) -> Pointer:
-    return Pointer(word, dtype)
+    return Pointer(int(word), dtype)
 
 
 def registers(rows: int, columns: int, dtype: str) -> Pointer:
