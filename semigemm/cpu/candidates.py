@@ -104,8 +104,8 @@ def packed(step: Step, target: Target) -> Iterator[Nest]:
 def _packed_block(spec: KernelSpec, lanes: int, rows: int, target: Target) -> tuple[int, int, int]:
     """A block whose right panel takes half of the level 2 cache."""
     terms, right = 256, max(_bytes(spec.b), 1) * (1 + searchable(spec))
-    width = min(max(target.level2 // 2 // (terms * right) // lanes, 1) * lanes, 1024)
-    height = min(max(STATES // (width * _bytes(spec.accumulator.init)), 1), 1008)
+    width = min(max(target.level2 // 2 // (terms * right) // lanes, 1) * lanes, 512)
+    height = min(max(STATES // (width * _bytes(spec.accumulator.init)), 1), 1024)
     return round_up(height, rows), width, terms
 
 

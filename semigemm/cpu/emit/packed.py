@@ -94,10 +94,10 @@ def _pack_left(kernel: Phases, quick: Shortcut | None) -> None:
     out, spec = kernel.out, kernel.spec
     if quick:
         out("left = 0")
-    with out.block("for row in range(ROWS):"):
-        out("f = move(slab, lines, minimum(top + row, height - 1))")
-        with out.block("for k in range(0, terms, PACK_LANES):"):
-            out("live = prefix(terms - k, PACK_LANES)")
+    with out.block("for k in range(0, terms, PACK_LANES):"):
+        out("live = prefix(terms - k, PACK_LANES)")
+        with out.block("for row in range(ROWS):"):
+            out("f = move(slab, lines, minimum(top + row, height - 1))")
             _pack(kernel, "left", spec.a, spec.left, "depth", "k", "row * TERMS + k", quick)
 
 

@@ -74,6 +74,7 @@ def store_where(target: Pointer, offset: types.Type, value: types.Type, conditio
         vector = x.cast(target.element).broadcast(holds.lanes).raw
         address = builder.gep(base, [(at * itemsize(target.element)).raw])
         name = f"llvm.masked.store.{mangled(vector.type)}.p0"
+        address = builder.bitcast(address, vector.type.as_pointer())
         call(builder, name, ir.VoidType(), vector, address, INT32(1), holds.raw)
 
     return types.none, write
