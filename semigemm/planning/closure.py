@@ -79,7 +79,7 @@ class _Closure:
         self.problem, self.outer, self.inner, self.settings = problem, outer, inner, settings
         *self.batch, self.row, self.column = problem.free
         self.n = problem.extents[self.row]
-        self.width = min(self.n, 128 if self.n > 512 else 32)
+        self.width = min(self.n, 128 if self.n > 2048 else 64 if self.n > 512 else 32)
         self.extents = {**problem.extents, _PIVOT: self.width}
         self.fields = len(inner.working)
         self.in_output = tuple(array.dtype for array in problem.outputs) == inner.working
