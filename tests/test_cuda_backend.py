@@ -155,7 +155,7 @@ def test_the_simulator_sees_a_missing_wait(path, statement, monkeypatch):
 
 
 def test_the_tiled_kernel_runs_in_numbas_own_simulator(monkeypatch):
-    """Its threads are real ones, so the same source also meets an order of execution that we do not choose."""
+    """Its threads are real ones, so the same source also runs in an order that we do not choose."""
     simulator = pytest.importorskip("numba.cuda.simulator.kernel")
 
     def launcher(self, source, grid):

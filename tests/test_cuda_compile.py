@@ -60,8 +60,13 @@ MATRIX_VECTOR = product("ik,k->i", [shaped((8192, 8192)), shaped((8192,)), shape
 @pytest.mark.parametrize("capability", CARDS)
 @pytest.mark.parametrize(
     ("step", "family"),
-    [(square(plus="max", times="add"), Tiled), (square("bfloat16"), Mma), (square("float64"), Mma)]
-    + [(BATCHES, Batched), (MATRIX_VECTOR, Generic)],
+    [
+        (square(plus="max", times="add"), Tiled),
+        (square("bfloat16"), Mma),
+        (square("float64"), Mma),
+        (BATCHES, Batched),
+        (MATRIX_VECTOR, Generic),
+    ],
     ids=["tiled", "mma bf16", "mma f64", "batched", "generic"],
 )
 def test_each_family_compiles_or_gives_way(capability, step, family):

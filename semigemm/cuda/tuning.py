@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-from tqdm.auto import tqdm
+from functools import partial
 
 from semigemm.cuda.kernels.axes import Access, reads, writes
 from semigemm.cuda.kernels.module import compiled_source
@@ -11,6 +10,7 @@ from semigemm.cuda.launch import Launch, Runner
 from semigemm.planning.step import Step
 from semigemm.runtime import cache
 from semigemm.runtime.backend import Frame
+from semigemm.runtime.progress import progress_bar
 from semigemm.scalar.dtypes import itemsize
 
 _REPEATS = 3
@@ -54,15 +54,15 @@ class Tuned:
         self._winner(frame)
 
     def _race(self, frame: Frame) -> Launch:
-        def seconds(launch: Launch) -> float:
-            launch(frame)
-            return min(self._runner.seconds(lambda: launch(frame), frame.stream) for _ in range(_REPEATS))
-
-        hidden, delay = self._progress is False, 0 if self._progress else 1
-        with tqdm(
-            self._candidates, "tuning", unit="schedule", leave=False, disable=hidden, delay=delay
-        ) as bar:
-            return min(bar, key=seconds)
+        times = {}
+        with progress_bar(len(self._candidates), self._progress, "tuning") as bar:
+            for launch in self._candidates:
+                launch(frame)
+                times[launch] = min(
+                    self._runner.seconds(partial(launch, frame), frame.stream) for _ in range(_REPEATS)
+                )
+                bar.update()
+        return min(times, key=times.__getitem__)
 
 
 def _with_stand_ins(step: Step, frame: Frame) -> Frame:

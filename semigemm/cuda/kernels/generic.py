@@ -129,8 +129,8 @@ class GenericKernel:
                 within = self._offset(out, form, 0) + self._offset(out, form, 1)
                 out(f"f{form} = F{form} + f{form}_tile{within}")
             if self.spec.scatter:
-                offset, *values = out.values([roots[0], *roots[1::2]], self._state())
-                scatter.write(out, offset, values)
+                sources = out.values(roots, self._state())
+                scatter.write(out, sources[::2], sources[1::2])
             else:
                 out.store(stores, self._state())
 
