@@ -46,6 +46,8 @@ WITH_ARG = [
 ROWS = [(name, dtype, "=") for name, dtypes in DTYPES.items() for dtype in dtypes.split()]
 ROWS += [(*row, "arg") for row in WITH_ARG]
 ROWS += [("plus_times", "float32", "+="), ("min_plus", "float32", "+=")]
+ALWAYS = [("plus_times", "float32", "="), ("max_plus", "float32", "="), ("max_plus", "float32", "arg")]
+ALWAYS_ON_TENSOR_CORES = [("plus_times", "float16", "="), ("plus_times", "float32", "=")]
 SIGNED = (
     "max_plus",
     "min_plus",
@@ -70,7 +72,8 @@ GUARD = 16
 
 def cases(device, paths, quick, *marks):
     for path in paths.PATHS:
-        chosen = [ROWS[0], ("max_plus", "float32", "="), *random.Random(path).sample(ROWS, quick)]
+        always = ALWAYS_ON_TENSOR_CORES if path.startswith("mma") else ALWAYS
+        chosen = [*always, *random.Random(path).sample(ROWS, quick)]
         for row in ROWS:
             extra = [] if row in chosen else [pytest.mark.full]
             yield pytest.param(
@@ -108,7 +111,9 @@ def operands(name, dtype, tile):
 
     if name in SIGNED and dtype.kind in "fi":
         a, b = drawn(max(tile[0] + 1, 4), tile[1] + 1, depth)
-        yield a - 2 * np.sign(algebras.samples(name, dtype)[0]) * 10, b  # both signs
+        side = int(np.sign(algebras.samples(name, dtype)[0]))
+        yield a - 20 * side, b  # both signs
+        yield a - 41 * side, b - 41 * side  # the other sign
         if dtype.kind == "f":
             a[0, 0, 0] = a[0, -1, -1] = b[1, tile[2], 1] = oracle.nan
             a[0, 1, 1], b[0, 1, 0] = oracle.inf, -oracle.inf

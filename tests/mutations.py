@@ -1,0 +1,146 @@
+"""Breaks the generator on purpose, one way at a time, and checks that the tests notice.
+
+    python -m tests.mutations
+
+Each breakage is made in a temporary copy of the checkout. It counts as caught only if a test fails there that
+passes here.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parent.parent
+CPU = ["tests/test_conformance.py", "-k", "cpu and packed"]
+TILED = ["tests/test_conformance.py", "-k", "simulator and tiled"]
+
+
+class Breakage(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    tests: list[str]
+
+
+BREAKAGES = [
+    Breakage(
+        "drop the main loop's barrier",
+        "cuda/kernels/tiled.py",
+        'out("cuda.syncthreads()")',
+        'out("pass")',
+        TILED,
+    ),
+    Breakage(
+        "do not wait for asynchronous copies",
+        "cuda/kernels/mma.py",
+        "wait_for_copies({self.schedule.stages - 2})",
+        "wait_for_copies({self.schedule.stages})",
+        ["tests/test_conformance.py", "-k", "simulator and mma"],
+    ),
+    Breakage("drop the last K tile", "cuda/kernels/tiled.py", "narrow(depth - whole)", "narrow(0)", TILED),
+    Breakage(
+        "drop a stride",
+        "cuda/kernels/staging.py",
+        "_next += {self.depth} * F{form}_K",
+        "_next += {self.depth}",
+        TILED,
+    ),
+    Breakage(
+        "drop a split of K",
+        "cuda/kernels/split.py",
+        "depth = Axis(splits,",
+        "depth = Axis(splits - 1,",
+        TILED,
+    ),
+    Breakage(
+        "swap a tie's winner",
+        "semiring/accumulator.py",
+        "where(kept, first_at, second_at)",
+        "where(all_of(map(apply, ['eq'] * len(merged), merged, second)), second_at, first_at)",
+        ["tests/test_conformance.py", "-k", "split and arg"],
+    ),
+    Breakage("drop the NaN check", "cpu/emit/packed.py", "if {quick.hazard}:", "if 0 > width:", CPU),
+    Breakage(
+        "pad K with 0",
+        "cpu/emit/packed.py",
+        'fold("terms", states)',
+        'fold("terms + PACK_LANES - 1 & -PACK_LANES", states)',
+        CPU,
+    ),
+    Breakage(
+        "store past the edge",
+        "cpu/emit/phases.py",
+        "prefix(width - j, STORE_LANES)",
+        "prefix(width - j + 1, STORE_LANES)",
+        CPU,
+    ),
+    Breakage(
+        "trust exponentials that underflow",
+        "planning/shifted.py",
+        '"float32": 80',
+        '"float32": 160',
+        ["tests/test_strategies.py", "-k", "shifted"],
+    ),
+    Breakage(
+        "drop the last word of packed bits",
+        "planning/bits.py",
+        "whole + bool(rest)",
+        "whole",
+        ["tests/test_strategies.py", "-k", "bits"],
+    ),
+    Breakage(
+        "ignore an output that overlaps an input",
+        "planning/output.py",
+        "if not at_risk:",
+        "if True:",
+        ["tests/test_arrays.py", "-k", "read_before"],
+    ),
+]
+
+
+def pytest(folder, *arguments):
+    command = [sys.executable, "-B", "-m", "pytest", "-xv", "--tb=no", "-m", "not gpu", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def catcher(breakage):
+    """The test that notices the breakage, or None."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("semigemm", "grammar", "tests"):
+            shutil.copytree(ROOT / name, Path(folder, name), ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        path = Path(folder, "semigemm", breakage.file)
+        source = path.read_text("utf-8")
+        if breakage.right not in source:
+            sys.exit(f"{breakage.file} no longer has {breakage.right!r}: update {breakage.name!r}")
+        path.write_text(source.replace(breakage.right, breakage.wrong), "utf-8")
+        broken = pytest(folder, *breakage.tests)
+
+    started = re.findall(r"^(tests/\S+::.*?) (?:PASSED|FAILED|$)", broken.stdout, re.MULTILINE)
+    failed = started and broken.returncode not in (
+        0,
+        2,
+        3,
+        4,
+        5,
+    )  # a failure or a crash, not pytest's own errors
+    return started[-1] if failed and pytest(ROOT, started[-1]).returncode == 0 else None
+
+
+def main():
+    missed = 0
+    for breakage in BREAKAGES:
+        test = catcher(breakage)
+        missed += test is None
+        print(f"{breakage.name:42}{test or 'NOT CAUGHT'}", flush=True)
+    print(f"{len(BREAKAGES) - missed} of {len(BREAKAGES)} caught")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,98 @@
+"""Large products take faster forms, which the data chooses: by sign, as packed bits, as shifted exponentials.
+
+No choice may show in the result. Integer ranges are in test_dtypes.py.
+"""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from semigemm.cuda.backend import CudaBackend
+from semigemm.planning import strategies
+from tests import paths_cuda
+from tests.conftest import CUDA
+from tests.devices import On, assert_same, device_named, whole_numbers
+from tests.oracle import inf, nan
+
+FORMULAS = {
+    "(max) C[i,j] := A[i,k] + B[k,j]": lambda a, b: (a + b).max(1),
+    "(min) C[i,j] := A[i,k] + B[k,j]": lambda a, b: (a + b).min(1),
+    "(max) C[i,j] := A[i,k] * B[k,j]": lambda a, b: (a * b).max(1),
+    "(min) C[i,j] := A[i,k] - B[k,j]": lambda a, b: (a - b).min(1),
+}
+CASES = [*product(FORMULAS, ["f4"]), (next(iter(FORMULAS)), "f8")]
+
+
+def regimes(m, k, n, dtype):
+    """Sides of one sign each, alone and with one stray value of every other class."""
+    a, b = (
+        whole_numbers(1, m, k, low=1, high=99, dtype=dtype),
+        whole_numbers(2, k, n, high=99, low=1, dtype=dtype),
+    )
+    for left, right in [(1, 1), (-1, -1), (1, -1)]:
+        for stray, partner in [
+            (left, right),
+            (-500 * left, right),
+            (0, -0.0),
+            (nan, 1),
+            (left * inf, 0),
+            (inf, -inf),
+        ]:
+            x, y = left * a, right * b
+            x[-1, -2], y[-2, -1] = stray, partner
+            yield x, y
+
+
+@pytest.mark.parametrize(("text", "dtype"), CASES)
+@pytest.mark.parametrize("where", ["simulator", CUDA])
+def test_every_regime_on_small_tiles(where, text, dtype, monkeypatch):
+    asked = []
+    monkeypatch.setattr(strategies, "_LEAST_WORK", 0)
+    monkeypatch.setattr(strategies, "_LEAST_REUSE", 0)
+    monkeypatch.setattr(CudaBackend, "wants_signs", lambda self, step: asked.append(step) or True)
+    for a, b in regimes(5, 19, 6, dtype):
+        result = On(device_named(where)).contract(text, A=a, B=b, schedule=paths_cuda.PATHS["tiled"])
+        with np.errstate(invalid="ignore"):
+            assert_same(result, FORMULAS[text](a[:, :, None], b), dtype)
+    assert asked
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("text", "dtype"), CASES)
+def test_every_regime_at_full_size(text, dtype):
+    rows = [0, 1029, -1]
+    for a, b in regimes(2048, 1100, 2052, dtype):
+        result = On("cuda").contract(text, A=a, B=b)
+        with np.errstate(invalid="ignore"):
+            assert_same(result[rows], FORMULAS[text](a[rows, :, None], b), dtype)
+
+
+@pytest.mark.parametrize("name", ["boolean", "gf2"])
+@pytest.mark.parametrize("depth", [64, 95, 97, 1025])
+def test_packed_bits(on, name, depth):
+    rng = np.random.default_rng(depth)
+    sparse, b = rng.random((130, depth)) < 2 / depth, rng.random((depth, 130)) < 0.5
+    a = np.concatenate([np.eye(depth, dtype=bool), sparse, ~sparse])  # each bit counts in some row
+    counts = a.astype("f4") @ b.astype("f4")
+    expected = counts % 2 == 1 if name == "gf2" else counts > 0
+    assert_same(on.matmul(a, b, semiring=name), expected, bool)
+    assert_same(on.matmul(b.T[:, ::-1], a.T[::-1], semiring=name), expected.T, bool)
+
+
+STATEMENTS = [
+    ("C[e,i,j] = A[e,i,k] * B[k,j]", lambda total, old: total),
+    ("C[e,i,j] += A[e,i,k] * B[k,j]", lambda total, old: np.logaddexp(total, old)),
+    ("C[e,i,j] = A[e,i,k] * B[k,j] |> _ - C[e,i,j]", lambda total, old: total - old),
+]
+
+
+@pytest.mark.parametrize(("text", "finish"), STATEMENTS, ids=[text for text, _ in STATEMENTS])
+def test_shifted_exponentials(on, text, finish):
+    rng = np.random.default_rng(0)
+    for level, spread in product([0, -5000], [1, 39, 41, 60]):  # float32 products underflow from about 44
+        a, b = (level - spread * (rng.random(shape) < 0.9) for shape in [(2, 130, 33), (33, 130)])
+        old = rng.standard_normal((2, 130, 130)).astype("f4") + 2 * level
+        expected = finish(np.logaddexp.reduce(a[..., None] + b.astype("f8"), axis=2), old)
+        result = on.contract(text, C=old, A=a.astype("f4"), B=b.astype("f4"), semiring="log")
+        np.testing.assert_allclose(result, expected, rtol=0, atol=3e-7 * (abs(level) + 100))
