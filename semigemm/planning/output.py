@@ -143,7 +143,7 @@ class _Output:
             Allocate((*tables, locks)),
             lower(fill(tables, accumulator.init)),
             lower(fill([locks], (const(0, "int32"),))),
-            lower(merging),
+            *([lower(merging)] if nest.volume(nest.free) else []),
             Free((locks,)),
         ]
         self.spilled += tables
