@@ -66,7 +66,7 @@ BREAKAGES = [
     ),
     Breakage("drop the NaN check", "cpu/emit/packed.py", "if {quick.hazard}:", "if 0 > width:", CPU),
     Breakage(
-        "pad K with 0",
+        "pad K up to a whole vector",
         "cpu/emit/packed.py",
         'fold("terms", states)',
         'fold("terms + PACK_LANES - 1 & -PACK_LANES", states)',

@@ -121,6 +121,12 @@ def test_an_empty_output(on_any, shape):
     assert on_any.matmul(np.ones(shape[:2]), np.ones(shape[1:]), semiring="max_plus").shape == shape[::2]
 
 
+def test_an_empty_scatter(on_any):
+    nothing = {"at": np.zeros(0, int), "w": np.zeros(0)}
+    assert_same(on_any.contract("H[at[n]] += w[n]", H=np.ones(2), **nothing), [1, 1])
+    assert_same(on_any.contract("H[at[n]] = w[n]", H=np.ones(2), **nothing), [0, 0])
+
+
 OVERLAPS = {
     "transposed": ("out[i,j] = x[i,j]", lambda m: (m.T, m), lambda x: x),
     "shifted": ("out[i,j] = x[i,j]", lambda m: (m.ravel()[None, 1:], m.ravel()[None, :-1]), lambda x: x),

@@ -90,9 +90,13 @@ STATEMENTS = [
 @pytest.mark.parametrize(("text", "finish"), STATEMENTS, ids=[text for text, _ in STATEMENTS])
 def test_shifted_exponentials(on, text, finish):
     rng = np.random.default_rng(0)
-    for level, spread in product([0, -5000], [1, 39, 41, 60]):  # float32 products underflow from about 44
+    for level, spread in product(
+        [0, -5000], [1.0, 39.0, 41.0, 60.0]
+    ):  # float32 products underflow from about 44
         a, b = (level - spread * (rng.random(shape) < 0.9) for shape in [(2, 130, 33), (33, 130)])
+        a[1, 7], b[:, 9] = level - spread, level - spread
+        a[1, 7, :2], b[:2, 9] = [level, -inf], [-inf, level]  # each side's peak meets the other's zero
         old = rng.standard_normal((2, 130, 130)).astype("f4") + 2 * level
-        expected = finish(np.logaddexp.reduce(a[..., None] + b.astype("f8"), axis=2), old)
+        expected = finish(np.logaddexp.reduce(a[..., None] + b, axis=2), old)
         result = on.contract(text, C=old, A=a.astype("f4"), B=b.astype("f4"), semiring="log")
         np.testing.assert_allclose(result, expected, rtol=0, atol=3e-7 * (abs(level) + 100))
