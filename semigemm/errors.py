@@ -1,6 +1,7 @@
 """The exceptions, and messages that point into the user's text."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
@@ -56,6 +57,11 @@ def pointing(message: str, text: str, spans: Iterable[Span], *notes: str) -> str
     for line_start, columns in carets.items():
         shown += _underlined(text[line_start:].partition("\n")[0], columns)
     return "\n    ".join([message, *shown, *notes])
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A parenthesis that names the nearest known spelling, or nothing."""
+    return "".join(f" (did you mean {near}?)" for near in get_close_matches(str(name)[:100], list(known), 1))
 
 
 def _underlined(line: str, columns: list[int]) -> list[str]:

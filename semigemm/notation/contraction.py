@@ -10,7 +10,6 @@ from semigemm.errors import Span, pointing
 
 Kind = Literal["number", "name", "given", "access", "call", "operator"]
 HOLE = "_"
-BOUNDARIES = ("mod", "clamp", "pad")
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -43,6 +42,12 @@ class Node:
         return [node for node in self.walk(lambda node: node.children * joins(node)) if not joins(node)]
 
 
+def is_boundary(node: Node) -> bool:
+    """Whether this is `mod(…)`, `clamp(…)` or `pad(…)`, rather than the ordinary function of that name."""
+    unary = node.value in ("mod", "clamp") and len(node.children) == 1
+    return node.kind == "call" and (unary or node.value == "pad")
+
+
 def outside_subscripts(node: Node) -> tuple[Node, ...]:
     """For `Node.walk`: leaves subscripts out."""
     return () if node.kind == "access" else node.children
@@ -56,8 +61,7 @@ def outside_margins(node: Node) -> tuple[Node, ...]:
 @dataclass(frozen=True, eq=False)
 class Range:
     index: Node
-    start: Node
-    stop: Node
+    ends: tuple[Node, Node]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +82,12 @@ class Contraction:
     labels: Mapping[str, Hashable] = field(
         default_factory=dict
     )  # the user's label of an index, if not its name
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node in written order, the target first."""
+        ends = (end for given in self.ranges for end in given.ends)
+        return [node for root in (self.target, self.term, *self.finalisers, *ends) for node in root.walk()]
 
     @cached_property
     def accesses(self) -> list[Node]:
@@ -108,10 +118,8 @@ class Contraction:
     @cached_property
     def mentions(self) -> dict[str, Node]:
         """Each name that a keyword may give, at its first mention: arrays, scalars and functions."""
-        bounds = (bound for given in self.ranges for bound in (given.start, given.stop))
-        nodes = [node for root in (self.target, self.term, *self.finalisers, *bounds) for node in root.walk()]
         found: dict[str, Node] = {}
-        for node in nodes[self.assignment == ":=" :]:
+        for node in self.nodes[self.assignment == ":=" :]:
             scalar = node.kind == "name" and node.value not in self.indices and node.value != HOLE
             if scalar or node.kind in ("given", "access", "call"):
                 found.setdefault(node.value, node)
@@ -126,10 +134,13 @@ class Contraction:
     @cached_property
     def positional(self) -> frozenset[str]:
         """The scalars in subscripts and ranges, whose values shape the loops."""
-        bounds = (bound for given in self.ranges for bound in (given.start, given.stop))
-        nodes = (node for root in (*self.accesses, *bounds) for node in root.walk())
+        ends = (end for given in self.ranges for end in given.ends)
+        nodes = (node for root in (*self.accesses, *ends) for node in root.walk())
         named = (n for n in nodes if n.kind == "given" or (n.kind == "name" and n.value not in self.indices))
         return frozenset(node.value for node in named)
+
+    def is_index(self, node: Node) -> bool:
+        return node.kind == "name" and node.value in self.indices
 
     def indices_in(self, root: Node) -> tuple[str, ...]:
         names = (node.value for node in root.walk(outside_margins) if node.kind == "name")

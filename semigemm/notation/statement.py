@@ -65,7 +65,7 @@ class _Builder(Transformer):
         )
 
     def range(self, index: Token, start: Node, stop: Node) -> Range:
-        return Range(_node("name", index), start, stop)
+        return Range(_node("name", index), (start, stop))
 
     def name(self, token: Token) -> Node:
         return _node("name", token)

@@ -30,25 +30,22 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     if not checks:
         return []
 
-    def decide(found: np.ndarray) -> Check | None:
-        failed = checks[int(found.argmax())] if found.any() else None
-        if failed and not failed.witness:
-            raise failed.error(failed.message)
-        return failed
-
-    def branch(failed: Hashable) -> Plan:
-        return _raise_with_witness(failed, extents) if isinstance(failed, Check) else []
+    def branch(first: Hashable) -> Plan:
+        return _failing(checks[first], extents) if isinstance(first, int) else []
 
     scans = [scan("check the data", extents, (check.condition,), reducing("or", FALSE)) for check in checks]
     plan, evidence = survey("faults", scans, "bool")
-    return [*plan, Choice(evidence, decide, branch)]
+    return [*plan, Choice(evidence, lambda found: int(found.argmax()) if found.any() else None, branch)]
 
 
-def _raise_with_witness(failed: Check, extents: Mapping[str, int]) -> Plan:
+def _failing(failed: Check, extents: Mapping[str, int]) -> Plan:
+    """Raises the check's error, at once or when it has found the witness."""
+    if not failed.witness:
+        raise failed.error(failed.message)
+
     def decide(found: np.ndarray) -> None:
         raise failed.error(f"{failed.message}\n    it takes the value {found.item()}")
 
-    assert failed.witness
     least = const(-math.inf, "int64")
     term = where(failed.condition, cast(failed.witness, "int64"), least)
     plan, evidence = survey(

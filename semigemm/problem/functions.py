@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semigemm.errors import NotationError, suggestion
+from semigemm.notation.contraction import Node, is_boundary
 from semigemm.scalar.build import apply
 from semigemm.scalar.expr import Expr
 from semigemm.scalar.operations import OPERATIONS
@@ -61,3 +63,21 @@ FUNCTIONS = {
     **{f.__name__: _numpy(f) for f in (np.isnan, np.isinf, np.isfinite, np.exp2, np.trunc, np.round)},
     "clamp": _numpy(np.clip, 3),
 }
+
+
+def function_of(node: Node) -> Function:
+    """What an operator or a call means."""
+    name, count = node.value, len(node.children)
+    if node.kind == "operator":
+        return (PREFIX_OPERATORS if count == 1 else BINARY_OPERATORS)[name]
+    if is_boundary(node):
+        raise NotationError(f"{name}(…) must be a whole subscript, as in x[{name}(i+a)]")
+    if name not in FUNCTIONS:
+        advice = f"pass a Python function as {name}=…"
+        raise NotationError(f"unknown function {name}{suggestion(name, FUNCTIONS)}; {advice}")
+    arities = FUNCTIONS[name].arities
+    if count not in arities:
+        raise NotationError(
+            f"{name} takes {arities[0]}{' or more' * (len(arities) > 1)} arguments, not {count}"
+        )
+    return FUNCTIONS[name]

@@ -10,13 +10,10 @@ from semigemm.scalar.trace import Traced
 
 
 def check_operands(statement: Contraction, operands: Mapping[str, Operand]) -> None:
-    bounds = (bound for given in statement.ranges for bound in (given.start, given.stop))
-    for root in (statement.target, statement.term, *statement.finalisers, *bounds):
-        for node in root.walk():
-            is_index = node.kind == "name" and (node.value in statement.indices or node.value == HOLE)
-            is_new = node is statement.target and statement.assignment == ":="
-            if node.kind not in ("number", "operator") and not is_index and not is_new:
-                _check_mention(statement, node, operands.get(node.value))
+    for node in statement.nodes[statement.assignment == ":=" :]:
+        is_hole = (node.kind, node.value) == ("name", HOLE)
+        if node.kind not in ("number", "operator") and not statement.is_index(node) and not is_hole:
+            _check_mention(statement, node, operands.get(node.value))
 
 
 def _check_mention(statement: Contraction, node: Node, operand: Operand | None) -> None:

@@ -1,12 +1,11 @@
 """Splits a call's keywords into what its plan depends on and what its kernels are given."""
 
-import difflib
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from semigemm.errors import NotationError, ShapeError
+from semigemm.errors import NotationError, ShapeError, suggestion
 from semigemm.notation.contraction import HOLE, Contraction
 from semigemm.problem.operands import Number
 from semigemm.runtime.libraries import BY_TYPE, library_of
@@ -89,16 +88,11 @@ def check_known(statement: Contraction, name: str) -> None:
         )
     elif name == statement.target.value:
         node, message = statement.target, f":= makes a new {name}; to write into the one given, write ="
+    elif name in NAMES:
+        raise NotationError(f"{name} is an option, which belongs in compile()")
     else:
-        guess = "".join(
-            f"; did you mean {n}?" for n in difflib.get_close_matches(name, [*statement.mentions, *NAMES], 1)
-        )
-        problem = (
-            "is an option, which belongs in compile()"
-            if name in NAMES
-            else f"is neither in the text nor an option{guess}"
-        )
-        raise NotationError(statement.pointing(f"{name} {problem}", []))
+        guess = suggestion(name, [*statement.mentions, *NAMES])
+        raise NotationError(f"{name} is neither in the text nor an option{guess}")
     raise NotationError(statement.pointing(message, [node]))
 
 

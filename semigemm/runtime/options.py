@@ -1,13 +1,12 @@
 """The options that every public function takes."""
 
-import difflib
 import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from semigemm.errors import DeviceError, NotationError
+from semigemm.errors import DeviceError, NotationError, suggestion
 from semigemm.runtime.backend import Preferences
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import resolve
@@ -34,8 +33,9 @@ class Options:
     def parse(cls, given: Mapping[str, Any]) -> "Options":
         for name in given:
             if name not in NAMES:
-                guess = "".join(f" did you mean {n}?" for n in difflib.get_close_matches(name, NAMES, 1))
-                raise NotationError(f"unknown option {name};{guess} the options are {', '.join(NAMES)}")
+                raise NotationError(
+                    f"unknown option {name}{suggestion(name, NAMES)}; the options are {', '.join(NAMES)}"
+                )
         present = {name: value for name, value in given.items() if value is not None}
         return cls(**{name: _PARSERS.get(name, _flag)(value, name) for name, value in present.items()})
 

@@ -71,6 +71,11 @@ def computed_in(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
 
 
+def weakened(dtype: str) -> str:
+    """The type of a Python number of this kind."""
+    return ("bool", *WEAK)[kind(dtype)]
+
+
 def real_part(dtype: str) -> str:
     return {"complex": "float", "complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
 

@@ -1,6 +1,5 @@
 """The built-in semirings, made as a user's are, and the registry of names."""
 
-import difflib
 import operator
 from collections.abc import Callable, Mapping
 from math import inf
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.errors import SemiringError
+from semigemm.errors import SemiringError, suggestion
 from semigemm.semiring.definition import Semiring
 
 _registry: dict[str, Semiring] = {}
@@ -32,12 +31,8 @@ def resolve(semiring: Any) -> Semiring:
         return semiring
     if isinstance(semiring, str) and semiring in _registry:
         return _registry[semiring]
-    guess = "".join(
-        f" did you mean {name}?" for name in difflib.get_close_matches(str(semiring), _registry, 1)
-    )
-    raise SemiringError(
-        f"unknown semiring {semiring!r};{guess} Pass a Semiring or one of {', '.join(_registry)}"
-    )
+    advice = f"pass a Semiring or one of {', '.join(_registry)}"
+    raise SemiringError(f"unknown semiring {semiring!r}{suggestion(semiring, _registry)}; {advice}")
 
 
 def _counting(name: str, best: Callable[[Any, Any], Any], zero: float) -> Semiring:

@@ -44,7 +44,7 @@ def formula(statement: Contraction, semiring: Semiring) -> str:
         value = _piece(finaliser, "*", hole=value)
     assignment = r"\mathrel{\oplus}=" if statement.assignment == "+=" else "="
     ranges = (
-        rf"\quad {_piece(r.start, '*').latex} \le {_name(r.index.value)} \lt {_piece(r.stop, '*').latex}"
+        rf"\quad {_piece(r.ends[0], '*').latex} \le {_name(r.index.value)} \lt {_piece(r.ends[1], '*').latex}"
         for r in statement.ranges
     )
     target = _piece(statement.target, "*")

@@ -56,7 +56,8 @@ def costs(steps: Sequence[Scheduled]) -> str:
 def tiling(scheduled: Scheduled) -> str:
     """The output, and each level of tiles as a magnified part of the one before."""
     side, gap, parts = 96, 190, []
-    levels = [("output", *scheduled.step.layout.sizes[1:3]), *scheduled.launch.schedule.tiles]
+    _, rows, columns, _ = scheduled.step.layout.sizes
+    levels = [("output", rows, columns), *scheduled.launch.schedule.tiles]
     for at, (label, rows, columns) in enumerate(levels):
         x, colour = at * gap + 1, _COLOURS[at % len(_COLOURS)]
         width, height = (max(10, side * length / max(rows, columns, 1)) for length in (columns, rows))

@@ -1,0 +1,97 @@
+"""The statement's dtypes, and how values come to have them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from semigemm.errors import DomainError
+from semigemm.notation.contraction import Contraction, outside_subscripts
+from semigemm.problem.operands import Number, Operand, arrays_of
+from semigemm.scalar import dtypes
+from semigemm.scalar.build import apply, cast, const, where
+from semigemm.scalar.expr import Expr
+from semigemm.semiring.accumulator import Element
+from semigemm.semiring.algebra import Algebra, algebra_for, identity
+from semigemm.semiring.definition import Semiring
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """`base` has each field's dtype: `numpy.result_type` of the arrays, unless `dtype=` has `forced` it."""
+
+    semiring: Semiring
+    base: tuple[str, ...]
+    forced: bool
+
+    @classmethod
+    def of(
+        cls, statement: Contraction, operands: Mapping[str, Operand], semiring: Semiring, dtype: str | None
+    ) -> "Promotion":
+        nodes = (n for root in (statement.term, *statement.finalisers) for n in root.walk(outside_subscripts))
+        values = [operands[n.value] for n in nodes if n.value in operands and not statement.is_index(n)]
+        output = [] if statement.assignment == ":=" else arrays_of(operands[statement.target.value])
+        base = []
+        for at, zero in enumerate(semiring._zero):
+            found = [arrays[at].dtype for arrays in map(arrays_of, values) if at < len(arrays)]
+            # An integer's infinite zero is its dtype's limit, which a float output must not make finite.
+            has_sentinel = found and all(map(dtypes.is_integer, found)) and abs(zero) == inf
+            if len(output) == len(semiring._zero) and not has_sentinel:
+                found.append(output[at].dtype)
+            if not found and not at:
+                found = ["bool", *(value.dtype for value in values if isinstance(value, Number))]
+            common = dtypes.promote(*found) if found else "float64"
+            if dtype and not at and dtypes.is_complex(common) and not dtypes.is_complex(dtype):
+                raise DomainError(f"dtype={dtype} would drop the imaginary parts of {common} operands")
+            if dtype and (not at or (found and dtypes.kind(common) == dtypes.kind(dtype))):
+                common = dtype
+            base.append(dtypes.WEAK.get(common, common))
+        return cls(semiring, tuple(base), dtype is not None)
+
+    def widened(self, field: Expr) -> Expr:
+        """An array's element or a condition, in the statement's dtype. A real one stays real."""
+        base = dtypes.computed_in(self.base[0])
+        if field.op != "load" and field.dtype != "bool":
+            return field
+        return cast(field, base if dtypes.is_complex(field.dtype) else dtypes.real_part(base))
+
+    def branch(self, field: Expr) -> Expr:
+        """A branch of `where`. Among integers, an infinity that is the zero is the dtype's limit."""
+        is_zero = field is const(self.semiring._zero[0]) and field.value in (inf, -inf)
+        return (
+            cast(field, self.base[0]) if is_zero and dtypes.is_integer(self.base[0]) else self.widened(field)
+        )
+
+    def algebra(self, elements: Sequence[Element]) -> Algebra:
+        """The algebra in which these elements, plain or tuples, can be combined."""
+        given = []
+        for at, base in enumerate(self.base):
+            found = [element[at].dtype for element in elements if at < len(element)]
+            highest = max(map(dtypes.kind, found), default=0)
+            if highest > dtypes.kind(base):
+                base = dtypes.promote(base, *found)
+            given.append(base if any(map(dtypes.is_complex, found)) else dtypes.real_part(base))
+        return algebra_for(self.semiring, tuple(given))
+
+    def stored(self, at: int, value: Expr) -> str:
+        """The dtype of a new output for this field's values."""
+        dtype, base = dtypes.WEAK.get(value.dtype, value.dtype), self.base[at]
+        kept = dtype in (dtypes.computed_in(base), "bool")
+        return base if kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
+
+
+def admit(element: Element, algebra: Algebra) -> tuple[Element, Expr]:
+    """The element in the algebra's dtypes, and whether it does not fit them.
+
+    A plain value gets the other fields of one, or of zero.
+    """
+    fields, narrowed = [], []
+    for at, (field, dtype) in enumerate(zip(element, algebra.dtypes, strict=False)):
+        strong = field.dtype not in dtypes.WEAK
+        signed = dtypes.is_float(field.dtype) or dtypes.is_signed(field.dtype)
+        keeps_zero = strong and signed and dtypes.is_integer(dtype)
+        fields.append(algebra.convert(at, field, dtype) if keeps_zero else cast(field, dtype))
+        narrowed.append(field if strong and dtypes.promote(field.dtype, dtype) != dtype else fields[-1])
+    zero = tuple(map(identity, algebra.semiring._zero, algebra.dtypes))
+    one = tuple(map(identity, algebra.semiring._one, algebra.dtypes))
+    rest = (where(apply("eq", fields[0], zero[0]), zero[at], one[at]) for at in range(len(fields), len(zero)))
+    return (*fields, *rest), algebra.misfit(tuple(narrowed), algebra.dtypes[: len(fields)])

@@ -1,0 +1,111 @@
+"""Translates subscripts, margins and the ends of ranges."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from semigemm.errors import DomainError, NotationError, OutOfBoundsError
+from semigemm.notation.contraction import HOLE, Node, is_boundary
+from semigemm.problem.operands import arrays_of
+from semigemm.problem.problem import Check
+from semigemm.problem.ranges import Use
+from semigemm.scalar import dtypes
+from semigemm.scalar.affine import Affine, affine, size
+from semigemm.scalar.build import FALSE, apply, cast, const, substitute
+from semigemm.scalar.expr import Expr, indices_in, walk
+
+if TYPE_CHECKING:
+    from semigemm.problem.translate import Translator
+
+
+def integer(translator: "Translator", root: Node, what: str = "a subscript") -> Expr:
+    value, *fields = translator.value(root, subscript=True)
+    if fields or not dtypes.is_integer(value.dtype):
+        message = f"{what} must be an integer, but this one is {'a tuple' if fields else value.dtype}"
+        error = DomainError if value.op == "load" else NotationError
+        raise error(translator.statement.pointing(message, [root]))
+    return value if value.dtype == "int" else cast(value, "int64")
+
+
+def constant(translator: "Translator", root: Node, what: str) -> int:
+    """A margin or a range's end."""
+    if not _has_array(root):
+        value = integer(translator, root, what)
+        with translator.blaming(root):
+            (value,) = substitute([value], {e: const(e.value[1]) for e in walk([value]) if e.op == "size"})
+        if value.op == "const" and abs(value.value) < 2**62:
+            return value.value
+    message = f"{what} must be made of numbers and scalars, and be below 2**62"
+    raise NotationError(translator.statement.pointing(message, [root]))
+
+
+def margins(translator: "Translator", pad: Node) -> tuple[int, int]:
+    if len(pad.children) not in (2, 3):
+        message = "pad takes a subscript and its margins, as in pad(i+a, 2) or pad(i+a, 1, 3)"
+        raise NotationError(translator.statement.pointing(message, [pad]))
+    low, high = (constant(translator, pad.children[at], "a margin") for at in (1, -1))
+    if min(low, high) < 0:
+        raise NotationError(translator.statement.pointing("a margin cannot be negative", pad.children[1:]))
+    return low, high
+
+
+def position(translator: "Translator", access: Node, axis: int, length: int) -> Expr:
+    """A subscript, kept within an axis of this length unless that is empty."""
+    statement, subscript = translator.statement, access.children[axis]
+    if statement.is_index(subscript):
+        stretched = statement.broadcasts and len(translator.ranges[subscript.value]) != length
+        return const(0) if stretched else translator.index(subscript.value)
+    boundary = subscript.value if is_boundary(subscript) else None
+    wanted = integer(translator, subscript.children[0] if boundary else subscript)
+    if not boundary and affine(wanted):
+        return wanted
+
+    def within(low: int, high: int) -> Expr:
+        end = size(f"{access.value}.shape[{axis}]+{high}", length + high)
+        return apply("and", apply("le", -low, wanted), apply("lt", wanted, end))
+
+    message = f"this subscript of {access.value} leaves its axis, which has length {length}"
+    if boundary == "pad":
+        translator.masks.append(within(0, 0) if length else FALSE)
+    elif not length and all(translator.ranges[name] for name in indices_in([wanted])):
+        raise OutOfBoundsError(statement.pointing(message, [subscript]))
+    if not boundary or (boundary == "pad" and not affine(wanted)):
+        outside = apply("not", within(*(margins(translator, subscript) if boundary else (0, 0))))
+        translator.checks.append(
+            Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted)
+        )
+    if boundary == "mod":
+        return apply("mod", wanted, size(f"{access.value}.shape[{axis}]", length))
+    return apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
+
+
+def affine_uses(translator: "Translator") -> Iterator[Use]:
+    """The subscripts that ranges are inferred from."""
+    statement = translator.statement
+    for access in (
+        access for access in statement.accesses[statement.assignment == ":=" :] if access.children
+    ):
+        shape = arrays_of(translator.operands[access.value])[0].shape
+        for subscript, length in zip(access.children, shape, strict=True):
+            if statement.is_index(subscript):
+                yield Use(access, subscript, shape, Affine(0, {subscript.value: 1}), range(length))
+                continue
+            padded = is_boundary(subscript) and subscript.value == "pad"
+            low, high = margins(translator, subscript) if padded else (0, 0)
+            inner = subscript.children[0] if padded else subscript
+            shifted = access is statement.target and without_hole(subscript)
+            if not (shifted or is_boundary(inner) or _has_array(inner)) and (
+                form := affine(integer(translator, inner))
+            ):
+                yield Use(access, subscript, shape, form, range(-low, length + high))
+
+
+def without_hole(subscript: Node) -> Node | None:
+    """The `i` of `i+_`."""
+    if subscript.kind == "operator" and subscript.value == "+" and len(subscript.children) == 2:
+        rest = [child for child in subscript.children if (child.kind, child.value) != ("name", HOLE)]
+        return rest[0] if len(rest) == 1 else None
+    return None
+
+
+def _has_array(root: Node) -> bool:
+    return any(node.kind == "access" for node in root.walk())
