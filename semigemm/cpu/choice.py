@@ -1,7 +1,7 @@
 """Chooses a step's kernel: the candidate that is estimated to be fastest, cut into tasks for the threads."""
 
 from dataclasses import replace
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 from semigemm.cpu import candidates, costs
@@ -69,7 +69,8 @@ def _parallel(step: Step, kernel: Kernel, threads: int) -> Kernel:
     *outputs, terms = step.layout.sizes
     if prod(outputs) <= _FEW_OUTPUTS and not step.shared:
         room = candidates.STATES // (kernel.state_bytes * nest.blocks)
-        pieces = min(shares, nest.depth.count, terms // 256, _MANY_TASKS // nest.blocks, room)
+        wanted = max(shares, isqrt(nest.depth.count))  # pieces also shorten the chain of a sum's roundings
+        pieces = min(wanted, nest.depth.count, terms // 256, _MANY_TASKS // nest.blocks, room)
         nest = rescheduled(pieces=1 << max(pieces, 1).bit_length() - 1)
     crew = min(shares, threads)
     while (tasks := nest.blocks * nest.pieces) % crew and tasks < 6 * crew:

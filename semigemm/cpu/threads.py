@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
@@ -56,33 +56,53 @@ def share(work: Callable[[int, int], None], tasks: int, chunks: int, threads: in
 
     Ctrl-C is noticed between chunks. However this ends, no thread is still working once it has.
     """
-    waiting = deque(range(chunks))
-
-    def drain() -> None:
-        with suppress(IndexError):
-            while True:
-                chunk = waiting.popleft()
-                work(chunk * tasks // chunks, (chunk + 1) * tasks // chunks)
-
-    helpers: list[Future[None]] = []
+    job = _Job(work, [(n * tasks // chunks, (n + 1) * tasks // chunks) for n in range(chunks)])
     try:
         with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-            helpers.extend(_pool(os.getpid()).submit(drain) for _ in range(min(threads, chunks) - 1))
-        drain()
+            for _ in range(min(threads, chunks) - 1):
+                _pool(os.getpid()).submit(job.help)
+        while chunk := job.take():
+            work(*chunk)
     finally:
-        waiting.clear()
-        _join(helpers)
+        job.close()
 
 
-def _join(helpers: list[Future[None]]) -> None:
-    try:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    except KeyboardInterrupt:
-        _join(helpers)
-        raise
-    for helper in started:
-        helper.result()
+class _Job:
+    """The chunks of one call. The caller waits for helpers that hold a chunk, never for one to start."""
+
+    def __init__(self, work: Callable[[int, int], None], chunks: list[tuple[int, int]]) -> None:
+        self._work, self._waiting = work, deque(chunks)
+        self._busy, self._changed = 0, threading.Condition()
+        self._errors: list[BaseException] = []
+
+    def take(self) -> tuple[int, int] | None:
+        try:
+            return self._waiting.popleft()
+        except IndexError:
+            return None
+
+    def help(self) -> None:
+        with self._changed:
+            self._busy += 1
+        try:
+            while chunk := self.take():
+                self._work(*chunk)
+        except BaseException as error:
+            self._errors.append(error)
+        with self._changed:
+            self._busy -= 1
+            self._changed.notify()
+
+    def close(self) -> None:
+        try:
+            self._waiting.clear()
+            with self._changed:
+                self._changed.wait_for(lambda: not self._busy)
+        except BaseException:  # a second Ctrl-C must wait too: the caller is about to free the arrays
+            self.close()
+            raise
+        if self._errors:
+            raise self._errors[0]
 
 
 @cache

@@ -1,0 +1,117 @@
+"""How the CPU back end shares work between threads, and what it keeps and loads."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from semigemm.cpu import threads
+from tests.devices import python
+
+
+@pytest.fixture
+def crews(monkeypatch):
+    """The tasks and the threads of each call that shares its work."""
+    seen, share = [], threads.share
+
+    def recording(work, tasks, chunks, crew):
+        seen.append((min(tasks, chunks), crew))
+        share(work, tasks, chunks, crew)
+
+    monkeypatch.setattr(threads, "share", recording)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ik,kj->ij", [(400, 700), (700, 400)]),
+        ("eik,ekj->eij", [(60_000, 4, 4)] * 2),
+        ("k,kj->j", [(9000,), (9000, 1000)]),
+        ("k,k->", [(8_000_000,)] * 2),
+    ],
+)
+def test_any_number_of_threads_is_used_and_gives_the_same_bits(subscripts, shapes, crews, monkeypatch):
+    operands = [
+        np.random.default_rng(0).random((*shape[:-1], 2 * shape[-1]), "f4")[..., ::2] for shape in shapes
+    ]
+    (left, right), output = subscripts.split("->")[0].split(","), subscripts.split("->")[1]
+    text = f"C{list(output) or ''} := A{list(left)} * B{list(right)}".replace("'", "")
+    results = []
+    for count in (1, 2, 3):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", str(count))
+        crews.clear()
+        results.append(sg.compile(text)(A=operands[0], B=operands[1]))
+        assert all(crew == count <= chunks for chunks, crew in crews)
+        assert crews or count == 1
+    assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
+    np.testing.assert_allclose(results[0], np.einsum(subscripts, *map(np.float64, operands)), rtol=1e-5)
+
+
+def test_a_bad_number_of_threads(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "0")
+    with pytest.raises(sg.DeviceError, match="NUMBA_NUM_THREADS is '0'"):
+        sg.compile("s := x[i]")(x=np.ones(3))
+
+
+def test_an_interrupted_call_waits_for_its_helpers_and_drops_the_rest():
+    caller, started, interrupted, finished = (
+        threading.current_thread(),
+        threading.Event(),
+        threading.Event(),
+        [],
+    )
+
+    def work(first, last):
+        if threading.current_thread() is caller:
+            assert started.wait(60)
+            threading.Timer(0.2, interrupted.set).start()
+            raise KeyboardInterrupt
+        started.set()
+        interrupted.wait(60)
+        finished.append(first)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.share(work, 100, 100, 2)
+    assert len(finished) == 1
+
+
+def test_a_helpers_error_reaches_the_caller():
+    caller, failed = threading.current_thread(), threading.Event()
+
+    def work(first, last):
+        if threading.current_thread() is not caller:
+            failed.set()
+            raise MemoryError
+        assert failed.wait(60)
+
+    with pytest.raises(MemoryError):
+        threads.share(work, 2, 2, 2)
+
+
+@pytest.mark.parametrize("shape", [(3000, 300, 3000), (100, 100_000, 100), (1_000_000, 8, 8)])
+def test_working_memory_is_a_few_megabytes_at_any_size(shape, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    m, k, n = shape
+    operands = {"A": np.ones((m, k), "f4"), "B": np.ones((k, n), "f4"), "C": np.empty((m, n), "f4")}
+    program = sg.compile("C[i,j] = A[i,k] * B[k,j]", semiring="min_plus")
+    program(**operands)
+    tracemalloc.start()
+    fresh = threading.Thread(target=program, kwargs=operands)  # it has no workspace yet
+    fresh.start()
+    fresh.join()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 1 << 15 < peak < 4 << 20
+    assert (operands["C"] == 2).all()
+
+
+def test_a_later_process_does_not_import_numba():
+    program = """
+        import sys
+        print(sg.einsum("k,k->", np.ones(3), np.ones(3), semiring="max_plus"), "numba" in sys.modules)
+    """
+    python(program)
+    assert python(program) == "2.0 False"
