@@ -4,7 +4,17 @@ from functools import partial
 
 import torch
 
-from benchmarks.gradients import STATES, N, Step, crf, crf_data, crf_time, generated_step, plain_step, product_rows
+from benchmarks.gradients import (
+    STATES,
+    N,
+    Step,
+    crf,
+    crf_data,
+    crf_time,
+    generated_step,
+    plain_step,
+    product_rows,
+)
 from benchmarks.harness import Figure
 
 LENGTH, BATCH = 128, 128

@@ -13,7 +13,7 @@ from semigemm.notation.traps import check_traps
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Method, signatures_in
-from semigemm.runtime.eager import eager
+from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.options import Options
 from semigemm.semiring.catalogue import REDUCERS, resolve
@@ -41,9 +41,10 @@ class Program:
             partial(_bind, statement, self._semiring, options, method)
         )
 
-    @eager
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statement and returns its output."""
+        if is_traced():  # as `eager` does, without its second passing of the operands
+            return untraced(Program.__call__)(self, **operands)
         arguments = Arguments(self._statement, self._semiring, operands)
         return self._bind(arguments.key, False)(arguments)
 

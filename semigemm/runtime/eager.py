@@ -8,11 +8,17 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def is_traced() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def untraced(function: Function) -> Function:
+    return sys.modules["torch"].compiler.disable(function)
+
+
 def eager(function: Function) -> Function:
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*arguments, **keywords)
-        return function(*arguments, **keywords)
+        return (untraced(function) if is_traced() else function)(*arguments, **keywords)
 
     return cast(Function, call)

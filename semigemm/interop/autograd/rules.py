@@ -6,35 +6,29 @@ from dataclasses import replace
 
 from semigemm.interop.autograd.adjoints import Backward, Share, adjoints, seed_of
 from semigemm.interop.autograd.problems import (
-    contraction,
-    extents_of,
     is_log_sum,
     is_sum,
     term_of,
 )
-from semigemm.interop.autograd.stages import is_pointwise
-from semigemm.planning.output import arg_outputs
-from semigemm.problem.operands import Array
-from semigemm.problem.problem import Factor, Problem
-from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, where
+from semigemm.interop.autograd.stages import is_pointwise, positions_written
+from semigemm.interop.autograd.winners import find_winners
+from semigemm.planning.output import is_scatter
+from semigemm.problem.problem import Problem
+from semigemm.scalar.build import TRUE, all_of, apply, const, substitute, where
 from semigemm.scalar.expr import Expr
-from semigemm.semiring.catalogue import REDUCERS
 
 ONE = const(1)
 
 
 def needs_winners(problem: Problem) -> bool:
     """Whether the forward pass must run with arg."""
-    return bool(problem.reduced) and not (is_sum(problem) or is_log_sum(problem))
+    return bool(problem.reduced) and not (is_sum(problem) or is_log_sum(problem) or is_scatter(problem))
 
 
 def backward(problem: Problem, wanted: Collection[str]) -> Backward:
     """The contractions that give the gradients of the `wanted` arrays."""
     if 0 in problem.extents.values():
         return Backward((), ())
-    if needs_winners(problem):
-        return _selected(problem, wanted)
     if is_pointwise(problem) and (problem.finaliser or not _is_sum_of_products(problem)):
         shares = _pointwise(problem)
     elif is_sum(problem):
@@ -42,7 +36,7 @@ def backward(problem: Problem, wanted: Collection[str]) -> Backward:
     elif is_log_sum(problem):
         shares = _weighted(problem)
     else:
-        return _scattered(problem, wanted)
+        return _selected(problem, wanted)
     return Backward((), adjoints(problem, seed_of(problem), shares, wanted))
 
 
@@ -95,24 +89,9 @@ def _pointwise(problem: Problem) -> Iterator[Share]:
 
 
 def _selected(problem: Problem, wanted: Collection[str]) -> Backward:
-    """Only the winning term counts, so each reduced index becomes a gather from its array of winners."""
-    winners = [array.at(*problem.subscripts) for array in arg_outputs(problem)]
-    chosen = {index(name): apply("max", at, 0) for name, at in zip(problem.reduced, winners, strict=True)}
-    won = apply("le", 0, winners[0])
-    shares = (Share(value, ONE, won) for value in substitute(_addends(problem), chosen))
-    return Backward((), adjoints(replace(problem, reduced=()), seed_of(problem), shares, wanted))
-
-
-def _scattered(problem: Problem, wanted: Collection[str]) -> Backward:
-    """Of the entries that equal their output, the first wins, unless it is the zero."""
-    (output,), (entry,), extents = problem.outputs, problem.factors[0].element, extents_of(problem)
-    position = const(0)
-    for name, extent in extents.items():
-        position = apply("add", apply("mul", position, size(f"{name}.extent", extent)), index(name))
-    position = cast(position, "float64")  # exact below 2**53, and it has an infinity
-    attains = apply("eq", entry, output.at(*problem.subscripts))
-    candidate = Factor((position,), all_of([attains, apply("ne", entry, *problem.algebra.zero)]))
-    first = Array.contiguous(f"first of {output.name}", "float64", output.shape).at(*problem.subscripts)
-    search = contraction(f"winners of {problem.title}", first, [candidate], extents, REDUCERS["min"][0])
-    share = Share(entry, ONE, apply("eq", position, first))
-    return Backward((search,), adjoints(problem, seed_of(problem), [share], wanted))
+    """Only the winning term counts, so each index that is not the output's becomes a gather of its winner."""
+    subscripts, extents = positions_written(problem)
+    per_output = replace(problem, extents=extents, free=tuple(extents), reduced=(), subscripts=subscripts)
+    prelude, won, winners = find_winners(problem, subscripts)
+    shares = (Share(value, ONE, won) for value in substitute(_addends(problem), winners))
+    return Backward(prelude, adjoints(per_output, seed_of(per_output), shares, wanted))

@@ -14,7 +14,7 @@ _MOST_WASTE = 2  # terms of the gather for each term of the scatter
 def as_gather(
     target: Expr, factors: Sequence[Factor], extents: Mapping[str, int]
 ) -> tuple[Expr, Sequence[Factor], Mapping[str, int]]:
-    """The same sum, with each subscript of `target` that can be solved for an index replaced by that index."""
+    """The same sum, with each shifted subscript of `target` replaced by an index that it can be solved for."""
     for axis, length in enumerate(target.value.shape):
         subscript = target.args[axis]
         position, padding = _unpadded(subscript, factors)
@@ -46,7 +46,7 @@ def as_gather(
 
 
 def _unpadded(subscript: Expr, factors: Sequence[Factor]) -> tuple[Expr, list[Expr]]:
-    """The `i+a` of `pad(i+a, …)` and the two conditions that keep it on its axis; else the subscript itself."""
+    """The `i+a` of `pad(i+a, …)` with the two conditions that keep it on its axis; else the subscript."""
     if subscript.op == "min" and subscript.args[0].op == "max" and subscript.args[1].op == "size":
         position, (_, last) = subscript.args[0].args[0], subscript.args[1].value
         conditions = walk((factor.valid for factor in factors), lambda expr: expr.op != "and")

@@ -34,7 +34,7 @@ def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem
             f"{problem.title} has no gradient, since the plus of {semiring.name} is not a sum or logaddexp "
             "and does not pick one of its arguments; pass tensor.detach() for the values alone"
         )
-    return [*(_apart_from_scatter(reduction) if is_scatter(problem) else [reduction]), *finishing]
+    return [reduction, *finishing]
 
 
 def is_pointwise(problem: Problem) -> bool:
@@ -55,8 +55,7 @@ def positions_written(problem: Problem) -> tuple[tuple[Expr, ...], dict[str, int
 def _apart_from_finaliser(problem: Problem) -> list[Problem]:
     """Where a rule reads the reduction's result, that is kept, and in full precision."""
     output, (dtype,) = problem.outputs[0], problem.algebra.dtypes
-    is_read = is_log_sum(problem) or (is_scatter(problem) and not is_sum(problem))
-    if not problem.finaliser and (output.dtype == dtype or not is_read):
+    if not problem.finaliser and (output.dtype == dtype or not is_log_sum(problem)):
         return [problem]
     reduced = Array.contiguous(f"unfinished {output.name}", dtype, output.shape)
     subscripts, extents = positions_written(problem)
@@ -74,19 +73,8 @@ def _apart_from_finaliser(problem: Problem) -> list[Problem]:
     return [replace(problem, finaliser=None, outputs=(reduced,)), finishing]
 
 
-def _apart_from_scatter(problem: Problem) -> list[Problem]:
-    """A scatter's winners are found by comparing its output with what was scattered, so that is kept."""
-    (dtype,), name = problem.algebra.dtypes, problem.outputs[0].name
-    entry = new_element(f"entries of {name}", dtype, problem.free, problem.extents)
-    scatter = replace(problem, extents=extents_of(problem, problem.free), reduced=(), checks=())
-    return [
-        replace(problem, outputs=(entry.value,), subscripts=entry.args),
-        replace(scatter, factors=(Factor((entry,)),)),
-    ]
-
-
 def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
-    """A stage for each contraction of a network. As in the planner, a product that reduces nothing is fused."""
+    """A stage for each contraction of a network. As in the planner, one that reduces nothing is fused."""
     count = len(problem.factors)
     if count <= 2 or 0 in problem.extents.values():
         return [problem]

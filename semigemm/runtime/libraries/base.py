@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from typing import Any, NamedTuple, Self, cast
 
 from semigemm.runtime.backend import Backend
+from semigemm.runtime.transfers import Remote
 
 
 class Signature(NamedTuple):
@@ -79,6 +78,5 @@ def ordinal(device: str) -> int:
 
 
 def wait(backend: Backend, stream: int) -> None:
-    """Returns once the stream's work is done, as any read of the device does."""
-    _owner, address = backend.allocate(1, stream)
-    backend.read(address, np.empty(1, np.uint8), stream)
+    """Returns once the work on a GPU's stream is done."""
+    cast(Remote, backend).wait(stream)

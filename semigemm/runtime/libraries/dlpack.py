@@ -24,7 +24,9 @@ class DLPack(Foreign):
         try:
             kind, number = array.__dlpack_device__()
             if kind not in _PLACES:
-                raise DeviceError(f"{name} is on {kind!r}; semigemm runs on the CPU and on CUDA devices")
+                raise DeviceError(
+                    f"{name} is on DLPack device {kind!r}; semigemm runs on the CPU and on CUDA devices"
+                )
             device = _PLACES[kind].format(number)
             capsule = self._export(array, device)
         except (BufferError, TypeError) as error:
