@@ -2,13 +2,16 @@
 
 import multiprocessing
 import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks import gradients
+from benchmarks.cpu_common import threads
 from benchmarks.gradients import STATES, crf, crf_data, crf_time, product_rows
-from benchmarks.harness import Figure
+from benchmarks.harness import Case, Figure
 
 LENGTH, BATCH = 32, 32
 
@@ -33,8 +36,15 @@ def crf_memory() -> Figure:
     return Figure(ours, "MB", peers={"plain PyTorch": plain}, note=f"length {LENGTH}, batch {BATCH}")
 
 
-ROWS = {
+def on_one_thread(build: Callable[[], Case]) -> Case:
+    return replace(build(), context=threads)
+
+
+TIMED = {
     **product_rows("cpu", wide=1024),
     f"CRF, {STATES} states: time": partial(crf_time, LENGTH, BATCH, "cpu"),
+}
+ROWS = {
+    **{name: partial(on_one_thread, build) for name, build in TIMED.items()},
     f"CRF, {STATES} states: peak memory": crf_memory,
 }

@@ -113,6 +113,23 @@ def test_vector_exp_and_log_are_within_two_ulps_over_the_whole_range(dtype):
             np.testing.assert_array_max_ulp(result, expected.astype(dtype), 2)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_other_vector_functions_are_within_four_ulps(dtype):
+    random = np.random.default_rng(0)
+    spread = random.choice([-1, 1], 60_000) * np.exp(random.uniform(-40, 15, 60_000))
+    near_zeros = np.pi / 2 * random.integers(-60_000, 60_000, 20_000)
+    angles = np.concatenate([spread, near_zeros, random.normal(0, 2, 40_000)]).astype(dtype)
+    exponents = random.normal(0, 3, len(angles)).astype(dtype)
+    x, y = element(0, dtype), element(1, dtype)
+    values = [*(apply(name, x) for name in ("expm1", "tanh", "sin", "cos")), apply("pow", x, y)]
+    wide = np.longdouble(angles)
+    with np.errstate(all="ignore"):
+        exact = np.expm1(wide), np.tanh(wide), np.sin(wide), np.cos(wide), wide**exponents
+        for result, expected in zip(elementwise(values, [angles, exponents], VECTOR), exact, strict=True):
+            assert np.array_equal(np.isnan(result), np.isnan(expected))
+            np.testing.assert_array_max_ulp(*np.nan_to_num([result, expected.astype(dtype)]), 4)
+
+
 @both
 def test_every_float16_is_loaded_and_stored_exactly(schedule):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)

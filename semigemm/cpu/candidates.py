@@ -53,6 +53,8 @@ def along_outputs(step: Step, target: Target) -> Iterator[Nest]:
             yield _by_rows(spec, widest) or replace(
                 nest(axes, narrow, 512), pattern=(None,) * len(spec.forms)
             )
+        elif max(map(abs, widest.across.inner[-1].strides), default=0) >= 64:  # a transposition
+            yield nest(axes, narrow, 2 * narrow)
         elif _gathers(spec, widest):
             yield nest(axes, min(narrow, max(1 << (extent - 1).bit_length(), 2)), 512)
         else:

@@ -21,7 +21,10 @@ from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 from semigemm.scalar.operations import OPERATIONS
 
-_INSTRUCTIONS = {"exp": 20, "decay": 14, "log": 35, "log1p": 50, "div": 12, "sqrt": 16, "copysign": 1}
+_INSTRUCTIONS = {
+    "copysign": 1, "div": 12, "sqrt": 16, "decay": 14, "exp": 20, "expm1": 35, "log": 35, "log1p": 50,
+    "tanh": 50, "sin": 50, "cos": 50,
+}  # fmt: skip
 _LIBRARY_CALL = 300  # instructions' worth, for a register of lanes
 
 

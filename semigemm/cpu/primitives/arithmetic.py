@@ -74,15 +74,15 @@ def _remainder(a: Value, b: Value) -> Value:
     return a.of(a.builder.load(result))
 
 
-def _vectorised(name: str, polynomial: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    return lambda x: polynomial(x) if x.lanes else elementary.library(name, x)
+def _vectorised(name: str, polynomial: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda x, *others: polynomial(x, *others) if x.lanes else elementary.library(name, x, *others)
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-_LIBRARY = "expm1 log2 log10 sin cos tan asin acos atan sinh cosh tanh atan2 hypot"
+_LIBRARY = "log2 log10 tan asin acos atan sinh cosh atan2 hypot"
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "maximum": partial(_extremum, "maximum", _larger),
     "minimum": partial(_extremum, "minimum", _smaller),
@@ -91,11 +91,13 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "invert": operator.invert,
     "quotient": lambda a, b: a / _divisor(b),
     "remainder": _remainder,
-    "power": partial(elementary.library, "pow"),
-    "exp": _vectorised("exp", elementary.exp),
+    "power": _vectorised("pow", elementary.power),
     "decay": _vectorised("exp", elementary.decay),
-    "log": _vectorised("log", elementary.log),
-    "log1p": _vectorised("log1p", elementary.log1p),
+    **{
+        name: _vectorised(name, getattr(elementary, name))
+        for name in ("exp", "expm1", "log", "log1p", "tanh")
+    },
+    **{name: _vectorised(name, partial(elementary.sine, name)) for name in ("sin", "cos")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "rint", "copysign")},
     **{name: partial(elementary.library, name) for name in _LIBRARY.split()},
 }

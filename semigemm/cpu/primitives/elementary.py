@@ -1,7 +1,7 @@
-"""Elementary functions on vectors: polynomials for exp and log, and the C library for the rest."""
+"""Elementary functions on vectors: polynomials for the common ones, and the C library for the rest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numba.core import cgutils
@@ -15,6 +15,7 @@ _LN2 = {
     "float64": (6.93147180369123816490e-01, 1.90821492927058770002e-10),
 }
 _EXP_DEGREE = {"float32": 6, "float64": 11}
+_HALF_PI = 1.57079632673412561417, 6.07710050630396597660e-11, 2.02226624879595063154e-21  # likewise
 _LOG_DEGREE = {"float32": 4, "float64": 10}
 
 
@@ -77,6 +78,50 @@ def log1p(x: Value) -> Value:
     result = log(rounded)
     corrected = result + (x - (rounded - 1)) / rounded
     return result.unless(abs(result) < math.inf, corrected).unless(rounded.compare("==", 1), x)
+
+
+def expm1(x: Value) -> Value:
+    series = [1 / math.factorial(n) for n in range(2, _EXP_DEGREE[x.dtype] + 7)]
+    near_zero = (x + x * x * _polynomial(x, series)).unless(x.compare("==", 0), x)
+    return (exp(x) - 1).unless(abs(x) < 0.75, near_zero)
+
+
+def tanh(x: Value) -> Value:
+    grown = expm1(abs(x).unless(abs(x) > 20, 20) * 2)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def power(x: Value, y: Value) -> Value:
+    if x.dtype == "float64":  # exp(y log x) needs more digits than its result has
+        return library("pow", x, y)
+    ordinary = (x > 0) & (x < math.inf) & (abs(y) < math.inf)
+    return _mostly(ordinary, lambda: exp(log(x.cast("float64")) * y).cast(x.dtype), "pow", x, y)
+
+
+def sine(name: str, x: Value) -> Value:
+    """`sin` or `cos`, worked in float64."""
+
+    def reduced() -> Value:
+        rest, rounder = x.cast("float64"), 1.5 * 2.0**52
+        shifted = rest * (2 / math.pi) + rounder
+        for part in _HALF_PI:
+            rest -= (shifted - rounder) * part
+        quarter = shifted.view("int64") + (name == "cos")
+        series = [(-1) ** (n // 2) / math.factorial(n) for n in range(12 if x.dtype == "float32" else 18)]
+        odd, even = rest * _polynomial(rest * rest, series[1::2]), _polynomial(rest * rest, series[::2])
+        result = odd.unless((quarter & 1).cast("bool"), even)
+        return result.unless((quarter & 2).cast("bool"), -result).cast(x.dtype)
+
+    return _mostly(abs(x) < 1e5, reduced, name, x)
+
+
+def _mostly(suitable: Value, formula: Callable[[], Value], name: str, *args: Value) -> Value:
+    """The formula in the lanes that it suits, and the C library's function only if there are others."""
+    result = formula()
+    slot = cgutils.alloca_once_value(result.builder, result.raw)
+    with result.builder.if_then((~suitable).reduce("or").raw, likely=False):
+        result.builder.store(library(name, *args).unless(suitable, result).raw, slot)
+    return result.of(result.builder.load(slot))
 
 
 def _nearest_power(x: Value, bias: int) -> tuple[Value, Value]:
