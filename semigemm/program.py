@@ -16,6 +16,7 @@ from semigemm.runtime.bound import Bound, Method, signatures_in
 from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.options import Options
+from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.semiring.catalogue import REDUCERS, resolve
 
 _MOST_SHAPES = 64  # whose plans one program keeps
@@ -37,6 +38,7 @@ class Program:
         self._statement, self._options, self._method = statement, options, method
         self._semiring = named or options.semiring or resolve("plus_times")
         check_traps(statement, self._semiring)
+        self._repeat: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(
             partial(_bind, statement, self._semiring, options, method)
         )
@@ -45,8 +47,13 @@ class Program:
         """Runs the statement and returns its output."""
         if is_traced():  # as `eager` does, without its second passing of the operands
             return untraced(Program.__call__)(self, **operands)
+        if (result := self._repeat(operands)) is not None:
+            return result
         arguments = Arguments(self._statement, self._semiring, operands)
-        return self._bind(arguments.key, False)(arguments)
+        bound = self._bind(arguments.key, False)
+        result = bound(arguments)
+        self._repeat = bound.repeat = bound.repeat or repeat_of(bound, arguments)
+        return result
 
     @eager
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:

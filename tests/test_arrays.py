@@ -156,3 +156,15 @@ def test_small_matrices_in_place(on):
 def test_a_scatter_into_its_own_index_array(on_any):
     at = np.array([1, 2, 0, 0])
     assert_same(on_any.contract("at[at[n]] += w[n]", at=at, w=np.full(4, 1000)), [2001, 1002, 1000, 0])
+
+
+def test_a_repeated_call_notices_every_change_of_layout():
+    program, x = sg.compile("y[j] := x[i,j]"), np.arange(4.0).reshape(2, 2)
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float64, offset=1).reshape(2, 2)
+    for other in x.T, x[:1], x[::-1], x.astype(">f8"), x.astype("i8"), unaligned, x.tolist(), x + 1:
+        for operand in x, x, other, other:
+            assert_same(program(x=operand), np.sum(operand, axis=0))
+    program(x=x)
+    for wrong in {"z": x}, {"x": x, "z": x}, {}:
+        with pytest.raises(sg.NotationError):
+            program(**wrong)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from semigemm.errors import ShapeError
 from semigemm.planning.nest import Nest, Write
 from semigemm.planning.sides import split
-from semigemm.planning.step import Axis, KernelSpec, Layout, Role, Step, Store
+from semigemm.planning.step import MOST_TERMS, Axis, KernelSpec, Layout, Role, Step, Store
 from semigemm.problem.operands import Array
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import ZERO, Affine, affine_parts
@@ -18,9 +18,15 @@ from semigemm.scalar.pairs import Parts, part_dtypes
 from semigemm.semiring.accumulator import Accumulator
 
 
+def check_countable(title: str, terms: int) -> None:
+    if terms >= MOST_TERMS:
+        raise ShapeError(
+            f"{title} has a step of about 2**{terms.bit_length()} terms, which no device can count"
+        )
+
+
 def lower(nest: Nest) -> Step:
-    if nest.work >= 2**62:
-        raise ShapeError(f"{nest.title} has {nest.work:.3g} terms in one step, which no device can count")
+    check_countable(nest.title, nest.work)
     nest = _expanded(nest)
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     slots = _Slots()

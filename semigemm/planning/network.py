@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 
+from semigemm.planning.lowering import check_countable
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import is_scatter, plan_output
@@ -58,7 +59,8 @@ class _Builder:
     def plan(self, order: Groups) -> Plan:
         problem, network = self.problem, network_of(self.problem)
         tensors: dict[int, Tensor] = {}
-        *inner, root = network.merges(order)
+        *inner, root = merges = list(network.merges(order))
+        check_countable(problem.title, max(network.volume(merge.kept | merge.reduced) for merge in merges))
 
         def product(merge: Merge) -> Tensor:
             operands = [tensors.pop(at) if at in tensors else self._factor(at) for at in merge.operands]

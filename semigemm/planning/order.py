@@ -10,6 +10,7 @@ from typing import Any
 from opt_einsum import get_symbol, paths
 
 from semigemm.errors import NotationError
+from semigemm.planning.step import MOST_TERMS
 
 Groups = list[tuple[int, ...]]
 """The operands of each contraction. Factors are numbered from 0, and each result takes the next number."""
@@ -133,7 +134,9 @@ def _best_heuristic(network: Network) -> Groups:
     """The cheapest of opt_einsum's greedy order and two eliminations, which suit lattices."""
     candidates = [_by_elimination(network, sweep) for sweep in (False, True)]
     cheapest = min(candidates, key=network.cost)
-    if network.cost(cheapest) < 1000 * len(network.inputs):  # the launches cost more than the arithmetic
+    degrees = Counter(name for names in network.inputs for name in names)
+    greedy_cost = 2000 * sum(degree**2 for degree in degrees.values())  # its time, in terms of a product
+    if not greedy_cost < network.cost(cheapest) < MOST_TERMS:
         return cheapest
     return min(cheapest, _from_optimizer(paths.greedy, network), key=network.cost)
 

@@ -40,6 +40,7 @@ from semigemm.scalar.expr import Expr, variables
 from semigemm.semiring.accumulator import Accumulator
 
 Role = Literal["left", "right", "output"]
+MOST_TERMS = 2**62  # every step has fewer
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class Bound:
         self._scalars = _scalar_dtypes(self.problem)
         self._ranges = {name: staging.byte_range(array) for name, array in self.arrays.items()}
         self._executables: dict[Overlaps, Executable] = {}
+        self.repeat: Callable[[Mapping[str, Any]], Any] | None = None  # see `runtime.repeat`
 
     def __call__(self, arguments: Arguments) -> Any:
         """The values; with arg, paired with the winners."""
@@ -113,13 +114,23 @@ class Bound:
         if not self.library.has_pool:
             result = self._run(arguments, stream, partial(self.backend.allocate, stream=stream))
         elif chosen is None:
-            result = self._run(arguments, stream, self._allocate)
+            result = self._run(arguments, stream, self.allocate)
         else:
             with self.library.using(stream, self.device):
-                result = self._run(arguments, stream, self._allocate)
+                result = self._run(arguments, stream, self.allocate)
         for other in others:
             self.backend.order(stream, other)
         return result
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether a call only makes one new array and runs the plan, on its one library's current stream."""
+        libraries = {signature.library for signature in self.signatures.values()}
+        usual = libraries == {self.library} and self.library.has_pool and self.library.follows_streams
+        direct = not (
+            self.staged or self._followers or self.options.stream is not None or self.options.executor
+        )
+        return type(self) is Bound and self._is_plain and usual and direct
 
     def executable(self, addresses: Mapping[str, int]) -> Executable:
         """The plan for operands at these addresses, which matter only where they overlap the output."""
@@ -177,7 +188,7 @@ class Bound:
         result = pack(fields if len(values) == len(fields or ()) else None, values)
         return (result, winners) if self.arg else result
 
-    def _allocate(self, size: int) -> tuple[Any, int]:
+    def allocate(self, size: int) -> tuple[Any, int]:
         return self.library.empty((size,), "uint8", self.device)
 
     def _backend(self, backend_for: Callable[[str], Backend]) -> Backend:

@@ -39,6 +39,11 @@ class Executable:
             for run in self._runners:
                 run(frame)
 
+    @property
+    def runner(self) -> Runner:
+        """The quickest way to call this."""
+        return self._runners[0] if len(self._runners) == 1 else self
+
     def launch(self, step: Step) -> Launch:
         if id(step) not in self._launches:
             preferences = Preferences() if step.auxiliary else self.preferences

@@ -1,7 +1,9 @@
 """What the runtime needs from an array library."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
 from semigemm.runtime.backend import Backend
@@ -38,6 +40,22 @@ class Library(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         """A new C-contiguous array, safe to write on the current stream, and its address."""
+
+    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
+        """A quick `view` for repeated calls: the address of an array just like this one, or else 0."""
+        kind, view = type(like), self.view
+
+        def address_of(array: Any) -> int:
+            if type(array) is not kind:
+                return 0
+            found, address, owner = view(array, "an operand")
+            return address if owner is array and found == signature else 0
+
+        return address_of
+
+    def maker(self, shape: tuple[int, ...], dtype: str, device: str) -> Callable[[], tuple[Any, int]]:
+        """A quick `empty` for repeated calls."""
+        return partial(self.empty, shape, dtype, device)
 
     def served_by(self, backend: Backend) -> Self:
         """The adapter for calls on this back end, for a library that has no allocator to offer."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -47,6 +48,21 @@ class NumPy(Library):
             raise DomainError("NumPy has bfloat16 only once the package ml_dtypes is imported")
         array = np.empty(shape, dtype)
         return array, _word_at(id(array) + _DATA).value
+
+    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
+        dtype, shape, strides, alignment = like.dtype, like.shape, like.strides, like.dtype.alignment
+
+        def address_of(a: Any) -> int:
+            if type(a) is np.ndarray and a.dtype is dtype and a.shape == shape and a.strides == strides:
+                address = _word_at(id(a) + _DATA).value
+                return 0 if address % alignment else address
+            return 0
+
+        return address_of
+
+    def maker(self, shape: tuple[int, ...], dtype: str, device: str) -> Callable[[], tuple[Any, int]]:
+        resolved = np.dtype(dtype)
+        return lambda: (array := np.empty(shape, resolved), _word_at(id(array) + _DATA).value)
 
     def result(self, array: Any, stream: int) -> Any:
         return array if array.ndim else array[()]

@@ -1,0 +1,47 @@
+"""The short way through a call whose arrays are laid out just like those of the call before."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from semigemm.runtime.arguments import Arguments
+from semigemm.runtime.backend import Frame
+from semigemm.runtime.bound import Bound
+
+Repeat = Callable[[Mapping[str, Any]], Any]
+"""Runs a call and returns its output, or returns None if the operands are not of the kind it was made for."""
+
+
+def never(operands: Mapping[str, Any]) -> None:
+    return None
+
+
+def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
+    """For a call that has just succeeded. Only one library's plain arrays, and one new output, qualify."""
+    library, device, given = bound.library, bound.device, arguments.given
+    if not bound.is_simple or any(arguments.owners.get(name) is not array for name, array in given.items()):
+        return never
+    executable, (output,) = bound.executable({}), bound.new_outputs
+    readers = [(name, library.reader(array, bound.signatures[name])) for name, array in given.items()]
+    count, leader, on_host = len(readers), readers[0][0], device == "cpu"
+    allocate = partial(bound.backend.allocate, stream=0) if on_host else bound.allocate
+    empty, finished, run = (
+        library.maker(output.shape, output.dtype, device),
+        library.result,
+        executable.runner,
+    )
+
+    def repeat(operands: Mapping[str, Any]) -> Any:
+        if len(operands) != count:
+            return None
+        addresses = {}
+        for name, address_of in readers:
+            address = addresses[name] = address_of(operands.get(name))
+            if not address:
+                return None
+        stream = 0 if on_host else library.stream(operands[leader], device)
+        result, addresses[output.name] = empty()
+        run(Frame(addresses, {}, stream, allocate, {}))
+        return finished(result, stream)
+
+    return repeat if executable.fits else never
