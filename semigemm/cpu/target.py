@@ -33,9 +33,10 @@ class Target:
 
     def machine(self) -> llvm.TargetMachine:
         _initialise()
-        # Object code is loaded at any distance from the C library, which it reaches through stubs.
+        # These are Numba's own settings. They let code, constants and the C library lie at any distance.
+        reloc = "static" if self.triple.startswith("x86") else "default"
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True
+            self.cpu, self.features, opt=2, reloc=reloc, codemodel="jitdefault", jit=True
         )
 
 

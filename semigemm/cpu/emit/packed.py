@@ -88,6 +88,15 @@ def _pack_right(kernel: Phases, quick: Shortcut | None) -> None:
         with out.block("for k in range(group, minimum(group + PACK_LANES, terms)):"):
             out("f = move(slab, depth, k)")
             _pack(kernel, "right", spec.b, spec.right, "across", "j", "at + k * LANES", quick)
+    if kernel.variant.lanes > GATHER_LANES and spec.b:
+        out("# Clear the unused lanes: stale bits may be subnormal numbers, which are slow.")
+        out("filled = width + PACK_LANES - 1 & -PACK_LANES")
+        with (
+            out.block("for j in range(filled, width + LANES - 1 & -LANES, PACK_LANES):"),
+            out.block("for k in range(terms):"),
+        ):
+            out("at = (j & -LANES) * TERMS + (j & LANES - 1) + k * LANES")
+            out(*(f"store({b.value}_panel, at, broadcast(0, PACK_LANES))" for b in spec.b))
 
 
 def _pack_left(kernel: Phases, quick: Shortcut | None) -> None:

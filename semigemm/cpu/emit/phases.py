@@ -18,6 +18,8 @@ from semigemm.scalar.expr import Expr, node, walk
 
 
 class Phases(Printer):
+    """Writes one variant's module. The families' emitters call these, and write their own loops between."""
+
     def __init__(self, variant: Variant, buffers: Sequence[str]) -> None:
         super().__init__(buffers)
         self.variant, self.spec, self.accumulator = variant, variant.spec, variant.spec.accumulator
@@ -95,17 +97,16 @@ class Phases(Printer):
 
     def position(self, lanes: bool = False) -> dict[Expr, str]:
         """The accumulator's `k`, at term `k` of the run."""
-        source = (
-            f"{self.accumulator.position.dtype}({'k' if self.variant.whole else 'start(depth, run) + k'})"
-        )
+        k = "k" if self.variant.whole else "start(depth, run) + k"
+        source = f"{self.accumulator.position.dtype}({k})"
         return {self.accumulator.position: f"ramp({source}, LANES)" if lanes else source}
 
     def initial(self, vector: bool) -> list[str]:
         return [f"broadcast({literal(x)}, LANES)" if vector else literal(x) for x in self.accumulator.init]
 
-    def held(self, at: str, lanes: str = "") -> list[str]:
+    def held(self, at: str, lanes: str = "", planes: str = "plane") -> list[str]:
         """The source of the state that is kept at `at`."""
-        return [f"load({plane}, {at}{lanes and ', ' + lanes})" for plane in self.names("plane")]
+        return [f"load({plane}, {at}{lanes and ', ' + lanes})" for plane in self.names(planes)]
 
     def hold(self, at: str, state: Sequence[str]) -> None:
         for plane, field in zip(self.names("plane"), state, strict=True):
@@ -153,10 +154,8 @@ class Phases(Printer):
             with out.block(f"for j in range(0, width{', STORE_LANES' * vector}):"):
                 out("inside = prefix(width - j, STORE_LANES)" if vector else "f = move(line, across, j)")
                 self.assign(state, self.held("at + j", "STORE_LANES" * vector))
-                self.store(
-                    state,
-                    Lanes("across", "j", "STORE_LANES", self.variant.pattern, "inside") if vector else None,
-                )
+                lanes = Lanes("across", "j", "STORE_LANES", self.variant.pattern, "inside")
+                self.store(state, lanes if vector else None)
 
     def gather_pieces(self) -> None:
         """The second entry point of a split reduction, whose tasks are the blocks."""
@@ -172,10 +171,7 @@ class Phases(Printer):
                 self._planes(self._partials("(block * pieces + piece)"), "later")
                 with out.block(f"for at in range(0, height{' * pitch, LANES' * self.wide}):"):
                     self.assign(self.names("s"), self.held("at", lanes))
-                    self.assign(
-                        self.names("o"),
-                        [f"load({later}, at{lanes and ', LANES'})" for later in self.names("later")],
-                    )
+                    self.assign(self.names("o"), self.held("at", lanes, "later"))
                     self.hold("at", self.merged(self.names("s"), self.names("o")))
             out("", "# 2. Store the outputs.")
             self.store_lines()
