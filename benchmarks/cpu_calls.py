@@ -22,6 +22,7 @@ imported = time.perf_counter()
 import numpy as np
 a = np.ones(({n}, {n}), np.float32)
 if {traced}:
+    sg.matmul(a[:2, :2], a[:2, :2], semiring="max_plus")  # loads the modules
     tracemalloc.start()
 began = time.perf_counter()
 c = sg.matmul(a, a, semiring="max_plus")
@@ -49,9 +50,7 @@ def start_up(figure: int, cold: bool, n: int, at_most: float) -> Figure:
 def working_memory(n: int) -> Figure:
     with tempfile.TemporaryDirectory() as cache:
         in_new_process(cache, n)
-        return Figure(
-            in_new_process(cache, n, traced=True)[2], "MiB", note="modules loaded by the call included"
-        )
+        return Figure(in_new_process(cache, n, traced=True)[2], "MiB")
 
 
 def warm_call() -> Case:

@@ -82,6 +82,7 @@ def test_every_family_on_every_vector_width(target):
     assert_same(wide, np.logaddexp.reduce(terms * 50, 1), tolerance=1e-6)
     assert_same(sg.matmul(np.int16(a), np.int16(b.T).T, device=on), a @ b)
     assert_same(sg.contract("y[i] := abs(A[i,k])", A=a, device=on), abs(a).sum(1))
+    b[0, 1] = b[77, 2] = b[-1, -1] = np.nan
     assert_same(sg.contract("(max) y[j] := B[k,j]", B=b, device=on), b.max(0))
 
 

@@ -35,13 +35,15 @@ def lane_axes(step: Step) -> list[tuple[Axis, ...]]:
 
 
 def along_outputs(step: Step, target: Target) -> Iterator[Nest]:
-    spec, widths = step.spec, _widths(step.spec, target)
+    spec, widths, depth = step.spec, _widths(step.spec, target), step.layout.sizes[3]
     states = max(_DIRECT_STATES // _bytes(spec.accumulator.init), 4 * widths[0])
 
     def nest(axes: tuple[Axis, ...], lanes: int, longest: int) -> Nest:
         extent = prod(axis.extent for axis in axes)
         width = min(round_up(extent, lanes), longest)
         terms = 16 if extent >= 1024 else 64 if extent >= 256 else 256  # few long rows are streamed at once
+        if depth > 256 and extent >= 512 and depth * extent * work_of(spec).width > target.level2:
+            terms = 4  # and fewer still from beyond the cache
         block = min(max(states // width, 1), 256), width, terms
         return _direct(step, Schedule("outputs", lanes, block=block), axes)
 

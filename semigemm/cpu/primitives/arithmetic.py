@@ -50,9 +50,15 @@ def _smaller(a: Value, b: Value) -> Value:
 def _extremum(name: str, quick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     if not is_float(a.dtype):
         return quick(a, b)
-    if a.builder.module.triple.startswith(("aarch64", "arm64")):
+    target, undefined = a.builder.module.target, b.compare("!=", b)
+    if target.triple.startswith(("aarch64", "arm64")):
         return a.intrinsic(name, b)
-    return quick(a, b).unless(b.compare("!=", b), b)
+    if target.has("avx512bw") or not a.lanes:
+        return quick(a, b).unless(undefined, b)
+    result = quick(a, b).view(a.dtype.replace("float", "int"))
+    return (result | -undefined.cast(result.dtype)).view(
+        a.dtype
+    )  # all ones is a NaN, and cheaper than a blend
 
 
 def _divisor(b: Value) -> Value:

@@ -64,7 +64,7 @@ def _lowered(function: Callable[[int, int], None], target: Target) -> ir.Module:
 
     # The library hands over Numba's IR as it is, to be optimised for the target and not for this host.
     module = ir.Module(function.__name__)
-    module.triple = target.triple
+    module.triple, module.target = target.triple, target  # primitives ask it what the processor has
     library = cpu_target.target_context.codegen().create_library(function.__name__)
     library.create_ir_module, library.add_ir_module = lambda _: module, lambda _: None
     contexts = cpu_target.typing_context, cpu_target.target_context
