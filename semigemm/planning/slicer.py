@@ -1,7 +1,7 @@
 """Chooses greedily which indices to cut, and how finely, for a given order of contraction."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from math import inf, log, prod
 from typing import NamedTuple
 
@@ -23,13 +23,12 @@ _ROUND = 128  # a wide slice is a multiple of this, which suits the kernels' til
 # Costs, in terms of a product.
 _LAUNCH = 50_000
 _BYTE_STORED = 8
-_BYTE_COPIED = 600
 
 
 class _Sum:
     """A sum of weighted volumes, each of which shrinks when one of its indices is cut."""
 
-    def __init__(self, parts: list[tuple[float, Collection[str]]], problem: Problem, power: int) -> None:
+    def __init__(self, parts: Sequence[tuple[float, Collection[str]]], problem: Problem, power: int) -> None:
         rows = defaultdict(list)
         for row, (_, names) in enumerate(parts):
             for name in names:
@@ -54,11 +53,12 @@ class _Cut(NamedTuple):
 
 
 class Slicer:
-    """Narrows `widths` step by step. With `copied`, each slice's operands and results travel to it."""
+    """Narrows `widths` step by step. `freight` is the cost of a byte if operands travel to each slice."""
 
-    def __init__(self, problem: Problem, order: Groups, arg: bool, copied: bool) -> None:
+    def __init__(self, problem: Problem, order: Groups, arg: bool, freight: int) -> None:
+        copied = freight > 0
         self.widths: dict[str, int] = {}
-        self.count = 1
+        self.order, self.count = order, 1
         self._extents, self._names = problem.extents, cuttable(problem, arg)
         merges, element = list(network_of(problem).merges(order)), _element_size(problem, arg)
         total = [name for name in entries_of(problem)[1] if name in problem.extents]
@@ -75,7 +75,7 @@ class Slicer:
             (_LAUNCH * len(merges), ()),
             *((1, merge.kept | merge.reduced) for merge in merges),
             *((size * _BYTE_STORED, names) for size, names in stored),
-            *((size * _BYTE_COPIED, names) for size, names in loads if copied),
+            *((size * freight, names) for size, names in loads),
         ]
         # Squares let the largest arrays decide, and yet reward a cut that leaves one of them as it is.
         shrinking = [(size, names) for size, names in held if not set(names).isdisjoint(self._names)]

@@ -1,7 +1,7 @@
 """Decides how a call fits its memory: whole, sliced, streamed or on an executor, or not at all."""
 
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 _NEGLIGIBLE = 1 << 26  # bytes for which it is not worth asking how much memory is free
 
 # For an executor: the slices to aim at, the least cost of each in terms, and the most that the work may grow.
-_SPREAD = 64, 1 << 26, 1.5
+_SPREAD = 64, 1 << 26, 2.0
+
+# The terms that a device computes while one byte is brought to it.
+_FREIGHT_TO_GPU, _FREIGHT_TO_CPU = 600, 20
 
 
 def fitted(bound: "Bound", whole: Executable, settings: Settings) -> Executable:
@@ -39,8 +42,8 @@ def fitted(bound: "Bound", whole: Executable, settings: Settings) -> Executable:
     chosen = whole
     if divisible and (delegated or needed > min(limit, free)):
         # Memory is rarely free in one piece, and others want some, so slices aim at half of it.
-        divided = _divided(bound, whole, settings, min(limit, free / 2), min(limit, free))
-        chosen = divided if delegated or bound.memory(divided) < needed else whole
+        sliced = _shrunk(bound, whole, settings, min(limit, free / 2), min(limit, free))
+        chosen = sliced if delegated or bound.memory(sliced) < needed else whole
     chosen.fits = bound.memory(chosen) <= min(limit, free)
     return chosen
 
@@ -54,26 +57,31 @@ def require(bound: "Bound", needed: int, sliced: bool) -> None:
         raise DeviceError(f"{start}, but {bound.backend.name} has {free:,} bytes of memory free")
 
 
-def _divided(bound: "Bound", whole: Executable, settings: Settings, room: float, most: float) -> Executable:
-    """Cuts until the plan, as measured, fits `room`; or `most`, if the outputs alone fill that."""
-    problem, options, target = bound.problem, bound.options, (bound.backend, bound.options.preferences)
-    resident = bound.memory(whole) - whole.temporary_memory()  # the operands' copies and the new outputs
+def divided(bound: "Bound", slicing: Slicing, copied: bool) -> Executable:
+    """Runs the slices on the operands where they are or, with `copied`, on copies of their windows."""
+    options, target = bound.options, (bound.backend, bound.options.preferences)
+    if not copied:
+        return Sliced(slicing, *target)
+    packed = replace(slicing, layout=staging.packed)
     arrays = {**bound.arrays, **{array.name: array for array in bound.new_outputs}}
-    copied = options.executor is not None or (bound.staged and resident > room / 2)
-    order = order_of(problem, settings)
-    slicer = Slicer(problem, order, settings.arg, copied)
+    if options.executor is None:
+        return Streamed(packed, *target, arrays)
+    job = Job.of(packed, options.preferences, options.device, bound.backend_for)
+    return Delegated(packed, *target, arrays, options.executor, job)
+
+
+def _shrunk(bound: "Bound", whole: Executable, settings: Settings, room: float, most: float) -> Executable:
+    """Cuts until the plan, as measured, fits `room`; or `most`, if the outputs alone fill that."""
+    problem, delegated = bound.problem, bound.options.executor is not None
+    resident = bound.memory(whole) - whole.temporary_memory()  # the operands' copies and the new outputs
+    copied = delegated or (bound.staged and resident > room / 2)
+    freight = _FREIGHT_TO_GPU if bound.staged else _FREIGHT_TO_CPU
+    slicer = Slicer(problem, order_of(problem, settings), settings.arg, freight * copied)
 
     def attempt() -> Executable:
-        slicing = partial(Slicing, problem, order, dict(slicer.widths), settings)
-        if not copied:
-            return Sliced(slicing(), *target)
-        packed = slicing(staging.packed)
-        if options.executor is None:
-            return Streamed(packed, *target, arrays)
-        job = Job.of(packed, options.preferences, options.device, bound.backend_for)
-        return Delegated(packed, *target, arrays, options.executor, job)
+        return divided(bound, Slicing(problem, slicer.order, dict(slicer.widths), settings), copied)
 
-    if options.executor is not None:
+    if delegated:
         slicer.spread(*_SPREAD)
     if not copied:
         room = (room if resident < room else most) - resident

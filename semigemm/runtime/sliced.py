@@ -86,13 +86,14 @@ class Sliced(Divided):
 
     def __call__(self, frame: Frame) -> None:
         self._before(frame)
+        whole, frame = frame.addresses, replace(frame, addresses=dict(frame.addresses))  # slices reuse names
         with self.counting() as numbers:
             for position, slice, opens, closes in map(self.visit, numbers):
                 frame.scalars.update(scalars_at(position))
                 for window in (*slice.inputs, *slice.outputs * closes):
                     array = window.array
                     shift = window.offset(position, array.strides) * dtypes.itemsize(array.dtype)
-                    frame.addresses[array.name] = frame.addresses[window.source] + shift
+                    frame.addresses[array.name] = whole[window.source] + shift
                 for name in self.phases[not opens : 2 + closes]:
                     self.phase(slice, name)(frame)
         self._after(frame)

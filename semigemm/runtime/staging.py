@@ -65,8 +65,8 @@ class HostArrays:
         return _host_view(array._replace(shape=window.array.shape), address + shift)
 
     def overlap(self, outputs: Iterable[str], windows: Sequence[Window]) -> bool:
-        pairs = ((output, window.source) for output in outputs for window in windows)
-        return any(np.may_share_memory(*map(self._whole, pair)) for pair in pairs)
+        read = [self._whole(window.source) for window in windows]
+        return any(np.may_share_memory(self._whole(name), other) for name in outputs for other in read)
 
     @contextmanager
     def working_copies(self, names: Sequence[str]) -> Iterator["HostArrays"]:

@@ -7,7 +7,6 @@ therefore each pass a chunk at a time through a lane: a pinned buffer with a str
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import Protocol, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 LANE_BYTES = 8 << 20
 Lane = tuple[np.ndarray, int]
 Pending = list[Future[None]]
+_IDLE_LANES: dict[object, list[Lane]] = {}  # by back end; kept between calls, since pinning memory is slow
 
 
 class Remote(Protocol):
@@ -35,7 +35,7 @@ class Transfers:
     """Each direction has its own threads, so that a result never holds up the next operands."""
 
     def __init__(self, backend: Remote) -> None:
-        self._backend, self._idle = backend, _idle_lanes(backend)
+        self._backend, self._idle = backend, _IDLE_LANES.setdefault(backend, [])
         threads = min(8, max(2, (os.cpu_count() or 1) // 2))
         self._up, self._down = (ThreadPoolExecutor(n, "semigemm-copy") for n in (threads, threads // 2))
 
@@ -76,12 +76,6 @@ class Transfers:
 def finish(pending: Iterable[Future[None]]) -> None:
     for future in pending:
         future.result()
-
-
-@cache
-def _idle_lanes(backend: Remote) -> list[Lane]:
-    """Kept between calls, since pinning memory is slow."""
-    return []
 
 
 def _chunks(host: np.ndarray, address: int) -> Iterator[tuple[np.ndarray, int]]:
