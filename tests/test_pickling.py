@@ -66,9 +66,7 @@ def test_a_tuple_valued_result():
     assert pickle.loads(pickle.dumps(result))._asdict() == result._asdict()
 
 
-@pytest.mark.parametrize(
-    "option", [{"stream": 7}, {"executor": ThreadPoolExecutor(1)}], ids=lambda o: [*o][0]
-)
-def test_what_belongs_to_a_process_is_refused(option):
-    with pytest.raises(pickle.PicklingError, match=f"{[*option][0]}= belongs to this process"):
-        pickle.dumps(sg.compile(PRODUCT, **option))
+@pytest.mark.parametrize(("option", "value"), [("stream", 7), ("executor", ThreadPoolExecutor(1))])
+def test_what_belongs_to_a_process_is_refused(option, value):
+    with pytest.raises(pickle.PicklingError, match=f"{option}= belongs to this process"):
+        pickle.dumps(sg.compile(PRODUCT, **{option: value}))

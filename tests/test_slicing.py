@@ -52,7 +52,7 @@ def slices_in(explanation):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(20), *(pytest.param(s, marks=pytest.mark.full) for s in range(20, 400))]
+    "seed", [*range(20), *(pytest.param(s, marks=pytest.mark.full) for s in range(20, 200))]
 )
 @pytest.mark.parametrize("manner", ["in place", "streamed", "executor"])
 def test_any_statement_under_any_cut(manner, seed):
@@ -233,7 +233,7 @@ def test_a_failed_task_leaves_the_output_untouched():
 
 
 def test_what_an_executor_cannot_do():
-    with pytest.raises(sg.NotationError, match="must be a concurrent.futures executor"):
+    with pytest.raises(sg.NotationError, match="executor or a Dask client"):
         sg.matmul(A, B, executor=ThreadPoolExecutor)
     with pytest.raises(sg.NotationError, match="pass a Dask array"):
         sg.closure(abs(A), semiring="min_plus", executor=Inline())

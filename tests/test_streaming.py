@@ -112,7 +112,7 @@ def test_what_cannot_be_streamed_is_refused():
 
 @pytest.mark.gpu
 def test_slices_that_take_longer_than_their_copies():
-    """With whole lanes, on a side stream. The winners' k differ from row to row, so no stale window passes."""
+    """With lanes of their full size, on a side stream. Random data lets no stale window pass."""
     cupy = pytest.importorskip("cupy")
     a, b = np.random.default_rng(0).standard_normal((2, 8192, 8192), "f4")
     options = {"device": "cuda", "memory_limit": 2**28, "stream": cupy.cuda.Stream(non_blocking=True)}

@@ -71,7 +71,7 @@ class Job:
             found = " and ".join(sorted(f"{library.name} on {device}" for library, device in places))
             raise DeviceError(f"the blocks of one task must be of one kind, but they are of {found}")
         [(library, place)] = places
-        backend = self._backend(place)
+        backend: Any = self._backend(place)
         executable, reads, writes = _prepared(self.recipe, backend, shape, phase)
 
         results = [block.copy() for block in old]  # inputs never change, since a task may be run again
@@ -102,7 +102,7 @@ def _container(array: Array) -> str:
 
 
 @lru_cache(maxsize=16)
-def _slicing(pickled: bytes, backend: Backend) -> tuple[Slicing, Preferences]:
+def _slicing(pickled: bytes, backend: Any) -> tuple[Slicing, Preferences]:
     recipe = pickle.loads(pickled)
     settings = Settings(Target(backend, recipe.preferences), recipe.check, recipe.arg)
     return Slicing(recipe.problem, recipe.order, recipe.widths, settings, staging.packed), recipe.preferences
@@ -110,7 +110,7 @@ def _slicing(pickled: bytes, backend: Backend) -> tuple[Slicing, Preferences]:
 
 @lru_cache(maxsize=256)
 def _prepared(
-    pickled: bytes, backend: Backend, shape: Shape, phase: str
+    pickled: bytes, backend: Any, shape: Shape, phase: str
 ) -> tuple[Executable, Sequence[Array], Sequence[Array]]:
     slicing, preferences = _slicing(pickled, backend)
     slice = slicing.slice(shape)

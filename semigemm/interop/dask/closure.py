@@ -83,7 +83,8 @@ def _finish(options: Options, dtype: str, paths: Any) -> tuple[Any, ...]:
 
 def _converted(block: Any, dtype: str, options: Options) -> Any:
     """The block as elements of the semiring, with its zero kept and an overflow refused."""
-    return api.einsum("...->...", block, dtype=dtype, **{**options, "schedule": None})
+    copying: Options = {**options, "dtype": dtype, "schedule": None}
+    return api.einsum("...->...", block, **copying)
 
 
 def _fields(block: Any) -> tuple[Any, ...]:

@@ -47,7 +47,7 @@ def checked(block: Any, shape: Sequence[int], dtype: str) -> Any:
 def arrays_from(
     name: str,
     layer: Mapping[Any, Any],
-    operands: Sequence[da.Array],
+    operands: Sequence[Any],
     chunks: Sequence[Chunks],
     dtypes: Sequence[str],
     kind: Any,
@@ -56,7 +56,9 @@ def arrays_from(
     graph, arrays = HighLevelGraph.from_collections(name, layer, dependencies=operands), []
     for at, dtype in enumerate(dtypes):
         field = f"field{at}-{name}"
-        tasks = {(field, *block): (getitem, (name, *block), at) for block in np.ndindex(*map(len, chunks))}
+        tasks: Any = {
+            (field, *block): (getitem, (name, *block), at) for block in np.ndindex(*map(len, chunks))
+        }
         own = HighLevelGraph({**graph.layers, field: tasks}, {**graph.dependencies, field: {name}})
         arrays.append(da.Array(own, field, tuple(chunks), meta=meta_from_array(kind, len(chunks), dtype)))
     return arrays
