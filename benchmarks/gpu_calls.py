@@ -13,8 +13,8 @@ from benchmarks.gpu_common import PRODUCT, checker, normal
 from benchmarks.harness import Case, Figure, Target
 
 _FIRST_CALL = f"""
-import time, torch, semigemm as sg
-a, b = torch.randn(2, 1024, 1024, device="cuda")
+import sys, time, torch, semigemm as sg
+a, b = torch.randn(2, *[int(sys.argv[1])] * 2, device="cuda")
 torch.cuda.synchronize()
 start = time.perf_counter()
 c = sg.contract("{PRODUCT}", A=a, B=b, semiring="max_plus")
@@ -38,19 +38,22 @@ def warm(einsum: bool) -> Case:
 
 
 @cache
-def _first_calls() -> list[float]:
+def _first_calls(n: int) -> list[float]:
     """In two new processes, one after the other, with a kernel cache that starts empty."""
     with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", _FIRST_CALL, str(n)]
         environment = os.environ | {"SEMIGEMM_CACHE_DIR": folder}
-        return [
-            float(subprocess.check_output([sys.executable, "-c", _FIRST_CALL], env=environment)) for _ in "12"
-        ]
+        return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
 
 
-_AFTER = "max-plus at n = 1024, after import and CUDA start-up"
+def first_call(n: int, later: bool) -> Figure:
+    note = "max-plus, after import and CUDA start-up"
+    return Figure(_first_calls(n)[later], "s", at_most=0.3 if later else 4, note=note)
+
+
 ROWS = {
     "a warm Program call": partial(warm, einsum=False),
     "a warm einsum call": partial(warm, einsum=True),
-    "first call": lambda: Figure(_first_calls()[0], "s", at_most=4, note=_AFTER),
-    "first call of a later process": lambda: Figure(_first_calls()[1], "s", at_most=0.3, note=_AFTER),
+    **{f"first call, n = {n}": partial(first_call, n, later=False) for n in (1024, 8192)},
+    **{f"first call of a later process, n = {n}": partial(first_call, n, later=True) for n in (1024, 8192)},
 }

@@ -1,4 +1,4 @@
-"""What only a GPU can show: graphs, threads, forks, memory running out and the cache of machine code."""
+"""What only a GPU can show: graphs, threads, forks, memory running out, cached machine code, full tiles."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import semigemm as sg
-from semigemm.cuda import backend
+from semigemm.cuda import backend, choice
 from tests.devices import python, whole_numbers
+from tests.test_cuda_compile import square
+from tests.test_cuda_kernels import check, numbers
 
 pytestmark = pytest.mark.gpu
 
@@ -68,3 +70,29 @@ def test_a_later_process_imports_no_numba_and_its_fork_is_refused(tmp_path):
     """
     runs = [python(program, SEMIGEMM_CACHE_DIR=tmp_path).split() for _ in range(2)]
     assert runs == [["5.0", "True", "True"], ["5.0", "False", "True"]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "plus", "times", "arg"),
+    [
+        ("float32", "add", "mul", False),
+        ("float32", "max", "add", False),
+        ("float32", "min", "add", True),
+        ("int16", "max", "add", False),
+        ("float16", "add", "mul", False),
+        ("float64", "add", "mul", False),
+    ],
+)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_full_size_tiles_on_a_small_product(dtype, plus, times, arg, rank):
+    """The simulator is too slow for the schedules that large products get."""
+    schedule = choice.ranked(square(dtype, arg=arg, plus=plus, times=times), backend.get(0).device)[rank]
+    check(
+        "cuda",
+        schedule,
+        numbers(1, (136, 264), dtype, -2, 2),
+        numbers(2, (264, 264), dtype, -2, 2),
+        plus,
+        times,
+        arg,
+    )

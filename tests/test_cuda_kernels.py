@@ -85,6 +85,13 @@ def test_every_term_can_win(where, path):
     check(where, PATHS[path], a, numbers(2, (27, 3), high=-1), "max", "add", arg=True)
 
 
+@pytest.mark.parametrize("tile", [(1, 1), (4, 1)])
+def test_permuted_axes(where, tile):
+    arrays = [numbers(1, (64, 3, 9)), numbers(2, ()), np.zeros((9, 3, 64), "float32")]
+    run(where, product("ijk,->kji", arrays), arrays, schedule=Generic(tile, threads=64))
+    np.testing.assert_array_equal(arrays[2], arrays[0].T * arrays[1])
+
+
 @pytest.mark.parametrize("path", ["generic tile", "generic split", "tiled", "tiled split"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_groups_of_several_axes(where, path, shared):

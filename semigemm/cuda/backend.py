@@ -22,7 +22,7 @@ from semigemm.runtime import backend
 from semigemm.runtime.backend import Preferences
 
 _OWN_KERNEL = 2**33  # terms from which even a shared step is worth a kernel of its own
-_WORTH_A_SCAN = 2**32  # terms, provided that M and N are each at least `_WIDE`
+_WORTH_A_SCAN = 2**34  # terms in float32, provided that M and N are each at least `_WIDE`
 _WIDE = 512
 _CANDIDATES = 8
 
@@ -77,7 +77,8 @@ class CudaBackend:
 
     def wants_signs(self, step: Step) -> bool:
         sizes, device = step.layout.sizes, self.device
-        if prod(sizes) < (_OWN_KERNEL if step.shared else _WORTH_A_SCAN) or min(sizes[1:3]) < _WIDE:
+        work = prod(sizes) * (4 if step.spec.accumulator.dtypes[0] == "float64" else 1)
+        if work < _WORTH_A_SCAN or min(sizes[1:3]) < _WIDE:
             return False
         return folds.kind_for(step.spec, Signs.PLUS_ZERO, device) != folds.kind_for(
             step.spec, Signs.ANY, device

@@ -10,7 +10,7 @@ from semigemm.cuda.costs import Estimate
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, tiled
 from semigemm.cuda.kernels.axes import SECTOR, Traffic, ceil_div, is_flat, power_below, reads
-from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, Unfit, require_room
+from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, Unfit, require_room
 from semigemm.cuda.kernels.module import loads_in, registers_of
 from semigemm.cuda.schedules import WARP, Batched, Mma, Schedule, Tiled
 from semigemm.planning.step import Step
@@ -46,8 +46,9 @@ def ranked(step: Step, device: Device) -> list[Schedule]:
     if min(step.layout.sizes[1:3]) > 4:
         turned = blocks.oriented(step)
         estimates += [*_tiled(turned, device), *_mma(turned, device)]
+    # Where the launch takes longer than the work, the generic kernel wins the tie: it is quickest to compile.
     floor = generic_grid.traffic_of(step).bytes / device.bytes_per_cycle
-    estimates.sort(key=lambda estimate: max(estimate[0], floor) + estimate[0] / 4)
+    estimates.sort(key=lambda estimate: max(costs.LAUNCH, max(estimate[0], floor) + estimate[0] / 4))
     return [*_batched(batched.oriented(step), device), *(schedule for _, schedule in estimates)]
 
 
@@ -116,7 +117,7 @@ def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estim
     schedule = replace(
         schedule, resident=costs.residents(schedule.threads, registers, grid.shared, device), unroll=unroll
     )
-    turn = outputs * per_term + 0.6 * fragments + (staging + 20) / block[2]
+    turn = outputs * per_term + 0.8 * fragments + (staging + 20) / block[2]
     for splits in costs.split_counts(step, grid.blocks[0], block[2], schedule.resident, device):
         work = 400 + 8 * prod(tile) + turn * step.layout.sizes[3] / splits
         split = replace(schedule, splits=splits)
@@ -157,6 +158,21 @@ def _batched(step: Step, device: Device) -> Iterator[Batched]:
     if traffic.best(layout.batch) < traffic.best([*layout.rows, *layout.depth]):
         return
     columns, threads = ceil_div(n, ceil_div(n, 8)), min(256, device.threads_per_block)
-    rows = 2 if columns * registers_of(spec.accumulator.state) <= 16 else 1
-    lanes = 4 if traffic.best(layout.depth) < traffic.best(layout.rows) else 1
-    yield Batched(4, (rows, columns, 8), threads, lanes, 2)
+    state, room = (
+        registers_of(spec.accumulator.state),
+        device.shared_per_multiprocessor // 3 - RESERVED_SHARED,
+    )
+    held = 4 * n * (k * registers_of(spec.right) + m * state)
+    most = min(32, batches // device.multiprocessors)
+
+    # Three blocks share a multiprocessor. Left matrices are staged if that leaves a block a few of them.
+    fitting = room // (held + 4 * m * (k | 1) * registers_of(spec.left))
+    staged = Batched(power_below(min(fitting, most)), (1, columns, 4), threads, 1, 3, staged=True)
+    rows, depth = 2 if columns * state <= 16 else 1, 16 if k > 96 else 8
+    lanes = 1 if traffic.best(layout.rows) < traffic.best(layout.depth) else 8 if k >= 48 else 4
+    entries = power_below(min(max(4, 2 * rows * threads // (lanes * m)), room // held, most))
+    streamed = Batched(entries, (rows, columns, depth), threads, lanes, 2 if depth > 8 else 3)
+    for schedule in (staged, streamed) if fitting >= 4 else (streamed, staged):
+        yield schedule
+        yield replace(schedule, entries=max(1, schedule.entries // 2), lanes=max(2, schedule.lanes))
+        yield replace(schedule, entries=2 * schedule.entries, lanes=max(1, schedule.lanes // 2))

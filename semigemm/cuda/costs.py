@@ -20,7 +20,7 @@ from semigemm.scalar.operations import OPERATIONS
 
 Estimate = tuple[float, Schedule]
 _SCHEDULERS = 4
-_LAUNCH = 5000  # cycles that a second kernel adds
+LAUNCH = 5000  # cycles that any kernel takes
 _FUNCTION = 10  # instructions in a division or an elementary function
 
 
@@ -56,7 +56,7 @@ def cycles(step: Step, schedule: Schedule, blocks: int, work: float, device: Dev
     each = ceil_div(blocks * splits, device.multiprocessors)
     waiting = min(each, schedule.resident) * warps / _SCHEDULERS
     partials = prod(step.layout.sizes[:3]) * splits * 4 * registers_of(step.spec.accumulator.state)
-    merge = (_LAUNCH + 3 * partials / device.bytes_per_cycle) * (splits > 1)
+    merge = (LAUNCH + 3 * partials / device.bytes_per_cycle) * (splits > 1)
     return work * each * warps / _SCHEDULERS * (waiting + 0.2) / waiting + merge
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Device:
     """The defaults stand in where there is no GPU, so that steps can still be explained."""
 
-    name: str = "no GPU"
+    name: str = "the stand-in for a GPU"
     capability: tuple[int, int] = (9, 0)
     multiprocessors: int = 128
     threads_per_block: int = 1024

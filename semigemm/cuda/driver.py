@@ -148,7 +148,7 @@ class Driver:
         """Pinned bytes, and a stream that does not wait for the default one. Neither is ever freed."""
         memory = (ctypes.c_uint8 * size).from_address(int(self.call("cuMemHostAlloc", size, 0)))
         stream = self.call("cuStreamCreate", self._api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
-        return np.frombuffer(memory, np.uint8), int(stream)
+        return np.ctypeslib.as_array(memory), int(stream)
 
     def wait(self, stream: int) -> None:
         self.call("cuStreamSynchronize", stream)

@@ -17,6 +17,7 @@ from semigemm.cuda.kernels.axes import ceil_div
 from semigemm.cuda.kernels.limits import require_room
 from semigemm.cuda.kernels.module import Grid, Source, compiled_source, written
 from semigemm.cuda.schedules import Batched, Generic, Mma, Schedule, Tiled
+from semigemm.errors import DeviceError
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
 from semigemm.scalar.dtypes import itemsize
@@ -29,6 +30,7 @@ FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
 }
 """For each kind of schedule: how its family turns a step, and what it then launches."""
 
+_MOST_WORDS = 3500  # of the 4,095 that a kernel can take, which leaves the rest for addresses
 _PACKED = {
     "bool": "?7x", "int8": "b7x", "uint8": "B7x", "int16": "h6x", "uint16": "H6x", "int32": "i4x",
     "uint32": "I4x", "int64": "q", "uint64": "Q", "float32": "f4x", "float64": "d",
@@ -65,6 +67,10 @@ class Kernel:
         for name, length in source.words:
             value = self.grid.words[name]
             words += [*value, *[0] * (length - len(value))] if isinstance(value, list) else [value]
+        if len(words) > _MOST_WORDS:
+            raise DeviceError(
+                f"the statement has too many subscripts: its kernel would take {len(words):,} words"
+            )
         tail = struct.pack(f"<{len(words)}Q", *(word % 2**64 for word in words))
         return self._runner().launcher(source, self.grid), tail
 

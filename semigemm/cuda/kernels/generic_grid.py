@@ -15,6 +15,7 @@ from semigemm.scalar.build import substitute
 from semigemm.scalar.expr import variables
 
 _NEVER = 1 << 62
+_PATCH = 8  # elements of 4 bytes in a sector
 
 
 def oriented(step: Step) -> Step:
@@ -48,7 +49,26 @@ def traffic_of(step: Step) -> Traffic:
 def runs_along_depth(step: Step, traffic: Traffic) -> bool:
     """Whether neighbouring threads do better to share an output than to have one each."""
     layout = step.layout
-    return traffic.best(layout.depth) < traffic.best([*layout.batch, *layout.rows, *layout.columns])
+    long = (group for group, size in zip(layout.groups[:3], layout.sizes, strict=False) if size >= _PATCH)
+    apart = traffic.best(axis for group in long for axis in group)[0]
+    return 1.5 * traffic.best(layout.depth)[0] < apart
+
+
+def _interleaved(axes: list[Axis], step: Step) -> list[Axis]:
+    """If reads and writes are contiguous along different axes, a block covers a patch of both."""
+    spec, traffic = step.spec, Traffic(step, writes(step))
+    if len(axes) < 2:
+        return axes
+    written, read = sorted(axes[-2:], key=traffic.rank)
+    reading = Traffic(step, reads([*spec.left, *spec.right]))
+    crossed = (
+        traffic.rank(read)[0] >= 4 * traffic.rank(written)[0]
+        and reading.rank(written)[0] >= 4 * reading.rank(read)[0] > 0
+    )
+    if not crossed or written.extent % _PATCH or written.extent == _PATCH:
+        return axes
+    patches = Axis(written.extent // _PATCH, tuple(_PATCH * stride for stride in written.strides))
+    return [*axes[:-2], patches, read, Axis(_PATCH, written.strides)]
 
 
 def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: bool) -> Grid:
@@ -66,7 +86,7 @@ def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: b
             sorted(group, key=traffic.rank, reverse=True), schedule.thread[side], side, forms
         )
         axes, words = axes + rest, words | tile_words
-    axes.sort(key=traffic.rank, reverse=True)
+    axes = _interleaved(sorted(axes, key=traffic.rank, reverse=True), step)
 
     depth = list(layout.depth) if layout.sizes[3] else []
     if not step.spec.accumulator.ranked:

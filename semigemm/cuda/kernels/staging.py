@@ -73,8 +73,10 @@ class Side:
         kept = {f"f{form}_places": f"f{form}" for form in self._computed_forms()}
         for at, load in enumerate(loads):
             if is_plain(load):
-                step = itemsize(out.spec.buffers[load.value])
-                kept[f"{x}_from{at}"] = f"pinned(words[{load.value}] + f{load.args[0].value} * {step})"
+                address = (
+                    f"words[{load.value}] + f{load.args[0].value} * {itemsize(out.spec.buffers[load.value])}"
+                )
+                kept[f"{x}_from{at}"] = f"pinned({address})  # in {out.buffers[load.value]}"
         out(*(f'{name} = registers(1, {self._turns}, "int64")' for name in kept))
         with out.block(f"for r in unrolled({self._turns}):"):
             last = f"{size} - {1 if self.along_depth else self.width}"
