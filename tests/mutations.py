@@ -66,11 +66,11 @@ BREAKAGES = [
     ),
     Breakage("drop the NaN check", "cpu/emit/packed.py", "if {quick.hazard}:", "if 0 > width:", CPU),
     Breakage(
-        "pad K up to a whole vector",
-        "cpu/emit/packed.py",
-        'fold("terms", states)',
-        'fold("terms + PACK_LANES - 1 & -PACK_LANES", states)',
-        CPU,
+        "pad K with 0",
+        "cpu/emit/direct.py",
+        'f"where(mask(live), {new}, {old})"',
+        "new",
+        ["tests/test_conformance.py", "-k", "cpu and depth"],
     ),
     Breakage(
         "store past the edge",
