@@ -10,24 +10,31 @@ import semigemm as sg
 from benchmarks.cpu_common import normal, rows_match, threads
 from benchmarks.harness import Case, Target
 
+LOOPBACK: dict[str, Any] = {
+    "threads_per_worker": 1,
+    "memory_limit": 0,
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
 
 def two_workers(n: int = 6144, chunk: int = 2048) -> Case:
     """From operands that the workers hold to a result that they hold, with all transfers between them."""
     import dask.array as da
     from distributed import Client, LocalCluster, wait
 
-    a, b = normal("float32", (n, n), (n, n))
+    operands = [da.random.default_rng(seed).standard_normal((n, n), chunk, dtype="f4") for seed in (0, 1)]
     clusters: dict[int, tuple[Any, ...]] = {}
 
     @contextmanager
     def running() -> Iterator[None]:
-        local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
         with threads(1), ExitStack() as stack:  # the workers inherit the limit
             for count in (1, 2):
-                cluster = stack.enter_context(LocalCluster(n_workers=count, **local))
+                cluster = stack.enter_context(LocalCluster(n_workers=count, **LOOPBACK))
                 client = stack.enter_context(Client(cluster, set_as_default=False))
                 with client.as_current():
-                    clusters[count] = client, *client.persist([da.from_array(x, chunk) for x in (a, b)])
+                    clusters[count] = client, *client.persist(operands)
                     wait(clusters[count][1:])
             yield
 
@@ -41,7 +48,9 @@ def two_workers(n: int = 6144, chunk: int = 2048) -> Case:
         return result
 
     def check(result: Any) -> None:
-        rows_match(lambda i: (a[i, :, None] + b).max(0))(clusters[2][0].compute(result).result())
+        client, *held = clusters[2]
+        a, b, c = client.gather(client.compute([*held, result]))
+        rows_match(lambda i: (a[i, :, None] + b).max(0))(c)
 
     peers, targets = {"one worker": lambda: product(1)}, [Target(1.6, "one worker")]
     return Case(lambda: product(2), check, 2 * n**3, peers=peers, targets=targets, context=running)

@@ -87,6 +87,15 @@ def test_memory_stays_under_the_limit(limit):
     assert backend.held == 0
 
 
+def test_the_limit_holds_for_integers_too_large_for_the_fast_path():
+    a, b = (x[:9, :9].astype("int32") for x in (A, B))
+    a[0, 0] = b[0, 0] = 1 - 2**31
+    backend, options = Watched("simulator"), {"semiring": "max_plus", "memory_limit": 700}
+    result = sg.matmul(a, b, device=backend, **options)
+    assert_same(result, (a.astype("int64")[:, :, None] + b).max(1))
+    assert 0 < backend.peak + result.nbytes <= 700
+
+
 def test_a_call_that_fits_is_not_sliced():
     assert "slices" not in repr(sg.compile(TRIANGLES, memory_limit=10**6).explain(A=A, B=B, C=C))
 
@@ -122,6 +131,18 @@ def test_slices_are_planned_once(monkeypatch):
 def test_counting_independent_sets(on):
     arguments, _ = grid(6, np.ones(2), np.exp(EDGE))
     assert_same(on.einsum(*arguments, memory_limit=1000), 5598861)
+
+
+def test_a_lattice_is_reordered_to_suit_its_cuts():
+    """In the whole call's order, a sixteenth of the memory would take far more work."""
+    arguments, _ = grid(14, np.ones(2), np.exp(EDGE))
+    text = "s := " + " * ".join(
+        f"{'ve'[len(at) - 1]}[{','.join(f'x{v}' for v in at)}]" for at in arguments[1::2]
+    )
+    whole = sg.compile(text).explain(v=np.ones(2), e=np.exp(EDGE))
+    sliced = sg.compile(text, memory_limit=whole.memory // 16).explain(v=np.ones(2), e=np.exp(EDGE))
+    assert sliced.memory <= whole.memory // 16
+    assert slices_in(sliced) * sliced.terms < 100 * whole.terms
 
 
 def test_counting_optima():

@@ -69,7 +69,8 @@ def plan_closure(problem: Problem, settings: Settings) -> Plan:
     largest = scan("scan the range", problem.extents, (magnitude,), reducing("max", const(0, "float64")))
     steps, evidence = survey("range", [largest], "float64")
     longest = 2 * problem.outputs[0].shape[-1]
-    return [*checks, *steps, Choice(evidence, lambda found: found.item() * longest < 2**53, branch, True)]
+    counted = settings.memory_limit is None  # a limit must hold for any data
+    return [*checks, *steps, Choice(evidence, lambda found: found.item() * longest < 2**53, branch, counted)]
 
 
 class _Closure:

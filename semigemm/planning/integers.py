@@ -52,7 +52,7 @@ def is_tropical(algebra: Algebra) -> bool:
     return tropical and algebra.exact[0]
 
 
-def plan_by_range(problem: Problem, result: str, plan: Callable[[Problem], Plan]) -> Plan:
+def plan_by_range(problem: Problem, result: str, plan: Callable[[Problem], Plan], limited: bool) -> Plan:
     """Scans both factors, and plans the problem in the narrowest algebra that is exact for their values."""
     algebra, dtype = problem.algebra, problem.algebra.dtypes[0]
     least, greatest = (const(limit, dtype) for limit in dtypes.limits(dtype))
@@ -85,4 +85,5 @@ def plan_by_range(problem: Problem, result: str, plan: Callable[[Problem], Plan]
             replace(problem, algebra=Bounded(algebra.semiring, algebra.dtypes, key[:1], (False,), key[1]))
         )
 
-    return [*steps, Choice(evidence, decide, branch, (candidates[0], False))]
+    counted = None if limited else (candidates[0], False)  # a memory limit must hold for any data
+    return [*steps, Choice(evidence, decide, branch, counted)]

@@ -27,7 +27,8 @@ def plan(problem: Problem, settings: Settings, given_order: Groups | None = None
         return [*checks, *plan_network(problem, [(0,)], settings)]
     order = given_order or order_of(problem, settings)
     if settings.check and len(problem.factors) == 2 and is_tropical(problem.algebra):
-        ranged = plan_by_range(problem, result_dtypes(problem)[0], lambda p: plan_network(p, order, settings))
+        result, limited = result_dtypes(problem)[0], settings.memory_limit is not None
+        ranged = plan_by_range(problem, result, lambda p: plan_network(p, order, settings), limited)
         return [*checks, *ranged]
     return [*checks, *plan_network(problem, order, settings)]
 

@@ -1,14 +1,15 @@
-"""Chooses greedily which indices to cut, and how finely, for a given order of contraction."""
+"""Chooses greedily which indices to cut, and how finely."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from math import inf, log, prod
+from dataclasses import replace
+from math import log, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from semigemm.planning.network import network_of
-from semigemm.planning.order import Groups
+from semigemm.planning.order import Groups, find_order
 from semigemm.planning.output import entries_of
 from semigemm.planning.slices import cuttable
 from semigemm.problem.problem import Problem
@@ -18,6 +19,7 @@ from semigemm.scalar.expr import Expr, indices_in, walk
 
 MOST_SLICES = 1 << 24
 _MOST_RAGGED = 3  # indices that do not divide evenly; each doubles the number of plans
+_TOLERATED = 2  # the growth of the work beyond which other orders are tried
 _ROUND = 128  # a wide slice is a multiple of this, which suits the kernels' tiles
 
 # Costs, in terms of a product.
@@ -59,8 +61,10 @@ class Slicer:
         copied = freight > 0
         self.widths: dict[str, int] = {}
         self.order, self.count = order, 1
+        self._problem, self._arg, self._freight = problem, arg, freight
         self._extents, self._names = problem.extents, cuttable(problem, arg)
         merges, element = list(network_of(problem).merges(order)), _element_size(problem, arg)
+        self._widest = max((merge.kept for merge in merges), key=network_of(problem).volume)
         total = [name for name in entries_of(problem)[1] if name in problem.extents]
         stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
         terms = (expr for factor in problem.factors for expr in (*factor.element, factor.valid))
@@ -81,14 +85,24 @@ class Slicer:
         shrinking = [(size, names) for size, names in held if not set(names).isdisjoint(self._names)]
         self._memory, self._work = _Sum(shrinking, problem, 2), _Sum(work, problem, 1)
 
-    def shrink(self, ratio: float) -> bool:
-        """Cuts until the arrays are about `ratio` of their size. False if nothing more can be cut."""
-        wanted, before = -2 * log(ratio) if ratio > 0 else inf, self.count
-        while cut := self._best(lambda cut: cut.saving / (cut.overhead + 0.02)):
-            self._apply(cut)
-            if (wanted := wanted - cut.saving) <= 0:
-                break
-        return self.count > before
+    @property
+    def cost(self) -> float:
+        """Of all the slices, in terms."""
+        return self.count * self._work.terms.sum()
+
+    @property
+    def bulk(self) -> float:
+        """The bytes of the few largest arrays, to which the peak is roughly proportional."""
+        return np.sqrt(np.sort(self._memory.terms)[-3:]).sum()
+
+    def shrunk(self, ratio: float, reorder: bool) -> "Slicer | None":
+        """This, or a slicer with another order, cut to `ratio` of the bulk. None if nothing can be cut."""
+        bulk, count, cost = ratio * self.bulk, self.count, self.cost
+        rivals = [self._cut_to(bulk)]
+        if reorder and (self.bulk > bulk or self.cost > _TOLERATED * cost):
+            rivals += [rival._cut_to(bulk) for rival in self._reordered()]
+        best = min(rivals, key=lambda slicer: (max(slicer.bulk, bulk), slicer.cost))
+        return best if best is not self or self.count > count else None
 
     def spread(self, count: int, least_work: float, most_overhead: float) -> None:
         """Cuts into about `count` slices, unless they become too small or the work grows by too much."""
@@ -97,7 +111,26 @@ class Slicer:
             cut = self._best(lambda cut: 1 / (cut.overhead + 0.02))
             if not cut or (allowed := allowed - cut.overhead) < 0:
                 return
-            self._apply(cut)
+            self._apply(cut.name, cut.width)
+
+    def _cut_to(self, bulk: float) -> "Slicer":
+        while self.bulk > bulk and (cut := self._best(lambda cut: cut.saving / (cut.overhead + 0.02))):
+            self._apply(cut.name, cut.width)
+        return self
+
+    def _reordered(self) -> Iterator["Slicer"]:
+        """Slits the network along a part of its widest intermediate, and orders what is left afresh.
+
+        A sweep over a lattice is about as wide at every step, so no few cuts narrow all of it.
+        """
+        network, names = network_of(self._problem), [name for name in self._names if name in self._widest]
+        runs = (end[: len(end) * eighths // 8] for eighths in range(2, 7) for end in (names, names[::-1]))
+        for slit in dict.fromkeys(tuple(run) for run in runs if 1 < network.volume(run) <= MOST_SLICES):
+            rest = replace(network, inputs=[indices.difference(slit) for indices in network.inputs])
+            rival = Slicer(self._problem, find_order(rest, "auto", True), self._arg, self._freight)
+            for name in slit:
+                rival._apply(name, 1)
+            yield rival
 
     def _best(self, merit: Callable[[_Cut], float]) -> _Cut | None:
         best = max(self._cuts(), key=merit, default=None)
@@ -114,12 +147,12 @@ class Slicer:
                 saving = -log(max(self._memory.share_left(name, new / old), 1e-30))
                 yield _Cut(name, new, saving, max(0, log(more * self._work.share_left(name, new / old))))
 
-    def _apply(self, cut: _Cut) -> None:
-        ratio = cut.width / self.widths.get(cut.name, self._extents[cut.name])
-        self._memory.cut(cut.name, ratio)
-        self._work.cut(cut.name, ratio)
-        self.widths[cut.name] = cut.width
-        self.count = prod(_parts(self._extents[name], width) for name, width in self.widths.items())
+    def _apply(self, name: str, width: int) -> None:
+        ratio = width / self.widths.get(name, self._extents[name])
+        self._memory.cut(name, ratio)
+        self._work.cut(name, ratio)
+        self.widths[name] = width
+        self.count = prod(_parts(self._extents[cut], self.widths[cut]) for cut in self.widths)
 
 
 def _parts(extent: int, width: int) -> int:

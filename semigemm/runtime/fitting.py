@@ -86,7 +86,13 @@ def _shrunk(bound: "Bound", whole: Executable, settings: Settings, room: float, 
     if not copied:
         room = (room if resident < room else most) - resident
     best = latest = attempt() if copied else whole
-    while 0 <= room < (needed := latest.temporary_memory()) and slicer.shrink(room / needed):
+    reorder = (
+        settings.optimize == "auto" and problem.algebra.semiring.commutative and len(problem.factors) > 2
+    )
+    while 0 <= room < (needed := latest.temporary_memory()):
+        if not (finer := slicer.shrunk(room / needed, reorder)):
+            break
+        slicer, reorder = finer, False
         latest = attempt()
         best = min(latest, best, key=lambda executable: executable.temporary_memory())
     return best

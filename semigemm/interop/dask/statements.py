@@ -112,10 +112,15 @@ class _Graph:
 
     def _aligned(self, window: Window, operand: Any) -> da.Array:
         """The operand in the chunks of its indices, and cut down to length 1 at a fixed position."""
-        lazy = operand if isinstance(operand, da.Array) else da.from_array(operand, -1, asarray=False)
         pairs = list(zip(_indices(window), window.corner, strict=True))
         parts = tuple(slice(None) if index else slice(at.constant, at.constant + 1) for index, at in pairs)
-        return lazy[parts].rechunk(tuple(self.chunks[index] if index else (1,) for index, _ in pairs))
+        used, chunks = (
+            operand[*parts, ...],
+            tuple(self.chunks[index] if index else (1,) for index, _ in pairs),
+        )
+        return (
+            used.rechunk(chunks) if isinstance(used, da.Array) else da.from_array(used, chunks, asarray=False)
+        )
 
     def _combinations(self, names: Sequence[str]) -> list[dict[str, int]]:
         numbers = product(*(range(len(self.chunks[name])) for name in names))
