@@ -33,7 +33,7 @@ class Share(NamedTuple):
 
 
 class Adjoint(NamedTuple):
-    """What one load adds to its array's gradient: one problem, or one each for the real and imaginary part."""
+    """What one load adds to its array's gradient: one problem, or a real and an imaginary part."""
 
     array: str
     parts: tuple[Problem, ...]

@@ -3,6 +3,7 @@
 The contractions of a backward pass are stages too, so it can be differentiated in its turn.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ import torch
 
 from semigemm.interop.autograd import rules
 from semigemm.interop.autograd.adjoints import Backward, seed_of
-from semigemm.interop.autograd.problems import inputs_of, valued_loads
+from semigemm.interop.autograd.problems import copied_array, inputs_of, valued_loads
 from semigemm.interop.autograd.shifted import shifted
 from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Settings
@@ -106,6 +107,7 @@ class _Pass:
         stage = partial(Stage, site=site)
         self.prelude = list(map(stage, backward.prelude))
         self.adjoints = [(array, list(map(stage, parts))) for array, parts in backward.adjoints]
+        self._copies = {part: copied_array(part.problem) for _, parts in self.adjoints for part in parts}
         self.stages = [*self.prelude, *(part for _, parts in self.adjoints for part in parts)]
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
@@ -113,7 +115,7 @@ class _Pass:
             stage(tensors, scalars)
         gradients: Tensors = {}
         for name, stages in self.adjoints:
-            parts = [stage(dict(tensors), scalars) for stage in stages]
+            parts = [tensors[a] if (a := self._copies[s]) else s(dict(tensors), scalars) for s in stages]
             value = torch.complex(*parts) if len(parts) == 2 else parts[0]
             gradients[name] = gradients[name] + value if name in gradients else value
         return gradients
@@ -128,14 +130,15 @@ class _Gradient:
         least_work = _WORTH_SHIFTING[site.device.partition(":")[0]]
         faster = shifted(stage.problem, wanted, least_work) if site.settings.check else None
         self._survey = [Stage(problem, site) for problem in faster.survey] if faster else []
-        self._shifted = _Pass(faster.backward, site) if faster else None
+        self._shifted = _Pass(faster.backward, site) if faster else self._exact
+        self._wider = _Pass(faster.wider, site) if faster and faster.wider else self._exact
         self.reads = {name for part in (*self._exact.stages, *self._survey) for name in part.inputs}
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
         chosen = self._exact
-        if self._shifted and not torch.is_grad_enabled():
-            *_, risk = (stage(tensors, scalars) for stage in self._survey)
-            chosen = self._shifted if risk.item() <= 1 else chosen  # false for NaN too
+        if self._survey and not torch.is_grad_enabled():
+            risk = [stage(tensors, scalars) for stage in self._survey][-1].item()
+            chosen = self._shifted if risk <= 1 else self._wider if math.isfinite(risk) else self._exact
         gradients = chosen(tensors, scalars)
         for name in self.wanted - gradients.keys():
             array = self.stage.inputs[name]

@@ -8,7 +8,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import cast
+from semigemm.scalar.build import TRUE, cast
 from semigemm.scalar.derivatives import is_load
 from semigemm.scalar.expr import Expr, indices_in, walk
 from semigemm.semiring.algebra import algebra_for
@@ -70,6 +70,15 @@ def inputs_of(problem: Problem) -> dict[str, Array]:
 def elements_held(problem: Problem) -> int:
     """The size of the operands and the output together, which no temporary should exceed."""
     return sum(prod(array.shape) for array in (*inputs_of(problem).values(), *problem.outputs))
+
+
+def copied_array(problem: Problem) -> str | None:
+    """The name of the array of which the problem's output is only a copy, if there is one."""
+    ((value,), valid), *others = problem.factors
+    if others or valid is not TRUE or problem.reduced or problem.finaliser or not is_load(value):
+        return None
+    is_whole = problem.subscripts == value.args == tuple(map(index, problem.free))
+    return value.value.name if is_whole and value.value[1:] == problem.outputs[0][1:] else None
 
 
 def term_of(problem: Problem) -> Expr:

@@ -82,7 +82,7 @@ def _weighted(problem: Problem) -> Iterator[Share]:
 def _pointwise(problem: Problem) -> Iterator[Share]:
     term, (zero,) = term_of(problem), problem.algebra.zero
     if problem.finaliser:
-        yield Share(*substitute(problem.finaliser, {problem.result[0]: term}), ONE, TRUE)
+        yield Share(substitute(problem.finaliser, {problem.result[0]: term})[0], ONE, TRUE)
         return
     present = apply("ne", term, zero) if math.isinf(zero.value.real) else TRUE
     yield from (Share(value, ONE, all_of([present, _valid(problem)])) for value in _addends(problem))

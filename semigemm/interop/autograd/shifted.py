@@ -24,6 +24,7 @@ from semigemm.interop.autograd.problems import (
     new_element,
 )
 from semigemm.interop.autograd.rules import finite_part, subtrahend
+from semigemm.interop.autograd.weighted import weighted
 from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import apply, where
@@ -34,10 +35,11 @@ _LEAST_REUSE = 8  # terms for each element
 
 
 class Shifted(NamedTuple):
-    """`backward` may be used if the number that the last problem of `survey` gives is at most 1."""
+    """The last problem of `survey` gives a risk. Up to 1, `backward` may be used; if finite, `wider`."""
 
     survey: tuple[Problem, ...]
     backward: Backward
+    wider: Backward | None
 
 
 def shifted(problem: Problem, wanted: Collection[str], least_work: int) -> Shifted | None:
@@ -46,7 +48,7 @@ def shifted(problem: Problem, wanted: Collection[str], least_work: int) -> Shift
     work = math.prod(extents.values())
     volumes = [math.prod(extents_of(problem, factor_indices(factor)).values()) for factor in problem.factors]
     is_product = is_log_sum(problem) and problem.algebra.semiring._times.operation == "add"
-    if not is_product or is_scatter(problem) or work < least_work:
+    if not (is_product and problem.reduced) or is_scatter(problem) or work < least_work:
         return None
     if work < _LEAST_REUSE * max(*volumes, math.prod(problem.outputs[0].shape)):
         return None
@@ -70,22 +72,19 @@ def shifted(problem: Problem, wanted: Collection[str], least_work: int) -> Shift
             weight = kept(f"weights {at}", Factor((weight,)), indices, prelude)
         weights.append(Factor((weight,), factor.valid))
 
-    # A huge output has lost the digits that this difference needs.
+    # Huge values have lost the digits that a difference with the output needs.
     output = problem.outputs[0].at(*problem.subscripts)
     exponent = apply("sub", reduce(partial(apply, "add"), peaks), subtrahend(problem))
-    rounding = apply("mul", apply("abs", output), 8 * float(np.finfo(dtype).eps))
-    risk = apply("max", apply("div", exponent, _LARGEST_EXPONENT[dtype]), rounding)
+    magnitude = reduce(partial(apply, "add"), (apply("abs", value) for value in (output, *peaks)))
+    is_precise = apply("lt", magnitude, 1 / (8 * float(np.finfo(dtype).eps)))
+    risk = where(is_precise, apply("div", exponent, _LARGEST_EXPONENT[dtype]), math.inf)
     kept("spread", Factor((where(apply("eq", output, -math.inf), 0, risk),)), (), survey)
 
     scaled_seed = Factor((apply("mul", seed_of(problem), apply("exp", exponent)),))
     seed = kept("scaled gradient", scaled_seed, problem.free, prelude)
     shares = (
-        Share(
-            finite_part(*factor.element),
-            *weights[at].element,
-            factor.valid,
-            (*weights[:at], *weights[at + 1 :]),
-        )
-        for at, factor in enumerate(problem.factors)
+        Share(finite_part(value), weights[at].element[0], valid, (*weights[:at], *weights[at + 1 :]))
+        for at, ((value,), valid) in enumerate(problem.factors)
     )
-    return Shifted(tuple(survey), Backward(tuple(prelude), adjoints(problem, seed, shares, wanted)))
+    wider = weighted(problem, wanted) if max(volumes) <= elements_held(problem) else None
+    return Shifted(tuple(survey), Backward(tuple(prelude), adjoints(problem, seed, shares, wanted)), wider)

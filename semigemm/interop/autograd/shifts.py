@@ -14,7 +14,7 @@ _MOST_WASTE = 2  # terms of the gather for each term of the scatter
 def as_gather(
     target: Expr, factors: Sequence[Factor], extents: Mapping[str, int]
 ) -> tuple[Expr, Sequence[Factor], Mapping[str, int]]:
-    """The same sum, with each shifted subscript of `target` replaced by an index that it can be solved for."""
+    """The same sum, with each shifted subscript of `target` replaced by an index, where that pays."""
     for axis, length in enumerate(target.value.shape):
         subscript = target.args[axis]
         position, padding = _unpadded(subscript, factors)

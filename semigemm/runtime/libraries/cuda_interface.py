@@ -12,7 +12,7 @@ from semigemm.runtime.libraries.foreign import Foreign
 
 
 def device_of(address: int, name: str) -> str:
-    """The interface leaves this to the driver. An empty array has no address, and is on the current device."""
+    """The interface leaves this to the driver. An empty array, with no address, is on the current device."""
     try:
         from cuda.bindings import driver
     except ImportError as error:

@@ -1,0 +1,96 @@
+"""How calls with gradients fit the rest of PyTorch, and what they refuse."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+
+import semigemm as sg
+from tests.test_gradients import BINS, PRODUCT, tensors
+from tests.test_gradients_values import gradients, leaf
+
+
+def test_saved_tensors_may_move_but_not_change():
+    a, b = tensors((3, 2), (3,))
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda tensor: tensor):
+        product = sg.matmul(a.T, b.expand(2, 3).T)
+    assert_close(gradients(product, a, b), gradients(a.T @ b.expand(2, 3).T, a, b))
+    changed = b.clone()
+    product = sg.matmul(changed, a).add_(1)  # a sum's backward pass does not read its output
+    product.sum().backward(retain_graph=True)
+    changed.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (partial(sg.closure, semiring="min_plus"), sg.DomainError, "closure has none"),
+        (lambda a: sg.matmul(a, a, semiring="counting_max_plus"), sg.SemiringError, "tuples"),
+        (lambda a: sg.matmul(a, a, semiring="boolean"), sg.DomainError, "gives bool"),
+        (lambda a: sg.matmul(a, a, dtype="int32"), sg.DomainError, "gives int32"),
+        (lambda a: sg.contract("(*) y[i] := a[i,k]", a=a), sg.SemiringError, "has no gradient"),
+        (lambda a: sg.contract("D[i,i] = a[i,0]", a=a, D=torch.ones(2, 2)), sg.NotationError, "only a part"),
+        (lambda a: sg.matmul(a, a, out=np.ones((2, 2))), sg.DomainError, "not a PyTorch tensor"),
+        (lambda a: sg.matmul(a, a, device="cuda"), sg.DeviceError, "move the tensors"),
+        (lambda a: sg.matmul(a, a, memory_limit=8), sg.ShapeError, "memory_limit"),
+        (lambda a: sg.argeinsum("ik->i", a, semiring="log"), sg.SemiringError, "no one term wins"),
+        (lambda a: sg.contract("y[i] := a[0,at[i]]", a=a, at=BINS), IndexError, "leaves its axis"),
+        (lambda a: sg.contract("s := f(x[i])", x=[1.0], f=lambda x: x * a[0, 0]), sg.SemiringError, "traced"),
+        (torch.func.grad(lambda a: sg.einsum("ij->", a)), sg.DomainError, "torch.func"),
+        (lambda a: sg.matmul(a.detach(), a.detach(), out=a), RuntimeError, "leaf Variable"),
+    ],
+)
+def test_what_has_no_gradient_raises(call, error, message):
+    a = leaf([[1, 2], [3, 4]])
+    with pytest.raises(error, match=message):
+        call(a)
+    assert a.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_repeated_call_notices_what_needs_a_gradient():
+    program, (A, B) = sg.compile(PRODUCT), tensors((2, 3), (3, 4))
+    for needed in (False, False, True, True, True, False):
+        assert program(A=A.detach().requires_grad_(needed), B=B.detach()).requires_grad == needed
+        with torch.set_grad_enabled(needed):
+            assert program(A=A, B=B).requires_grad == needed
+
+
+def test_forward_mode_raises():
+    with forward_ad.dual_level(), pytest.raises(sg.DomainError, match="reverse mode"):
+        sg.einsum("i->", forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+
+def test_calls_inside_torch_compile():
+    step, graphs = sg.compile(PRODUCT, semiring="log"), []
+
+    def model(A, B):
+        C = step(A=A.sin(), B=B) + sg.contract(PRODUCT, A=A, B=B) + sg.matmul(A, B, semiring="max_plus")
+        return sg.argeinsum("ij->i", sg.tensordot(C.cos(), sg.matrix_power(B, 2), 1), semiring="max_plus")[0]
+
+    compiled = torch.compile(model, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    for rows in range(2, 12):  # more shapes than it would recompile for
+        A, B = tensors((rows, 3), (3, 3))
+        assert_close(gradients(compiled(A, B), A, B), gradients(model(A, B), A, B))
+    assert_close(compiled(A.detach(), B.detach()), model(A, B))
+    assert graphs
+
+
+@pytest.mark.gpu
+def test_the_backward_pass_follows_the_stream_of_the_forward_pass():
+    A, B = tensors((70, 130), (130, 67), dtype=torch.float32, device="cuda")
+    expected, side = gradients(sg.matmul(A, B), A, B), torch.cuda.Stream()
+    late, B = torch.zeros_like(A), B.detach().requires_grad_()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        late.copy_(A.detach()).requires_grad_()
+    product = sg.matmul(late, B, stream=side)
+    with torch.cuda.stream(side):
+        found = gradients(product, late, B)
+    side.synchronize()
+    assert_close(found, expected)
