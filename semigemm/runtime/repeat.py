@@ -1,7 +1,6 @@
 """The short way through a call whose arrays are laid out just like those of the call before."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from semigemm.runtime.arguments import Arguments
@@ -24,7 +23,7 @@ def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
     executable, (output,) = bound.executable({}), bound.new_outputs
     readers = [(name, library.reader(array, bound.signatures[name])) for name, array in given.items()]
     count, leader, on_host = len(readers), readers[0][0], device == "cpu"
-    allocate = partial(bound.backend.allocate, stream=0) if on_host else bound.allocate
+    allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
     empty, finished, run = (
         library.maker(output.shape, output.dtype, device),
         library.result,

@@ -19,8 +19,10 @@ from semigemm.planning.output import is_scatter
 from semigemm.planning.plan import Settings, peak_memory
 from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Factor, Problem
+from semigemm.runtime import fitting
 from semigemm.runtime.arguments import Arguments
-from semigemm.runtime.bound import Bound, Method, Target
+from semigemm.runtime.backend import Target
+from semigemm.runtime.bound import Bound, Method
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
@@ -37,8 +39,7 @@ class Tracked(Bound):
     def __call__(self, arguments: Arguments) -> Any:
         if not self._is_checked:
             self._check(arguments)
-        if self._scalars:
-            self._convert(arguments.scalars)
+        self._convert(arguments.scalars)
         stream = self.options.stream
         with nullcontext() if stream is None else TORCH.using(stream, self.device):
             tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
@@ -105,7 +106,7 @@ class Tracked(Bound):
             arg = stage.site.settings.arg or (needs_winners(stage.problem) and self._reduces_tracked)
             kept += sum(array.nbytes for array in stage.outputs(arg))
             temporary = max(temporary, peak_memory(stage.executable(arg).plan))
-        self._require_memory(kept + temporary)
+        fitting.require(self, kept + temporary, sliced=False)
         self._is_checked = True
 
     def _refusal(self) -> tuple[type[SemigemmError], str] | None:

@@ -20,8 +20,7 @@ from semigemm.planning.plan import Settings
 from semigemm.planning.planner import plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
-from semigemm.runtime.backend import Backend, Frame, Preferences
-from semigemm.runtime.bound import Target
+from semigemm.runtime.backend import Backend, Frame, Preferences, Target
 from semigemm.runtime.eager import eager
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
