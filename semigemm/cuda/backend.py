@@ -47,7 +47,8 @@ class CudaBackend:
         launches = self._fitting(step)
         first = next(launches, None)
         if first is None:
-            raise DeviceError(f"a step of sizes {step.layout.sizes} needs more blocks than a GPU can launch")
+            outputs = prod(step.layout.sizes[:3])
+            raise DeviceError(f"a step with {outputs:,} outputs is beyond any GPU's memory and grid")
         if not preferences.tune or self.device == Device():
             return first
         from semigemm.cuda import tuning

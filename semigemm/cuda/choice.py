@@ -70,7 +70,7 @@ def _generic(step: Step, device: Device) -> Iterator[Estimate]:
             20 + state + loaded + costs.instructions([*spec.left, *spec.right], device) + 32 * step.shared
         )
         fitting = costs.residents(schedule.threads, registers, 0, device)
-        schedule = replace(schedule, resident=min(4, fitting))
+        schedule = replace(schedule, resident=min(4 if prod(tile) <= 8 else 2, fitting))
         turn = 4 + tile[0] * sides[0] + tile[1] * sides[1] + prod(tile) * costs.per_term(spec, device)
         work = 50.0 + 25 * sum(map(len, layout.groups)) + 6 * prod(tile) * (1 + 4 * (schedule.lanes > 1))
         work += turn * k / (schedule.lanes * schedule.splits)

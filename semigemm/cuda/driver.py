@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -74,13 +75,13 @@ class Driver:
         self.device = _properties(handle)
         self._api, self._process = _api(), os.getpid()
         self._context = _call("cuDevicePrimaryCtxRetain", handle)
+        self._loading = threading.Lock()  # so that threads which want one kernel compile it once
         self._functions: dict[str, Any] = {}  # never unloaded, since a captured graph may hold any of them
 
     def call(self, name: str, *args: Any) -> Any:
         """A function of the driver, with the context current, and the caller's restored afterwards."""
         api = self._api
-        if os.getpid() != self._process:
-            raise DeviceError(_FORKED)
+        self._require_own_process()
         if api.cuCtxGetCurrent()[1] == self._context:
             return _checked(name, *getattr(api, name)(*args))
         _call("cuCtxPushCurrent", self._context)
@@ -89,23 +90,27 @@ class Driver:
         finally:
             api.cuCtxPopCurrent()
 
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError(_FORKED)
+
     def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]:
         """A function that queues the kernel, given its words and a stream. Compiles it if need be."""
-        if source.text not in self._functions:
-            self._functions.setdefault(source.text, self._load(source))
-        shape = (
-            self._functions[source.text],
-            *grid.blocks,
-            1,
-            grid.variant.schedule.threads,
-            1,
-            1,
-            grid.shared,
-        )
+        self._require_own_process()
+        with self._loading:
+            if source.text not in self._functions:
+                self._functions[source.text] = self._load(source)
+        function, (x, y), threads = self._functions[source.text], grid.blocks, grid.variant.schedule.threads
+        shared, context, current = grid.shared, self._context, self._api.cuCtxGetCurrent
+        queue, pointer_to, address_of = self._api.cuLaunchKernel, ctypes.c_char_p, ctypes.addressof
 
         def launch(words: bytes, stream: int) -> None:
-            argument = ctypes.c_char_p(words)
-            self.call("cuLaunchKernel", *shape, stream, ctypes.addressof(argument), 0)
+            argument = pointer_to(words)
+            args = function, x, y, 1, threads, 1, 1, shared, stream, address_of(argument), 0
+            if current()[1] != context:
+                self.call("cuLaunchKernel", *args)
+            elif status := queue(*args)[0]:
+                _checked("cuLaunchKernel", status)
 
         return launch
 

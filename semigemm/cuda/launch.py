@@ -116,7 +116,7 @@ class Launch:
         return Kernel(generic_grid.grid(step, schedule, self._device, False, False), self._runner)
 
     def __call__(self, frame: Frame) -> None:
-        addresses, kernel = [frame.addresses[name] for name in self._names], self.kernel
+        addresses, kernel = [*map(frame.addresses.__getitem__, self._names)], self.kernel
         for buffer, offset, size in kernel.grid.alignments:
             if (addresses[buffer] + offset) % size:
                 kernel = self._unaligned

@@ -1,7 +1,8 @@
 """PyTorch's tensors."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -42,11 +43,20 @@ class Torch(Library):
         return _signature(array.device, array.dtype, array.shape, array.stride(), tracked), address, array
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
-        try:
-            array = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(device))
-        except torch.OutOfMemoryError as error:
-            raise DeviceError(f"{device} is out of memory: {error}") from error
-        return array, array.data_ptr()
+        return self.maker(shape, dtype, device)()
+
+    def maker(self, shape: tuple[int, ...], dtype: str, device: str) -> Callable[[], tuple[Any, int]]:
+        # PyTorch parses separate lengths faster than a tuple of them.
+        new = partial(torch.empty, *shape or [()], dtype=getattr(torch, dtype), device=_device(device))
+
+        def make() -> tuple[Any, int]:
+            try:
+                array = new()
+            except torch.OutOfMemoryError as error:
+                raise DeviceError(f"{device} is out of memory: {error}") from error
+            return array, array.data_ptr()
+
+        return make
 
     def transposed(self, array: Any) -> Any:
         return array.permute(tuple(reversed(range(array.ndim))))
