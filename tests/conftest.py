@@ -67,3 +67,13 @@ def on_any(any_device):
     from tests.devices import On
 
     return On(any_device)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The kernels that the test is the first in this process to need, as a list that grows."""
+    from semigemm.runtime import cache as disk
+
+    names, cached = [], disk.cached
+    monkeypatch.setattr(disk, "cached", lambda name, build: names.append(name) or cached(name, build))
+    return names

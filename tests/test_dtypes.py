@@ -209,3 +209,57 @@ def test_the_same_call_gives_the_same_bits(on, shape):
     results = [on.contract("C[i,j] := abs(A[i,k] - B[k,j])", A=a, B=b) for _ in range(4)]
     assert len({result.tobytes() for result in results}) == 1
     assert_same(results[0], abs(a[:, :, None] - b).sum(1, dtype="f8"), tolerance=1e-3)
+
+
+def test_integers_compare_exactly(on_any):
+    counts = on_any.contract("n[i] := i == label[k] (i in 0:300)", label=np.uint8([3]))
+    assert_same(counts, np.arange(300) == 3)
+    signed, unsigned = np.int64([2**62, -1]), np.uint64([2**62 + 1, 0])
+    assert_same(on_any.contract("y[i] := a[i] < b[i]", a=signed, b=unsigned), [1, 1])
+
+
+@pytest.mark.parametrize("term", ["x[i] + i", "where(x[i] == 0, i, -1)", "x[i] |> _ + 199 * c"])
+def test_indices_and_scalars_do_not_wrap_in_a_narrow_dtype(term):
+    operands = {"x": np.zeros(200, "i1"), **({"c": 1} if "* c" in term else {})}
+    with pytest.raises(OverflowError, match="int8"):
+        sg.contract(f"(max) s := {term}", **operands)
+    assert_same(sg.contract(f"(max) s := {term}", **operands, dtype="i4"), 199)
+
+
+def test_a_negative_power_of_an_integer_is_refused():
+    assert_same(sg.contract("y[i] := x[i]**p", x=[2, 4], p=2), [4, 16])
+    with pytest.raises(sg.DomainError, match="negative power"):
+        sg.contract("y[i] := x[i]**p", x=[2, 4], p=-1)
+
+
+def test_the_output_promotes_plain_numbers_under_an_extremum(on):
+    image = np.uint8([[0, 0], [255, 255]])
+    assert_same(on.contract("(max) y[i] = A[i,k]", A=image, y=np.ones(2)), [0, 255])
+    assert_same(on.contract("(min) y[i] = A[i,k]", A=image, y=np.ones(2, int)), [0, 255])
+    assert_same(on.contract("(max) y[i] = A[i,k]**2", A=np.int8([[100]]), y=np.ones(1, int)), [10_000])
+
+
+@pytest.mark.parametrize("name", ["max_plus", "counting_max_plus"])
+@pytest.mark.parametrize("term", ["where(keep[i], a[i], -inf) * b[i]", "where(keep[i], a[i] * b[i], -inf)"])
+def test_a_zero_stays_the_zero_through_where(name, term):
+    operands = {"keep": [True, False], "a": np.int16([-(2**15), 1]), "b": np.int32([5, 5])}
+    result = sg.contract(f"s := {term}", **operands, semiring=name)
+    assert_same(getattr(result, "values", result), -(2**31), np.int32)
+
+
+@pytest.mark.parametrize("value", [2.0**31, -(2.0**31), inf, nan])
+def test_a_float_must_fit_a_tropical_integer_dtype(value):
+    options = {"semiring": "max_plus", "dtype": "i4"}
+    assert_same(sg.einsum("i->i", np.float32([-inf, 3]), **options), [-(2**31), 3])
+    with pytest.raises(OverflowError):
+        sg.einsum("i->i", np.float32([value, 3]), **options)
+
+
+def test_a_boolean_product_of_numbers_fits_a_boolean_output():
+    out = np.ones(2, bool)
+    assert_same(sg.matmul([[2, 0], [0, 3]], [5, 0], out=out, semiring="boolean"), [True, False], bool)
+
+
+def test_casting_applies_to_lists():
+    with pytest.raises(sg.DomainError, match="casting"):
+        sg.einsum("i", [1.5], dtype=int, casting="safe")

@@ -204,6 +204,14 @@ def test_pairwise_distances(on, metric):
     assert_same(on.contract(DISTANCES[metric], X=x, Y=y), cdist(x, y, metric), tolerance=1e-13)
 
 
+@pytest.mark.parametrize(("device", "family"), [("cpu", "packed"), ("cuda", "tiled")])
+@pytest.mark.parametrize("metric", DISTANCES)
+def test_distances_take_one_tiled_kernel(device, family, metric):
+    x = np.empty((2048, 256), "f4")
+    (entry,) = sg.compile(DISTANCES[metric], device=device).explain(X=x, Y=x).steps
+    assert str(entry.launch.schedule).startswith(family)
+
+
 def test_kl_divergence(on):
     p, q = np.random.default_rng(0).dirichlet(np.ones(300), (2, 50))
     result = on.contract("d[i] := p[i,k] * log(p[i,k] / q[i,k])", p=p, q=q)

@@ -111,21 +111,22 @@ def ladder(count):
     return bonds, legs, tensors
 
 
-def test_300_steps_need_at_most_8_kernels(on):
+def test_300_steps_need_at_most_8_kernels(on, kernels):
+    unused = sg.Semiring("unused elsewhere", max, lambda a, b: a + b + 1, -inf, -1)
     bonds, legs, tensors = ladder(301)
     text = "s := " + " * ".join(f"T{at}[{','.join(labels)}]" for at, labels in enumerate(legs))
     operands = {f"T{at}": tensor for at, tensor in enumerate(tensors)}
-    steps = sg.compile(text, semiring="max_plus", device=on.device).explain(**operands).steps
+    steps = sg.compile(text, semiring=unused, device=on.device).explain(**operands).steps
     assert len(steps) >= 300
     assert len({entry.step.layout for entry in steps}) > 200
-    assert len({(entry.step.spec, entry.launch.schedule) for entry in steps}) <= 8
 
     best = 0
     for at, (labels, tensor) in enumerate(zip(legs, tensors, strict=True)):
         ordered = tensor.transpose([labels.index(bond) for bond in bonds[at] + bonds[at + 1]])
         matrix = ordered.reshape(np.prod(ordered.shape[: len(bonds[at])]), -1)
         best = (np.reshape(best, (-1, 1)) + matrix).max(0)
-    assert_same(on.contract(text, **operands, semiring="max_plus"), best.max())
+    assert_same(on.contract(text, **operands, semiring=unused), best.max() + 300)
+    assert 1 <= len(set(kernels)) <= 8
 
 
 def test_overflow_in_a_network(on):

@@ -186,3 +186,21 @@ def test_an_infinite_branch_is_the_integer_zero():
     x, zero = np.array([2**53, 1]), np.iinfo(np.int64).min
     result = sg.contract("y[i] := where(x[i] > 1, x[i] * 1, -inf)", x=x, semiring="max_plus")
     assert_same(result, np.array([2**53 + 1, zero]), dtype=np.int64)
+
+
+def test_new_scalars_names_and_sizes_compile_nothing(on, kernels):
+    def check(array, letter, n, alpha, c):
+        text = f"y[i] := alpha * {array}[i,{letter}] ** 3 |> _ - {array}[i,$c]"
+        a = whole_numbers(n, n, n)
+        assert_same(on.contract(text, alpha=alpha, c=c, **{array: a}), alpha * (a**3).sum(1) - a[:, c])
+
+    check("A", "k", 37, 2.0, 1)
+    first = set(kernels)
+    check("A", "k", 37, -0.5, 0)
+    check("other", "m", 39, 3.0, 7)
+    assert first and set(kernels) == first
+
+
+def test_arithmetic_on_scalars_keeps_a_subscript_affine():
+    result = sg.contract("y[i] := x[pad(i+a-$n//2, n//2)] * w[a]", x=[1, 2, 4], w=[1, 1, 1], n=3)
+    assert_same(result, [3, 7, 6])

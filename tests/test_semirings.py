@@ -100,6 +100,7 @@ TIMES = {
     "fixed loop": fixed_loop,
     "np.where": lambda a, b: np.where((a > b) | (b == 0), a, 2 * b),
     "ufuncs": lambda a, b: np.copysign(np.sqrt(np.abs(a)), b) + np.square(np.floor(b / 4)),
+    "one-sided clip": lambda a, b: np.clip(a, 0, None) - np.clip(b, None, 2),
     "floor division": lambda a, b: a // 4 + b % -3,
     "max of three": lambda a, b: max(a, b, 1) - abs(b),
 }
@@ -124,6 +125,9 @@ def halving(a, b):
         (lambda a, b: math.log(math.exp(a) + math.exp(b)), r"np\.|numpy"),
         (lambda a, b: float(a) + b, r"np\.|numpy|float"),
         (halving, "loop"),
+        (lambda a, b: round(a + b, 2), "round 2 arguments"),
+        (lambda a, b: pow(a, b, 7), "pow 3 arguments"),
+        (lambda a, b: (a > 0) + (b > 0), "two conditions"),
         (lambda a, b: None, "None"),
         (lambda a, b: (a, b), "tuple|fields"),
         (lambda a: a, "argument"),
@@ -254,3 +258,9 @@ def test_builtin_extrema_propagate_nan_through_helpers_and_cost_no_branches():
         "y[i] := f(x[i], 1) + g(z[i])", x=[3.0, np.nan, 1], z=[1.0, 1, np.nan], f=largest, g=_clipped
     )
     np.testing.assert_array_equal(result, [8, np.nan, np.nan])
+
+
+def test_samples_for_the_laws():
+    sg.semirings["counting_max_plus"].check_laws(np.array([[1, 2], [3, 1]]))
+    with pytest.raises(sg.SemiringError, match="list"):
+        sg.semirings["max_plus"].check_laws(5)
