@@ -1,1 +1,5 @@
-"""The CPU back end: schedules, emitters, SIMD primitives and launches."""
+"""The CPU back end. The name here is the schedule that `schedule=` takes."""
+
+from semigemm.cpu.schedule import Schedule
+
+__all__ = ["Schedule"]

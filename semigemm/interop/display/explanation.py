@@ -20,7 +20,7 @@ def page(explanation: Explanation) -> str:
     parts = [f"<p>{title}<br>{escape(explanation.summary)}</p>"]
     if steps:
         parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))
-        parts.append(_folded(f"{len(steps):,} steps", _table(explanation.rows[: _MOST_LISTED + 1])))
+        parts.append(_folded(f"steps ({len(steps):,})", _table(explanation.rows[: _MOST_LISTED + 1])))
     for scheduled, uses in explanation.kernels:
         source = "\n\n".join(scheduled.launch.sources())
         style = "max-height:32em;overflow:auto;color:#000;background:#f8f8f8;padding:6px"

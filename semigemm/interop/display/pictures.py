@@ -19,7 +19,8 @@ def count(number: float, unit: str = "") -> str:
 def order(steps: Sequence[Scheduled]) -> str:
     """The steps from left to right, each joined to the operands and the steps whose results it reads."""
     places: dict[str, tuple[int, float]] = {}  # the column and the row that each array comes from
-    parts, taken = [], set()
+    parts: list[str] = []
+    taken: set[tuple[int, float]] = set()
     for scheduled in steps:
         step = scheduled.step
         written = {step.buffers[store.buffer] for store in step.spec.stores}
