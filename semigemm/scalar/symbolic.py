@@ -14,7 +14,22 @@ Rule = Callable[..., Expr]
 
 
 def _operation(op: str) -> Rule:
-    return lambda *args: apply(op, *args)
+    def rule(*args: Expr) -> Expr:
+        if len(args) != (arity := OPERATIONS[op].arity):
+            name = "round" if op == "rint" else op
+            raise SemiringError(f"it gives {name} {len(args)} arguments, and only {arity} can be traced")
+        if op == "add" and all(map(_is_condition, args)):
+            raise SemiringError(
+                "it adds two conditions, which Python counts but NumPy takes for `or`; "
+                "write p | q, or np.where(p, 1, 0) + q"
+            )
+        return apply(op, *args)
+
+    return rule
+
+
+def _is_condition(expr: Expr) -> bool:
+    return expr.op in OPERATIONS and OPERATIONS[expr.op].rule == "compare"
 
 
 def _swapped(rule: Rule) -> Rule:
@@ -93,6 +108,9 @@ class Symbolic:
         return self._call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> "Symbolic":
+        if function is np.clip and len(args) == 3 and (args[1] is None or args[2] is None):
+            function = np.minimum if args[1] is None else np.maximum
+            args = [arg for arg in args if arg is not None]
         return self._call(function, *args, **keywords)
 
     def __bool__(self) -> bool:
