@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.contraction import Contraction, Node
+from semigemm.problem.guards import integer_guards
 from semigemm.problem.operands import Operand
 from semigemm.problem.problem import Check, Factor, Problem, result_variables
 from semigemm.problem.promotion import Promotion
@@ -14,6 +15,7 @@ from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
 from semigemm.scalar.build import FALSE, all_of, apply
+from semigemm.scalar.expr import variables
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for
 from semigemm.semiring.catalogue import REDUCERS
@@ -46,7 +48,7 @@ def bind(
         algebra=algebra,
         factors=factors,
         finaliser=finaliser,
-        outputs=output_arrays(translator, finaliser or result_variables(algebra), shape),
+        outputs=output_arrays(translator, finaliser or _unfinalised(algebra), shape),
         subscripts=subscripts,
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
@@ -79,6 +81,7 @@ def _factors(translator: Translator) -> tuple[Algebra, tuple[Factor, ...]]:
     factors = []
     for node, element, translator.masks in zip(nodes, elements, masks, strict=True):
         factors.append(Factor(translator.admitted(element, algebra, node), all_of(translator.masks)))
+        translator.checks += integer_guards(statement, node, translator.loops, *factors[-1])
         if not statement.reducer:
             _check_sign(translator, factors[-1], node)
     translator.masks = []
@@ -95,6 +98,12 @@ def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
             translator.checks.append(Check(all_of([negative, factor.valid]), DomainError, message))
 
 
+def _unfinalised(algebra: Algebra) -> Element:
+    """The result's fields. One that is worked in booleans fits any output, whatever the inputs' dtype."""
+    pairs = zip(algebra.dtypes, algebra.working, strict=True)
+    return variables("r", ("bool" if working == "bool" else dtype for dtype, working in pairs))
+
+
 def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
     statement, result = translator.statement, result_variables(algebra)
     for finaliser in statement.finalisers:
@@ -104,4 +113,5 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
                 raise NotationError("a finaliser has no terms for pad to leave out")
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
+        translator.checks += integer_guards(statement, finaliser, translator.loops, result)
     return result if statement.finalisers else None

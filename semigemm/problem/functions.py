@@ -77,7 +77,6 @@ def function_of(node: Node) -> Function:
         raise NotationError(f"unknown function {name}{suggestion(name, FUNCTIONS)}; {advice}")
     arities = FUNCTIONS[name].arities
     if count not in arities:
-        raise NotationError(
-            f"{name} takes {arities[0]}{' or more' * (len(arities) > 1)} arguments, not {count}"
-        )
+        wanted = f"{arities[0]}{' or more' * (len(arities) > 1)} argument{'s' * (arities[0] > 1)}"
+        raise NotationError(f"{name} takes {wanted}, not {count}")
     return FUNCTIONS[name]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from math import inf
 
 from semigemm.errors import DomainError
-from semigemm.notation.contraction import Contraction, outside_subscripts
+from semigemm.notation.contraction import Contraction, Node, outside_subscripts
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import apply, cast, const, where
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for, identity
+from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
 
 
@@ -34,7 +35,7 @@ class Promotion:
         for at, zero in enumerate(semiring._zero):
             found = [arrays[at].dtype for arrays in map(arrays_of, values) if at < len(arrays)]
             # An integer's infinite zero is its dtype's limit, which a float output must not make finite.
-            has_sentinel = found and all(map(dtypes.is_integer, found)) and abs(zero) == inf
+            has_sentinel = abs(zero) == inf and _has_integer_zeros(statement, found)
             if len(output) == len(semiring._zero) and not has_sentinel:
                 found.append(output[at].dtype)
             if not found and not at:
@@ -56,10 +57,16 @@ class Promotion:
 
     def branch(self, field: Expr) -> Expr:
         """A branch of `where`. Among integers, an infinity that is the zero is the dtype's limit."""
-        is_zero = field is const(self.semiring._zero[0]) and field.value in (inf, -inf)
-        return (
-            cast(field, self.base[0]) if is_zero and dtypes.is_integer(self.base[0]) else self.widened(field)
-        )
+        zero, base = self.semiring._zero[0], self.base[0]
+        if abs(zero) != inf or not dtypes.is_integer(base):
+            return self.widened(field)
+        if field is const(zero):
+            return cast(field, base)
+        if field.op == "load" and field.dtype != base and _can_hold_a_zero(field.dtype):
+            return where(
+                apply("eq", field, identity(zero, field.dtype)), identity(zero, base), cast(field, base)
+            )
+        return self.widened(field)
 
     def algebra(self, elements: Sequence[Element]) -> Algebra:
         """The algebra in which these elements, plain or tuples, can be combined."""
@@ -87,11 +94,31 @@ def admit(element: Element, algebra: Algebra) -> tuple[Element, Expr]:
     fields, narrowed = [], []
     for at, (field, dtype) in enumerate(zip(element, algebra.dtypes, strict=False)):
         strong = field.dtype not in dtypes.WEAK
-        signed = dtypes.is_float(field.dtype) or dtypes.is_signed(field.dtype)
-        keeps_zero = strong and signed and dtypes.is_integer(dtype)
+        keeps_zero = strong and _can_hold_a_zero(field.dtype) and dtypes.is_integer(dtype)
         fields.append(algebra.convert(at, field, dtype) if keeps_zero else cast(field, dtype))
         narrowed.append(field if strong and dtypes.promote(field.dtype, dtype) != dtype else fields[-1])
     zero = tuple(map(identity, algebra.semiring._zero, algebra.dtypes))
     one = tuple(map(identity, algebra.semiring._one, algebra.dtypes))
     rest = (where(apply("eq", fields[0], zero[0]), zero[at], one[at]) for at in range(len(fields), len(zero)))
     return (*fields, *rest), algebra.misfit(tuple(narrowed), algebra.dtypes[: len(fields)])
+
+
+def _can_hold_a_zero(dtype: str) -> bool:
+    """Whether an infinite zero in this dtype stays the zero in another. An unsigned limit is a number."""
+    return dtypes.is_float(dtype) or dtypes.is_signed(dtype)
+
+
+def _has_integer_zeros(statement: Contraction, found: Sequence[str]) -> bool:
+    """Whether arrays of these dtypes are a semiring's integer elements, rather than plain numbers."""
+    reducer = statement.reducer
+    if not found or not all(map(dtypes.is_signed if reducer else dtypes.is_integer, found)):
+        return False
+    operators = (REDUCERS[reducer.value][1],) if reducer else ("*", "⊗", "⊕")
+
+    def elements(node: Node) -> tuple[Node, ...]:
+        if (node.kind, node.value) == ("call", "where"):
+            return node.children[1:]
+        return node.children if node.kind == "operator" and node.value in operators else ()
+
+    parts = (node for node in statement.term.walk(elements) if node.kind != "access" and not elements(node))
+    return not any(node.kind == "access" for part in parts for node in part.walk())

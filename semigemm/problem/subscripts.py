@@ -31,11 +31,15 @@ def constant(translator: "Translator", root: Node, what: str) -> int:
     if not _has_array(root):
         value = integer(translator, root, what)
         with translator.blaming(root):
-            (value,) = substitute([value], {e: const(e.value[1]) for e in walk([value]) if e.op == "size"})
+            value = with_sizes_known(value)
         if value.op == "const" and abs(value.value) < 2**62:
             return value.value
     message = f"{what} must be made of numbers and scalars, and be below 2**62"
     raise NotationError(translator.statement.pointing(message, [root]))
+
+
+def with_sizes_known(value: Expr) -> Expr:
+    return substitute([value], {e: const(e.value[1]) for e in walk([value]) if e.op == "size"})[0]
 
 
 def margins(translator: "Translator", pad: Node) -> tuple[int, int]:

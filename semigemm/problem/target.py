@@ -17,7 +17,6 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
     """The output's subscripts and its shape."""
     statement, target = translator.statement, translator.statement.target
     given = None if statement.assignment == ":=" else arrays_of(translator.operands[target.value])[0].shape
-    loops = {name: range(len(span)) for name, span in translator.ranges.items()}
     subscripts, shape = [], []
     for axis, subscript in enumerate(target.children):
         shifted = without_hole(subscript)
@@ -30,7 +29,7 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
             message = "the length of this axis cannot be inferred from its subscript"
             advice = f"pass an array as {target.value}=…, and write = or += instead of :="
             raise NotationError(statement.pointing(message, [subscript], advice))
-        low, high = (0, -1) if is_empty(form, loops) else form.bounds(loops)
+        low, high = (0, -1) if is_empty(form, translator.loops) else form.bounds(translator.loops)
         if low and not shifted:
             message = f"a new array starts at 0, but this subscript starts at {low}"
             advice = f"add +_ to shift it to 0, as in {target.value}[{next(iter(form.coefficients), 'i')}+_]"
@@ -59,7 +58,7 @@ def output_arrays(translator: Translator, result: Element, shape: tuple[int, ...
     for array, value in zip(given, result, strict=True):
         if dtypes.kind(value.dtype) > dtypes.kind(array.dtype):
             found = dtypes.WEAK.get(value.dtype, value.dtype)
-            message = f"a {found} result cannot be written into {array.dtype}"
+            message = f"the {found} result cannot be written into {array.dtype}"
             raise DomainError(statement.pointing(message, [statement.target]))
         _check_distinct(statement, array)
     return tuple(given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 from semigemm.errors import IntegerOverflowError, NotationError, SemigemmError
 from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subscripts
@@ -9,7 +10,7 @@ from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.promotion import Promotion, admit
-from semigemm.problem.subscripts import position
+from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
 from semigemm.scalar.build import FALSE, all_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr, node
@@ -46,6 +47,11 @@ class Translator:
                     values[part] = self._applied(part, args, subscript)
         return values[root]
 
+    @cached_property
+    def loops(self) -> dict[str, range]:
+        """Each index's range in the expressions, which starts at 0."""
+        return {name: range(len(span)) for name, span in self.ranges.items()}
+
     def index(self, name: str) -> Expr:
         """The user's value of an index."""
         start = self.ranges[name].start if self.ranges else 0
@@ -73,9 +79,7 @@ class Translator:
 
     def _check_fit(self, misfit: Expr, algebra: Algebra, origin: Node) -> None:
         if misfit is not FALSE:
-            message = self.statement.pointing(
-                f"a finite value here does not fit {algebra.dtypes[0]}", [origin]
-            )
+            message = self.statement.pointing(f"a value here does not fit {algebra.dtypes[0]}", [origin])
             self.checks.append(Check(all_of([misfit, *self.masks]), IntegerOverflowError, message))
 
     def _leaf(self, part: Node, hole: Element | None, subscript: bool) -> Element:
@@ -84,6 +88,8 @@ class Translator:
         if self.statement.is_index(part):
             return (self.index(part.value),)
         if (part.kind, part.value) == ("name", HOLE):
+            if subscript:
+                raise NotationError("in a subscript, _ can only shift the output to start at 0, as in y[i+_]")
             if hole is None:
                 raise NotationError(
                     "_ belongs in a finaliser, or at the end of a subscript on the left, as in y[i+_]"
@@ -120,10 +126,12 @@ class Translator:
             raise NotationError(
                 f"ordinary arithmetic does not take the tuples of {self.promotion.semiring.name}"
             )
-        return (function.build(*(widened(field) if function.arithmetic else field for (field,) in args)),)
+        result = function.build(*(widened(field) if function.arithmetic else field for (field,) in args))
+        return (_settled(result, part) if subscript else result,)
 
     def _branches(self, part: Node, branches: list[Element]) -> list[Element]:
         if max(map(len, branches)) > 1:
+            branches = [b if len(b) > 1 else (self.promotion.branch(*b),) for b in branches]
             return [self.admitted(branch, self.promotion.algebra(branches), part) for branch in branches]
         if all(field.dtype == "bool" for (field,) in branches):
             return branches
@@ -138,6 +146,15 @@ class Translator:
         result = algebra.plus(a, b) if part.value == "⊕" else algebra.times(a, b)
         self._check_fit(algebra.misfit(result, algebra.dtypes), algebra, part)
         return algebra.lower(result, algebra.dtypes)
+
+
+def _settled(value: Expr, part: Node) -> Expr:
+    """Works out a piece of a subscript such as `$n // 2`, so that the whole can be affine."""
+    if value.dtype != "int" or affine.affine(value):
+        return value
+    known = with_sizes_known(value)
+    is_known = known.op == "const" and abs(known.value) < 2**62
+    return affine.size(f"at {part.span.start}", known.value) if is_known else value
 
 
 def _as_position(field: Expr) -> Expr:

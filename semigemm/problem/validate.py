@@ -29,7 +29,10 @@ def _check_mention(statement: Contraction, node: Node, operand: Operand | None) 
                 NotationError, f"{statement.assignment} writes into {name}, which was not given", advice
             )
         if node.kind != "call" and not (node.kind == "name" and name in CONSTANTS):
-            raise refuse(NotationError, f"{name} was not given", f"pass it by keyword, as {name}=…")
+            imaginary = "; to make 2j an imaginary number, pass j=1j" * (name == "j")
+            raise refuse(
+                NotationError, f"{name} was not given", f"pass it by keyword, as {name}=…{imaginary}"
+            )
     elif (node.kind == "call") != isinstance(operand, Traced):
         used, given = ("a function", "not one") if node.kind == "call" else ("a value", "a function")
         raise refuse(NotationError, f"{name} is used as {used}, but what was given is {given}")

@@ -139,16 +139,24 @@ def _select(condition: Expr, yes: Expr, no: Expr) -> Expr:
 
 def _common_dtype(op: str, args: tuple[Expr, ...]) -> str:
     rule, common = OPERATIONS[op].rule, dtypes.promote(*(arg.dtype for arg in args))
-    constants = [arg.value for arg in args if arg.op == "const"]
     if rule == "bits" and dtypes.kind(common) > 1:
         raise DomainError(f"the bitwise operation '{op}' takes booleans and integers, not {common}")
     if rule == "float" or (op == "pow" and args[1].op == "const" and args[1].value.real < 0):
         return dtypes.promote(common, "float")
-    if rule == "compare" and dtypes.is_integer(common):
-        low, high = dtypes.limits(common)
-        return common if all(low <= value <= high for value in constants) else "int128"
+    if rule == "compare" and all(dtypes.kind(arg.dtype) <= 1 for arg in args) and common != "bool":
+        return _holding_both(common, args)
     logical = rule in ("compare", "real") or op in ("and", "or", "xor", "not", *_ON_BOOLEANS)
     return "int" if common == "bool" and not logical else common
+
+
+def _holding_both(common: str, args: tuple[Expr, ...]) -> str:
+    """The dtype in which two integers compare exactly. A lone scalar is checked to fit at each call."""
+    if not dtypes.is_integer(common):  # uint64 and a signed dtype
+        return "int128"
+    if common != "int" and any(arg.dtype == "int" and arg.op not in ("const", "scalar") for arg in args):
+        return "int128" if common == "uint64" else dtypes.promote(common, "int64")
+    low, high = dtypes.limits(common)
+    return common if all(low <= arg.value <= high for arg in args if arg.op == "const") else "int128"
 
 
 def _folded(op: str, args: tuple[Expr, ...], dtype: str) -> Expr:

@@ -75,6 +75,12 @@ class Algebra:
                 over = apply("lt", high, field) if high < greatest else FALSE
                 finite = apply("not", self._is_sentinel(at, field))
                 conditions.append(apply("and", apply("or", under, over), finite))
+            elif (
+                dtypes.is_float(field.dtype) and dtypes.is_integer(dtype) and _is_compared(self.semiring, at)
+            ):
+                low, high = self.finite_range(at, dtype)
+                inside = apply("and", apply("lt", low - 1, field), apply("lt", field, high + 1))  # NaN is not
+                conditions.append(apply("not", apply("or", inside, self._is_sentinel(at, field))))
         return any_of(conditions)
 
     def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
@@ -133,15 +139,13 @@ def algebra_for(semiring: Semiring, given: tuple[str, ...]) -> Algebra:
             f"semiring {semiring.name} does not take {', '.join(kinds)}: complex numbers have no order"
         )
     exact = [dtypes.is_integer(kinds[at]) and _can_overflow(semiring, at) for at in fields]
-    working = [
-        "bool"
-        if all(r.dtype == "bool" for r in results[at])
-        else _wider(semiring, at, kinds[at])
-        if exact[at]
-        else kinds[at]
-        for at in fields
-    ]
-    return Algebra(semiring, tuple(kinds), tuple(working), tuple(exact))
+
+    def working(at: int) -> str:
+        if all(result.dtype == "bool" for result in results[at]):
+            return "bool"
+        return _wider(semiring, at, kinds[at]) if exact[at] else kinds[at]
+
+    return Algebra(semiring, tuple(kinds), tuple(map(working, fields)), tuple(exact))
 
 
 def identity(value: complex, dtype: str) -> Expr:
@@ -164,9 +168,7 @@ def _is_compared(semiring: Semiring, at: int) -> bool:
     """Whether plus orders elements by this field."""
     plus = semiring._plus
     comparisons = (expr for expr in walk(plus.results) if expr.op in ("max", "min", "lt", "le", "logaddexp"))
-    return any(
-        plus.arguments[at] in expr.args or plus.arguments[at] in walk(expr.args) for expr in comparisons
-    )
+    return any(plus.arguments[at] in walk(expr.args) for expr in comparisons)
 
 
 def _can_overflow(semiring: Semiring, at: int) -> bool:
