@@ -23,7 +23,7 @@ from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
 from semigemm.runtime.options import NAMES, Options
 from semigemm.scalar import dtypes
-from semigemm.semiring.catalogue import resolve, semirings
+from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
 
 _PLAIN = (str, bool, int, type(None))
 
@@ -100,7 +100,7 @@ _from_options = lru_cache(maxsize=256)(Program)
 
 def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
-    if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or "plus_times").fields:
+    if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
     try:
         return tuple(operand.shape) if hasattr(operand, "shape") else np.shape(operand)
@@ -123,9 +123,9 @@ def _einsum_call(
     named = dict(zip(map(operand_name, range(len(operands))), operands, strict=True))
     if out is not None:
         named[OUTPUT] = out
+    ranks = tuple([len(shape_of(operand, options)) for operand in operands])
     if casting is not None:
         _check_casting(operands, options.get("dtype"), out, casting)
-    ranks = tuple([len(shape_of(operand, options)) for operand in operands])
     column_major = order not in ("K", "C") and _is_column_major(order, operands)
     statement = to_contraction(subscripts, ranks, ":=" if out is None else "=", column_major)
     return cached_program(statement, options), named
@@ -163,7 +163,8 @@ def _check_casting(operands: tuple[Any, ...], dtype: Any, out: Any, casting: Any
         raise NotationError(
             f"casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}"
         )
-    given = [dtypes.name_of(operand.dtype) for operand in operands if hasattr(operand, "dtype")]
+    arrays = (np.asarray(operand) if isinstance(operand, list) else operand for operand in operands)
+    given = [dtypes.name_of(array.dtype) for array in arrays if hasattr(array, "dtype")]
     common = dtypes.name_of(dtype) if dtype is not None else dtypes.promote("bool", *given)
     casts = [(source, common) for source in given] + [
         (common, dtypes.name_of(a.dtype)) for a in [out] if hasattr(a, "dtype")

@@ -17,7 +17,7 @@ from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
-from semigemm.semiring.catalogue import REDUCERS, resolve
+from semigemm.semiring.catalogue import DEFAULT, REDUCERS
 
 _MOST_SHAPES = 64  # whose plans one program keeps
 
@@ -36,7 +36,7 @@ class Program:
             raise NotationError(statement.pointing(message, [statement.reducer]))
         named = REDUCERS[statement.reducer.value][0] if statement.reducer else None
         self._statement, self._options, self._method = statement, options, method
-        self._semiring = named or options.semiring or resolve("plus_times")
+        self._semiring = named or options.semiring or DEFAULT
         check_traps(statement, self._semiring)
         self._repeat: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(
@@ -50,7 +50,7 @@ class Program:
         if (result := self._repeat(operands)) is not None:
             return result
         arguments = Arguments(self._statement, self._semiring, operands)
-        bound = self._bind(arguments.key, False)
+        bound = self._bound(arguments)
         result = bound(arguments)
         self._repeat = bound.repeat = bound.repeat or repeat_of(bound, arguments)
         return result
@@ -65,7 +65,7 @@ class Program:
     def explain(self, /, **operands: Any) -> Explanation:
         """The steps, schedules, cost and memory of a call with these operands. Nothing is compiled or run."""
         arguments = Arguments(self._statement, self._semiring, operands)
-        bound = self._bind(arguments.key, False)
+        bound = self._bound(arguments)
         executable = bound.executable(arguments.addresses)
         return Explanation.of(bound.problem, executable, bound.memory(executable))
 
@@ -86,9 +86,14 @@ class Program:
     def _repr_latex_(self) -> str:
         return import_module("semigemm.interop.display.formula").formula(self._statement, self._semiring)
 
+    def _bound(self, arguments: Arguments, arg: bool = False) -> Bound:
+        """Host arrays go to the thread's current device, which may have changed since the last call."""
+        follows = self._options.device == "cuda" and _on_host(arguments.key)
+        return self._bind(arguments.key, arg, _backend("cuda").name if follows else None)
+
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         arguments = Arguments(self._statement, self._semiring, operands)
-        return self._bind(arguments.key, True)(arguments)
+        return self._bound(arguments, arg=True)(arguments)
 
 
 def _parsed(text: str, options: Options) -> Program:
@@ -96,8 +101,15 @@ def _parsed(text: str, options: Options) -> Program:
 
 
 def _bind(
-    statement: Contraction, semiring: Any, options: Options, method: Method, key: Any, arg: bool
+    statement: Contraction,
+    semiring: Any,
+    options: Options,
+    method: Method,
+    key: Any,
+    arg: bool,
+    current: str | None,
 ) -> Bound:
+    """`current` only keeps apart the plans for different devices."""
     signatures, kind = signatures_in(key).values(), Bound
     if any(signature.device == "dask" for signature in signatures):
         kind = import_module("semigemm.interop.dask.statements").Distributed
@@ -106,6 +118,10 @@ def _bind(
             raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
         kind = import_module("semigemm.interop.autograd.call").Tracked
     return kind(statement, semiring, options, key, _backend, method, arg)
+
+
+def _on_host(key: Any) -> bool:
+    return all(signature.device == "cpu" for signature in signatures_in(key).values())
 
 
 def _backend(device: str) -> Backend:

@@ -184,3 +184,10 @@ def test_explaining_and_simulating_import_no_numba():
         print(sg.einsum("i,i->", ones[0], ones[0], device=simulated()), "numba" in sys.modules)
     """
     assert python(program) == "300.0 False"
+
+
+def test_host_arrays_follow_the_current_device(monkeypatch):
+    program = sg.compile("y[i] := 2 * x[i]", device="cuda")
+    for ordinal in (0, 1):
+        monkeypatch.setattr("semigemm.cuda.driver.current_ordinal", lambda ordinal=ordinal: ordinal)
+        assert f"on cuda:{ordinal}" in program.explain(x=np.ones(3)).summary

@@ -61,8 +61,11 @@ for _semiring in (
 ):
     register_semiring(_semiring)
 
+DEFAULT = _registry["plus_times"]
+"""What a call with no `semiring=` uses, whatever is later registered under that name."""
+
 REDUCERS: dict[str, tuple[Semiring, str | None]] = {
-    "+": (_registry["plus_times"], "*"),
+    "+": (DEFAULT, "*"),
     "max": (_registry["max_plus"], "+"),
     "min": (_registry["min_plus"], "+"),
     "logsumexp": (_registry["log"], "+"),
