@@ -58,7 +58,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
 @eager
 def matrix_power(a: Any, n: int, **options: Any) -> Any:
     """`a ⊗ a ⊗ …`, n times, by repeated squaring. The power 0 is the semiring's identity matrix."""
-    if not hasattr(n, "__index__") or (n := operator.index(n)) < 0:
+    if not hasattr(n, "__index__") or getattr(n, "shape", None) or (n := operator.index(n)) < 0:
         raise DomainError(
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )

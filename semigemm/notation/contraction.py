@@ -76,12 +76,8 @@ class Contraction:
     finalisers: tuple[Node, ...] = ()
     ranges: tuple[Range, ...] = ()
     broadcasts: bool = False  # whether an axis of length 1 stretches, as in einsum
-    transposed: bool = (
-        False  # whether a new output is returned with its axes reversed, for einsum's order='F'
-    )
-    labels: Mapping[str, Hashable] = field(
-        default_factory=dict
-    )  # the user's label of an index, if not its name
+    transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"
+    labels: Mapping[str, Hashable] = field(default_factory=dict)  # einsum's label of each index
 
     @cached_property
     def nodes(self) -> list[Node]:

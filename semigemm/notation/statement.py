@@ -21,6 +21,8 @@ _WORDS = {
     "^": "write ** for a power, or xor(a, b)",
     "!": "write ~ for not",
     "'": "write conj(z) for a conjugate",
+    ".": "names take no prefix and operators no dot: write exp(x[i]) for np.exp(x[i]), and * for .*",
+    "@": "the text has no macro and no matrix product: write C[i,j] := A[i,k] * B[k,j]",
 }
 
 

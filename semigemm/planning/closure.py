@@ -40,9 +40,8 @@ def plan_identity(problem: Problem, settings: Settings) -> Plan:
         tuple(where(apply("eq", row, column), *pair) for pair in pairs), result_dtypes(problem)
     )
     nest = elementwise("the identity", problem.extents, problem.free, entry)
-    return [lower(nest.writing([array.at(*problem.subscripts) for array in problem.outputs]))] * bool(
-        nest.work
-    )
+    targets = [array.at(*problem.subscripts) for array in problem.outputs]
+    return [lower(nest.writing(targets))] if nest.work else []
 
 
 def plan_closure(problem: Problem, settings: Settings) -> Plan:
@@ -178,9 +177,8 @@ class _Closure:
         if self.inner != self.outer:
             paths = (self.outer.convert(0, paths[0], "int64"),)
         misfit = self.outer.misfit(paths, into) if self.settings.check else FALSE
-        checks = [Check(misfit, IntegerOverflowError, f"a finite path does not fit {into[0]}")] * (
-            misfit is not FALSE
-        )
+        message = f"a finite path does not fit {into[0]}"
+        checks = [] if misfit is FALSE else [Check(misfit, IntegerOverflowError, message)]
         nest = elementwise("write the closure", self.extents, problem.free, self.outer.lower(paths, into))
         targets = [array.at(*problem.subscripts) for array in problem.outputs]
         return [*plan_checks(checks, self.extents), lower(nest.writing(targets))]

@@ -65,13 +65,8 @@ def find_order(network: Network, optimize: Any, commutative: bool) -> Groups:
         raise NotationError(f"optimize must be a name, a path or an optimizer, not {optimize!r}")
     automatic = optimize is True or optimize is None or optimize == "auto"
     try:
-        optimizer = (
-            paths.auto
-            if automatic
-            else paths.get_path_fn(optimize)
-            if isinstance(optimize, str)
-            else optimize
-        )
+        chosen = "auto" if automatic else optimize
+        optimizer = paths.get_path_fn(chosen) if isinstance(chosen, str) else chosen
     except KeyError as error:
         raise NotationError(f"unknown optimize={optimize!r}: {error.args[0]}") from None
     if count <= 2 or optimize is False:
@@ -155,9 +150,7 @@ def _by_elimination(network: Network, sweep: bool) -> Groups:
     def priority(name: str) -> tuple[int, ...]:
         if sweep:
             return reached.get(name, len(rank)), rank[name]
-        if (
-            len(holders[name]) > 64
-        ):  # a hub, whose neighbourhood would take too long to measure again and again
+        if len(holders[name]) > 64:  # a hub, whose neighbourhood is too large to measure again and again
             return 1, len(holders[name]), rank[name]
         return 0, network.volume(frozenset().union(*(indices[at] for at in holders[name]))), rank[name]
 

@@ -78,9 +78,8 @@ def _partition(
     classes: dict[frozenset[Expr], list[str]] = {}
     for name in free:
         if extents[name] != 1:
-            classes.setdefault(frozenset(atom for atom, names in atoms.items() if name in names), []).append(
-                name
-            )
+            holders = frozenset(atom for atom, names in atoms.items() if name in names)
+            classes.setdefault(holders, []).append(name)
 
     def squareness(pair: tuple[frozenset[Expr], ...]) -> list[int]:
         return sorted(prod(extents[name] for name in classes[loads]) for loads in pair)

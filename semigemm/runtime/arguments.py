@@ -88,6 +88,9 @@ def check_known(statement: Contraction, name: str) -> None:
         )
     elif name == statement.target.value:
         node, message = statement.target, f":= makes a new {name}; to write into the one given, write ="
+    elif name == "out":
+        target = statement.target.value
+        node, message = statement.target, f"there is no out= here; write = in the text, and pass {target}=…"
     elif name in NAMES:
         raise NotationError(f"{name} is an option, which belongs in compile()")
     else:

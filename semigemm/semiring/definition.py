@@ -56,6 +56,8 @@ class Semiring:
 
     def check_laws(self, samples: Iterable[Any]) -> None:
         """Tries the semiring laws on these elements. Raises `SemiringError` with a counter-example."""
+        if not np.iterable(samples):
+            raise SemiringError(f"check_laws takes a list of elements, not {samples!r}")
         elements = [self._numbers(sample, "a sample") for sample in samples]
         laws.check(self.name, self._plus, self._times, self._zero, self._one, self.commutative, elements)
 
@@ -94,7 +96,7 @@ class Semiring:
         return pack(self.fields, values)
 
     def _numbers(self, element: Any, role: str) -> tuple[Any, ...]:
-        values = tuple(element) if self.fields and isinstance(element, tuple | list) else (element,)
+        values = tuple(element) if self.fields and np.iterable(element) else (element,)
         numeric = all(isinstance(value, int | float | complex | np.number | np.bool_) for value in values)
         if not numeric or len(values) != len(self.fields or "x"):
             wanted = f"a tuple of {len(self.fields)} numbers" if self.fields else "a number (or give fields=)"
