@@ -263,3 +263,14 @@ def test_a_boolean_product_of_numbers_fits_a_boolean_output():
 def test_casting_applies_to_lists():
     with pytest.raises(sg.DomainError, match="casting"):
         sg.einsum("i", [1.5], dtype=int, casting="safe")
+
+
+def test_an_infinite_one_becomes_an_integer_dtypes_limit():
+    assert_same(sg.matmul([inf, 1.0], [2.0, 3.0], semiring="max_min", dtype="i4"), 2, np.int32)
+
+
+@pytest.mark.parametrize("reducer", ["max", "min"])
+def test_an_extremum_fits_the_whole_range_of_an_unsigned_dtype(reducer):
+    image = np.array([[0], [255]])
+    assert_same(sg.contract(f"({reducer}) y[i] = A[i,k]", A=image, y=np.ones(2, "u1")), [0, 255])
+    assert_same(sg.contract(f"({reducer}) y[i] := A[i,k]", A=image * 1.0, dtype="u1"), [0, 255])

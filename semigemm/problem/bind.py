@@ -78,14 +78,14 @@ def _factors(translator: Translator) -> tuple[Algebra, tuple[Factor, ...]]:
         translator.promotion = promotion = replace(promotion, base=("bool",))
     with translator.blaming(statement.reducer or nodes[0]):
         algebra = algebra_for(semiring, promotion.base) if promotion.forced else promotion.algebra(elements)
-    factors = []
+    algebra, factors = algebra.without_times() if len(nodes) == 1 else algebra, []
     for node, element, translator.masks in zip(nodes, elements, masks, strict=True):
         factors.append(Factor(translator.admitted(element, algebra, node), all_of(translator.masks)))
         translator.checks += integer_guards(statement, node, translator.loops, *factors[-1])
         if not statement.reducer:
             _check_sign(translator, factors[-1], node)
     translator.masks = []
-    return algebra.without_times() if len(factors) == 1 else algebra, tuple(factors)
+    return algebra, tuple(factors)
 
 
 def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:

@@ -75,17 +75,20 @@ class Algebra:
                 over = apply("lt", high, field) if high < greatest else FALSE
                 finite = apply("not", self._is_sentinel(at, field))
                 conditions.append(apply("and", apply("or", under, over), finite))
-            elif (
-                dtypes.is_float(field.dtype) and dtypes.is_integer(dtype) and _is_compared(self.semiring, at)
-            ):
+            elif _is_truncated(field, dtype) and _is_compared(self.semiring, at):
                 low, high = self.finite_range(at, dtype)
                 inside = apply("and", apply("lt", low - 1, field), apply("lt", field, high + 1))  # NaN is not
-                conditions.append(apply("not", apply("or", inside, self._is_sentinel(at, field))))
+                identities = self._is_sentinel(at, field), self._is_infinite_one(at, field)
+                conditions.append(apply("not", any_of([inside, *identities])))
         return any_of(conditions)
 
     def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
         """`value` (by default the field) in another dtype, or that dtype's zero if the field is zero."""
         converted = cast(value or field, dtype)
+        if _is_truncated(field, dtype):
+            converted = where(
+                self._is_infinite_one(at, field), identity(self.semiring._one[at], dtype), converted
+            )
         if field.dtype == dtype or not self._has_sentinel(at):
             return converted
         if not (dtypes.is_integer(dtype) or dtypes.is_integer(field.dtype)) or field.dtype == "bool":
@@ -95,6 +98,8 @@ class Algebra:
     def finite_range(self, at: int, dtype: str) -> tuple[int, int]:
         """The values of an integer dtype that do not stand for an infinite zero."""
         (low, high), zero = dtypes.limits(dtype), self.semiring._zero[at]
+        if not (dtypes.is_signed(dtype) or self.exact[at]):
+            return low, high  # with no sum for it to absorb, an unsigned limit is an ordinary number too
         return low + (zero == -math.inf), high - (zero == math.inf)
 
     @cached_property
@@ -117,6 +122,10 @@ class Algebra:
         if not self._has_sentinel(at):
             return FALSE
         return apply("eq", field, identity(self.semiring._zero[at], field.dtype))
+
+    def _is_infinite_one(self, at: int, field: Expr) -> Expr:
+        one = self.semiring._one[at]
+        return apply("eq", field, one) if abs(one) == math.inf else FALSE
 
     def _can_misfit(self, at: int, field: Expr, dtype: str) -> bool:
         integers = dtypes.is_integer(field.dtype) and dtypes.is_integer(dtype) and field.dtype != dtype
@@ -151,6 +160,10 @@ def algebra_for(semiring: Semiring, given: tuple[str, ...]) -> Algebra:
 def identity(value: complex, dtype: str) -> Expr:
     """A zero or a one in a dtype. As in C, -1 is an unsigned dtype's greatest value."""
     return const(math.inf if value == -1 and dtype.startswith("uint") else value, dtype)
+
+
+def _is_truncated(field: Expr, dtype: str) -> bool:
+    return dtypes.is_float(field.dtype) and dtypes.is_integer(dtype)
 
 
 def _least_dtype(*identities: complex) -> str:
