@@ -274,3 +274,8 @@ def test_an_extremum_fits_the_whole_range_of_an_unsigned_dtype(reducer):
     image = np.array([[0], [255]])
     assert_same(sg.contract(f"({reducer}) y[i] = A[i,k]", A=image, y=np.ones(2, "u1")), [0, 255])
     assert_same(sg.contract(f"({reducer}) y[i] := A[i,k]", A=image * 1.0, dtype="u1"), [0, 255])
+
+
+def test_a_scalar_beyond_the_dtype_still_compares():
+    for n, expected in (-1, [1, 1]), (5, [0, 1]), (300, [0, 0]):
+        assert_same(sg.contract("y[i] := x[i] > n", x=np.uint8([0, 255]), n=n), expected, np.uint8)

@@ -150,10 +150,10 @@ def _common_dtype(op: str, args: tuple[Expr, ...]) -> str:
 
 
 def _holding_both(common: str, args: tuple[Expr, ...]) -> str:
-    """The dtype in which two integers compare exactly. A lone scalar is checked to fit at each call."""
+    """The dtype in which two integers compare exactly."""
     if not dtypes.is_integer(common):  # uint64 and a signed dtype
         return "int128"
-    if common != "int" and any(arg.dtype == "int" and arg.op not in ("const", "scalar") for arg in args):
+    if common != "int" and any(arg.dtype == "int" and arg.op != "const" for arg in args):
         return "int128" if common == "uint64" else dtypes.promote(common, "int64")
     low, high = dtypes.limits(common)
     return common if all(low <= arg.value <= high for arg in args if arg.op == "const") else "int128"
