@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,8 @@ EARTH_RADIUS_KM = 6371.0
 
 def road_lengths() -> np.ndarray:
     """The great-circle length in km of the road between each two junctions; inf where there is none."""
-    graph = Minnesota()
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # SciPy's, about PyGSP's code
+        graph = Minnesota()
     start, end = graph.W.nonzero()
     longitude, latitude = np.radians(graph.coords.T)
     north = np.sin((latitude[end] - latitude[start]) / 2)

@@ -63,11 +63,10 @@ def test_shortest_routes(on):
     assert_same(predecessors, np.maximum(routes, -1))
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_the_road_demo(device, capsys, monkeypatch):
     from examples import roads
 
-    if device == "cpu":  # a part of the map, since SciPy needs 20 s for all of it
+    if device == "cpu":  # a part of the map, since SciPy is slow on all of it
         monkeypatch.setattr(roads, "road_lengths", lambda whole=roads.road_lengths: whole()[:600, :600])
     else:
         monkeypatch.setattr(roads.csgraph, "floyd_warshall", csgraph.dijkstra)
