@@ -1,10 +1,12 @@
 """What a CPU call costs besides its arithmetic: time in Python, start-up, and working memory."""
 
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable
 from functools import partial
 
@@ -64,8 +66,20 @@ def warm_call() -> Case:
     )
 
 
+def network_step(steps: int = 300) -> Figure:
+    """A chain of matrices so small that the call's time is all overhead."""
+    sides = np.random.default_rng(0).integers(2, 9, steps + 2)
+    matrices = [np.ones(shape) for shape in itertools.pairwise(sides)]
+    arguments = [part for at, matrix in enumerate(matrices) for part in (matrix, [at, at + 1])]
+    call = partial(sg.einsum, *arguments, [], semiring="max_plus")
+    if call() != len(matrices):
+        raise AssertionError("the result is wrong")
+    return Figure(1e6 * statistics.median(timeit.repeat(call, number=1, repeat=7)) / steps, "µs", at_most=100)
+
+
 ROWS: dict[str, Callable[[], Case | Figure]] = {
     "a warm Program call, 4 × 4": warm_call,
+    "a warm network of 300 steps, for each step": network_step,
     "import semigemm": partial(start_up, 0, False, 4, 0.5),
     "first call in a later process, n = 256": partial(start_up, 1, False, 256, 1.5),
     "first call with an empty cache, n = 4": partial(start_up, 1, True, 4, 4),
