@@ -166,8 +166,7 @@ class _Output:
 
     def _unless_overlapping(self, nest: Nest, values: Element) -> Plan | None:
         """The nest's plan, unless it could overwrite an input before it has read it."""
-        loads = [expr for expr in walk((nest.valid, *nest.term, *values)) if expr.op == "load"]
-        at_risk = [load for load in loads if load.value.name in self.settings.overlapping]
+        at_risk = self._overlapping_loads((nest.valid, *nest.term, *values))
         if not at_risk:
             return plan_nest(nest, self.settings)
         target = nest.writes[0].target
@@ -175,6 +174,8 @@ class _Output:
             return None
         if not nest.reduced and all(load.args == target.args for load in at_risk):
             return [lower(nest)]
+        if any(load.args != target.args for load in self._overlapping_loads(values)):
+            return None  # a finaliser reads while other outputs are being written
         batch = set(map(index, split((nest.valid, *nest.term), nest.free, nest.extents).batch))
         pairs = (pair for load in at_risk for pair in zip(load.args, target.args, strict=True))
         apart = (
@@ -184,6 +185,10 @@ class _Output:
         )
         step = lower(nest)
         return [step] if apart and self.settings.target.runs_in_place(step) else None
+
+    def _overlapping_loads(self, roots: Element) -> list[Expr]:
+        loads = (expr for expr in walk(roots) if expr.op == "load")
+        return [load for load in loads if load.value.name in self.settings.overlapping]
 
     def _background(self) -> Plan:
         """Fills the parts of new outputs that the nest does not write, as off a diagonal."""

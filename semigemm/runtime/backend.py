@@ -57,7 +57,7 @@ class Backend(Protocol):
         """Whether knowing `step.signs` could save more than a scan of both sides and a wait cost."""
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
-        """Whether the step's launch reads all of a batch entry's inputs before it writes any output of it."""
+        """Whether the step's launch reads all of a batch entry's terms before it writes any output of it."""
 
     def allocate(self, size: int, stream: int) -> tuple[Any, int]:
         """As `Frame.allocate`, for callers whose array library has no allocator on this device."""
