@@ -80,6 +80,31 @@ def test_bits_are_not_compared_where_they_would_misorder(plus, signs):
     assert chosen(square(plus=plus, times="add", signs=signs)).kernel.grid.variant.fold.kind == "settling"
 
 
+@pytest.mark.parametrize(
+    ("term", "kind"),
+    [("1.0 * {}", "plain"), ("-1.0 * {}", "plain"), ("{} - 0.0", "plain"), ("2.0 * {}", "settling")],
+)
+def test_bits_are_not_compared_where_a_negative_nan_could_pass_untouched(term, kind):
+    text = "(max) C[i,j] := " + term.format("where(A[i,k] < B[k,j], A[i,k], B[k,j])")
+    a = np.zeros((64, 64), np.float32)
+    plan = sg.compile(text, device=card(HOPPER), schedule=Tiled()).explain(A=a, B=a)
+    assert plan.steps[-1].launch.kernel.grid.variant.fold.kind == kind
+
+
+@pytest.mark.parametrize(("subscripts", "part"), [("e,0,0", np.s_[:, :1, :1]), ("e,i,j", np.s_[:])])
+def test_a_finaliser_reads_the_old_values_of_a_batch_that_is_updated_in_place(subscripts, part):
+    a, b = whole_numbers(1, 3, 12, 12), whole_numbers(2, 3, 12, 5)
+    expected, text = a @ b - b[part], f"B[e,i,j] = A[e,i,k] * B[e,k,j] |> _ - B[{subscripts}]"
+    program = sg.compile(text, device=backend.simulated(), schedule=PATHS["batched"])
+    np.testing.assert_array_equal(program(A=a, B=b), expected)
+    assert (program.explain(A=a, B=b).memory == 0) == (subscripts == "e,i,j")
+
+
+def test_tiles_are_not_counted_beyond_32_bits():
+    with pytest.raises(sg.DeviceError, match="536,870,912 tiles"):
+        card(HOPPER).prepare(rectangle(2, 2**32, 2), Preferences(schedule=PATHS["tiled plain"]))
+
+
 def test_only_batches_of_small_matrices_run_in_place():
     assert card(HOPPER).runs_in_place(BATCHES, Preferences())
     assert not card(HOPPER).runs_in_place(BATCHES, Preferences(schedule=Generic()))

@@ -34,6 +34,7 @@ def block_words(step: Step, block: tuple[int, int, int], splits: int, table: Tab
         ceil_div(k, block[2] * splits) * block[2],
     )
     require(span < 2**30, f"each split of K may have {2**30:,} terms at most")
+    require(_BAND * across < 2**32, f"a row must have fewer than {2**32 // _BAND:,} tiles")
     words = flat_words(layout) | {"TILES_DOWN": down, "TILES_ACROSS": across, "SPAN": span}
     depth = layout.depth if k else ()
     words |= table.words(BATCH=layout.batch, ROW=layout.rows, COLUMN=layout.columns, DEPTH=depth)

@@ -47,7 +47,13 @@ def kind_for(spec: KernelSpec, signs: Signs, device: Device) -> Kind:
         return "plain"
     if signs in _ORDERED[extremum][0] and (start.value <= 0 if extremum == "max" else start.value >= 0):
         return "ordered"
-    return "settling" if spec.term[0].op in ("add", "sub", "mul") else "plain"
+    return "settling" if _gives_one_nan(spec.term[0]) else "plain"
+
+
+def _gives_one_nan(term: Expr) -> bool:
+    """Whether arithmetic comes last, which turns any NaN into the GPU's own. The compiler drops `1 * x`."""
+    neutral = any(arg.op == "const" and arg.value in (-1, 0, 1) for arg in term.args)
+    return term.op in ("add", "sub", "mul") and not neutral
 
 
 def can_search(spec: KernelSpec) -> bool:
