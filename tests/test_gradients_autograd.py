@@ -26,6 +26,21 @@ def test_saved_tensors_may_move_but_not_change():
         product.sum().backward()
 
 
+@pytest.mark.parametrize("change", [torch.Tensor.half, lambda tensor: tensor[:1]], ids=["dtype", "shape"])
+def test_saved_tensors_may_not_be_replaced(change):
+    a, b = tensors((3,), (3,))
+    product = sg.matmul(a, b)
+    b.data = change(b.data)  # as `Module.half` does, unseen by the version counter
+    with pytest.raises(sg.DomainError, match=r"was float64 \(3,\) on cpu in the forward pass"):
+        product.backward()
+
+
+def test_autograd_may_pass_zeros_that_have_no_memory():
+    (a,) = tensors((2, 2))
+    sg.matmul(a, a).sgn().sum().backward()
+    assert a.grad.tolist() == [[0, 0], [0, 0]]
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

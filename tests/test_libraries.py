@@ -71,6 +71,16 @@ def test_the_same_kind_comes_out(make):
     assert_same(product()(A=make(A[:, :0]), B=make(B[:0])), np.full((3, 4), -np.inf))
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of MaskedTensors")
+def test_tensors_with_no_memory():
+    ones, freed = torch.ones(3), torch.ones(4)[1:]
+    freed.untyped_storage().resize_(0)
+    for tensor in (torch.masked.masked_tensor(ones, ones > 0), freed):
+        with pytest.raises(sg.DomainError, match="no memory of its own"):
+            sg.matmul(tensor, ones)
+    assert sg.matmul(torch._efficientzerotensor(3), ones, semiring="max_plus") == 1
+
+
 def test_no_library_is_imported_before_the_user_imports_it():
     program = """
         import sys, jax.numpy as jnp

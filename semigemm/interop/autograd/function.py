@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from semigemm.errors import DomainError
 from semigemm.interop.autograd import rules
 from semigemm.interop.autograd.adjoints import Backward, seed_of
 from semigemm.interop.autograd.problems import copied_array, inputs_of, valued_loads
@@ -83,7 +84,10 @@ class Stage:
 
     def run(self, arg: bool, scalars: dict[str, Any], inputs: Iterable[Any]) -> tuple[torch.Tensor, ...]:
         device, executable = self.site.device, self.executable(arg)
-        owners = dict(zip(self.inputs, map(_laid_out, inputs, self.inputs.values()), strict=True))
+        owners = {
+            name: _laid_out(tensor, array, device)
+            for (name, array), tensor in zip(self.inputs.items(), inputs, strict=True)
+        }
         addresses = {name: tensor.data_ptr() for name, tensor in owners.items()}
         outputs = []
         for array in self.outputs(arg):
@@ -169,12 +173,16 @@ class _Contraction(torch.autograd.Function):
         return None, None, None, *map(gradients.get, stage.inputs)
 
 
-def _laid_out(tensor: torch.Tensor, array: Array) -> torch.Tensor:
+def _laid_out(tensor: torch.Tensor, array: Array, device: str) -> torch.Tensor:
     """The tensor as kernels expect it. Hooks on saved tensors, for one, may have changed its strides."""
-    if tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.resolve_conj().resolve_neg()
-    pairs = zip(array.shape, tensor.stride(), array.strides, strict=True)
-    if tensor.stride() == array.strides or all(length < 2 or has == wants for length, has, wants in pairs):
+    found, _, tensor = TORCH.view(tensor, array.name)
+    if (found.device, found.dtype, found.shape) != (device, array.dtype, array.shape):
+        raise DomainError(
+            f"{array.name} was {array.dtype} {array.shape} on {device} in the forward pass, "
+            f"but is now {found.dtype} {found.shape} on {found.device}"
+        )
+    pairs = zip(array.shape, found.strides, array.strides, strict=True)
+    if found.strides == array.strides or all(length < 2 or has == wants for length, has, wants in pairs):
         return tensor
     copy = tensor.new_empty_strided(array.shape, array.strides)
     distinct = tuple(slice(None if stride else 1) for stride in array.strides)

@@ -37,6 +37,13 @@ class Torch(Library):
             address = array.data_ptr()
         except RuntimeError as error:
             raise DomainError(f"{name} holds no data of its own, as inside torch.func or vmap") from error
+        if address == array.storage_offset() * array.element_size() and array.numel():  # null storage
+            if array._is_zerotensor():  # as autograd passes for some gradients
+                return self.view(array.clone(), name)
+            raise DomainError(
+                f"{name} is a {type(array).__name__} with no memory of its own: it wraps other tensors, "
+                "or its storage has been freed"
+            )
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
             raise DomainError(f"{name} has a tangent, but semigemm has gradients in reverse mode only")
         tracked = array.requires_grad and torch.is_grad_enabled()
