@@ -114,7 +114,8 @@ def test_every_operation_has_its_derivative(op, point):
         low, high = (evaluate([root], {**at, x: at[x] + step})[0] for step in (-1e-6, 1e-6))
         if not np.isnan(low):
             slope = derivative(root, x)
-            assert (evaluate([slope], at)[0] if slope else 0) == pytest.approx((high - low) / 2e-6, abs=1e-6)
+            found = evaluate([slope.value], at)[0] if slope else 0
+            assert found == pytest.approx((high - low) / 2e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,20 @@ def test_terms_that_do_not_count_bring_no_nan():
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("s := sqrt(max(x[i], 0))", [0, 0.25]),
+        ("s := sqrt(where(x[i] < 0, 0, x[i]) + max(x[i] - 9, 0)) + x[i]", [1, 1.25]),
+        ("s := max(x[i] - 9, 0)**2 |> sqrt(_)", [0, 0]),
+    ],
+)
+def test_an_infinite_slope_does_not_pass_a_branch_that_is_not_taken(text, expected, any_device):
+    x = leaf([-1, 4], "cuda" if any_device == "cuda" else "cpu")
+    sg.contract(text, x=x, device=any_device).backward()
+    assert x.grad.tolist() == expected
+
+
+@pytest.mark.parametrize(
     ("data", "is_shifted"), [("normal", True), ("masked", True), ("wide and masked", False)]
 )
 def test_large_log_products_are_shifted_where_that_is_safe(data, is_shifted, device, ran, monkeypatch):

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import NamedTuple
 
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import Operand, apply, cast, const, where
+from semigemm.scalar.build import FALSE, TRUE, Operand, any_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr, fold, walk
 
 _add, _sub, _mul, _div, _neg = (partial(apply, op) for op in ("add", "sub", "mul", "div", "neg"))
@@ -61,19 +62,26 @@ PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
 """For the result `y` and the arguments, the derivative along each argument."""
 
 
-def derivative(root: Expr, leaf: Expr, direction: complex = 1) -> Expr | None:
+class Slope(NamedTuple):
+    """Where no branch that is taken leads to the leaf, it is not `reached`, and the value is 0."""
+
+    value: Expr
+    reached: Expr
+
+
+def derivative(root: Expr, leaf: Expr, direction: complex = 1) -> Slope | None:
     """How fast `root` changes as `leaf` moves in this direction; None if it does not.
 
     It is found forwards, so that a branch which is not taken cannot bring a NaN with it.
     """
 
-    def visit(expr: Expr, tangents: list[Expr | None]) -> Expr | None:
+    def visit(expr: Expr, slopes: list[Slope | None]) -> Slope | None:
         if expr is leaf:
-            return const(direction, leaf.dtype)
-        if dtypes.kind(expr.dtype) < 2 or not any(tangents):
+            return Slope(const(direction, leaf.dtype), TRUE)
+        if dtypes.kind(expr.dtype) < 2 or not any(slopes):
             return None
-        tangent = _chained(expr, tangents)
-        return tangent and cast(tangent, expr.dtype)
+        slope = _chained(expr, slopes)
+        return slope and slope._replace(value=cast(slope.value, expr.dtype))
 
     return fold([root], visit, is_load)[0]
 
@@ -100,12 +108,30 @@ def is_one(expr: Expr) -> bool:
     return expr.op == "const" and expr.value == 1
 
 
-def _chained(y: Expr, tangents: list[Expr | None]) -> Expr | None:
-    x, (dx, *_) = y.args[0], (filled := [tangent or const(0, y.dtype) for tangent in tangents])
+def _chained(y: Expr, slopes: list[Slope | None]) -> Slope | None:
     if y.op == "where":
-        return where(x, *filled[1:])
+        return _branched(y, y.args[0], slopes[1:])
     if y.op in ("max", "min", "fmax", "fmin"):  # the first argument wins a tie
-        return where(apply("eq", y, x), *filled)
+        return _branched(y, apply("eq", y, y.args[0]), slopes)
+    terms = [  # an infinite partial, as in sqrt(max(x, 0)), must not meet the 0 of a branch
+        Slope(where(slope.reached, _along(y, at, slope.value), 0), slope.reached)
+        for at, slope in enumerate(slopes)
+        if slope and (y.op not in PARTIALS or PARTIALS[y.op](y, *y.args)[at])
+    ]
+    if not terms:
+        return None
+    values, reached = zip(*terms, strict=True)
+    return Slope(reduce(_add, values), TRUE if TRUE in reached else any_of(reached))
+
+
+def _branched(y: Expr, condition: Expr, slopes: list[Slope | None]) -> Slope:
+    yes, no = (slope or Slope(const(0, y.dtype), FALSE) for slope in slopes)
+    return Slope(where(condition, yes.value, no.value), where(condition, yes.reached, no.reached))
+
+
+def _along(y: Expr, at: int, dx: Expr) -> Expr:
+    """The change in `y` as its argument number `at` changes by `dx`."""
+    x = y.args[at]
     if y.op == "cast":
         return dx
     if y.op in ("conj", "real", "imag"):
@@ -115,9 +141,5 @@ def _chained(y: Expr, tangents: list[Expr | None]) -> Expr | None:
     if y.op in ("abs", "abs2"):
         outwards = apply("real", scaled(apply("conj", x), dx))
         return _mul(2, outwards) if y.op == "abs2" else where(apply("eq", y, 0), 0, _div(outwards, y))
-    terms = [
-        scaled(slope if isinstance(slope, Expr) else const(slope, y.dtype), tangent)
-        for slope, tangent in zip(PARTIALS[y.op](y, *y.args), tangents, strict=True)
-        if tangent and slope
-    ]
-    return reduce(_add, terms) if terms else None
+    rate = PARTIALS[y.op](y, *y.args)[at]
+    return scaled(rate if isinstance(rate, Expr) else const(rate, y.dtype), dx)

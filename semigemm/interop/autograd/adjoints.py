@@ -19,7 +19,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import TRUE, all_of, apply, const
-from semigemm.scalar.derivatives import derivative, is_holomorphic, is_one, scaled
+from semigemm.scalar.derivatives import Slope, derivative, is_holomorphic, is_one, scaled
 from semigemm.scalar.expr import Expr, indices_in
 
 
@@ -73,15 +73,16 @@ def adjoints(
     return tuple(found)
 
 
-def _factors(seed: Expr, share: Share, slope: Expr | None) -> list[Factor]:
+def _factors(seed: Expr, share: Share, slope: Slope | None) -> list[Factor]:
     """As in PyTorch, a complex gradient is the seed times the conjugate of the derivative."""
-    own = scaled(share.weight, slope or const(0))
-    factors = [*share.others, *([] if is_one(own) else [Factor((own,), share.valid)])]
+    rate, reached = slope or Slope(const(0), TRUE)
+    own, counts = scaled(share.weight, rate), all_of([share.valid, reached])
+    factors = [*share.others, *([] if is_one(own) else [Factor((own,), counts)])]
     conjugates = [
         Factor((apply("conj", value) if dtypes.is_complex(value.dtype) else value,), valid)
         for (value,), valid in factors
     ]
-    return [Factor((seed,), share.valid if is_one(own) else TRUE), *conjugates]
+    return [Factor((seed,), counts if is_one(own) else TRUE), *conjugates]
 
 
 def _arranged(problem: Problem) -> Problem:
