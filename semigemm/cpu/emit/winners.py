@@ -12,23 +12,8 @@ from semigemm.planning.step import KernelSpec
 from semigemm.scalar.build import all_of, apply
 from semigemm.scalar.expr import walk
 
-_EXACT = (
-    "add",
-    "sub",
-    "neg",
-    "abs",
-    "max",
-    "min",
-    "lt",
-    "le",
-    "eq",
-    "ne",
-    "and",
-    "or",
-    "not",
-    "where",
-    "cast",
-)
+_EXACT = {"add", "sub", "neg", "abs", "max", "min", "where", "cast"}
+_EXACT |= {"lt", "le", "eq", "ne", "and", "or", "not"}
 
 
 def searchable(spec: KernelSpec) -> bool:

@@ -5,11 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from semigemm.interop.autograd.adjoints import Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import (
-    is_log_sum,
-    is_sum,
-    term_of,
-)
+from semigemm.interop.autograd.problems import is_log_sum, is_sum, term_of
 from semigemm.interop.autograd.stages import is_pointwise, positions_written
 from semigemm.interop.autograd.winners import find_winners
 from semigemm.planning.output import is_scatter
