@@ -112,8 +112,9 @@ def test_optimize(optimize):
 def test_an_optimizer_from_cotengra():
     import cotengra
 
-    optimizer = cotengra.HyperOptimizer(methods=["greedy"], max_repeats=2, optlib="random", parallel=False)
-    assert_same(sg.einsum(*CHAIN, optimize=optimizer), np.einsum(*CHAIN))
+    hyper = cotengra.HyperOptimizer(methods=["greedy"], max_repeats=2, optlib="random", parallel=False)
+    for optimizer in hyper, cotengra.GreedyOptimizer():
+        assert_same(sg.einsum(*CHAIN, optimize=optimizer), np.einsum(*CHAIN))
 
 
 @pytest.mark.parametrize(

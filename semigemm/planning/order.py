@@ -92,7 +92,9 @@ def _from_optimizer(optimizer: Any, network: Network) -> Groups:
     symbols = {name: get_symbol(at) for at, name in enumerate(network.extents)}
     inputs = [frozenset(map(symbols.__getitem__, names)) for names in network.inputs]
     sizes = {symbols[name]: extent for name, extent in network.extents.items()}
-    path = optimizer(inputs, frozenset(map(symbols.__getitem__, network.output)), sizes, None)
+    arguments = inputs, frozenset(map(symbols.__getitem__, network.output)), sizes
+    # opt_einsum passes a memory limit too, which some of cotengra's optimizers have no parameter for.
+    path = optimizer(*arguments) if hasattr(optimizer, "search") else optimizer(*arguments, None)
     return _from_positions(path, len(inputs), commutative=True)
 
 
