@@ -88,6 +88,12 @@ def test_einsum(subscripts, shapes):
     assert_same(computed(result), np.einsum(subscripts, *arrays))
 
 
+@pytest.mark.filterwarnings("error")
+def test_complex_blocks_give_a_real_result_with_no_warning():
+    result = sg.contract("y[i] := abs2(z[i,k])", z=lazy(1j * A[:3, :4], 2, 2), **on_simulator())
+    assert_same(computed(result), (A[:3, :4] ** 2).sum(1), "float64")
+
+
 def test_a_statement_with_functions_scalars_indices_and_a_finaliser():
     a, text = A[:5, :7], "y[i] := f(a[i,k] - c) * k * a[$row,k] |> _ * _ + a[i,0] + i"
 

@@ -32,7 +32,7 @@ def block_kind(arrays: Mapping[str, Any]) -> Any:
     if len(kinds) > 1:
         places = f"{kinds['numpy']} has NumPy's and {kinds['cupy']} has CuPy's"
         raise DeviceError(f"the blocks must be of one kind, but {places}")
-    return next(iter(metas.values()))
+    return np.empty_like(next(iter(metas.values())), dtype=bool)  # which casts to any dtype with no warning
 
 
 def checked(block: Any, shape: Sequence[int], dtype: str) -> Any:
