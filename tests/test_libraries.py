@@ -1,6 +1,8 @@
 """Arrays of each library go in, and the same kind comes out, in the order of its streams."""
 
 import gc
+import runpy
+import sys
 import weakref
 from types import SimpleNamespace
 
@@ -198,3 +200,15 @@ def test_a_result_lives_as_long_as_its_capsule(max_version, orders):
     assert alive().__dlpack_device__() == (2, 0)
     del capsule
     assert alive() is None
+
+
+@pytest.mark.parametrize(("address", "strides"), [(256, (40, 16)), (260, (32, 16))])
+def test_a_cupy_view_that_splits_elements_is_refused(address, strides, monkeypatch):
+    """As from `cupy.ones((3, 5))[:, :4].view(complex)`, whose rows are 2.5 elements apart."""
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace())
+    library = runpy.run_module("semigemm.runtime.libraries.cupy")["LIBRARY"]
+    layout = {"dtype": np.dtype(complex), "itemsize": 16, "shape": (3, 2), "device": SimpleNamespace(id=0)}
+    whole = SimpleNamespace(**layout, strides=(48, 16), data=SimpleNamespace(ptr=264))
+    assert library.view(whole, "A")[0].strides == (3, 1)
+    with pytest.raises(sg.DomainError, match="A is not aligned"):
+        library.view(SimpleNamespace(**layout, strides=strides, data=SimpleNamespace(ptr=address)), "A")

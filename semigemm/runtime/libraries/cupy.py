@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from semigemm.errors import DeviceError
+from semigemm.errors import DeviceError, DomainError
 from semigemm.runtime.libraries.base import Library, Signature, View, ordinal
 from semigemm.scalar import dtypes
 
@@ -15,6 +15,8 @@ class CuPy(Library):
 
     def view(self, array: Any, name: str) -> View:
         dtype = dtypes.name_of(array.dtype, f"the dtype of {name}")
+        if array.data.ptr % array.dtype.alignment or any(stride % array.itemsize for stride in array.strides):
+            raise DomainError(f"{name} is not aligned to its dtype, {dtype}; pass a copy")
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return Signature(self, f"cuda:{array.device.id}", dtype, array.shape, strides), array.data.ptr, array
 
