@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import semigemm as sg
 from semigemm.cpu import threads
@@ -48,6 +49,19 @@ def test_any_number_of_threads_is_used_and_gives_the_same_bits(subscripts, shape
         assert crews or count == 1
     assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
     np.testing.assert_allclose(results[0], np.einsum(subscripts, *map(np.float64, operands)), rtol=1e-5)
+
+
+def test_blas_is_held_to_the_number_of_threads_and_then_released(monkeypatch):
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen, matmul, a = [], np.matmul, np.ones((64, 64))
+    monkeypatch.setattr(np, "matmul", lambda *given, out: seen.append(counts()) or matmul(*given, out=out))
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    with threadpool_limits(2, "blas"):
+        assert (sg.matmul(a, a) == 64).all()
+        assert len(seen) == 1 and 1 in seen[0]
+        assert counts() == {2}
 
 
 def test_a_bad_number_of_threads(monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 
 from semigemm.codegen.names import buffer_names
 from semigemm.codegen.writer import Writer
+from semigemm.cpu.blas_threads import limited
 from semigemm.cpu.schedule import Schedule
 from semigemm.planning.step import Axis, Step
 from semigemm.runtime.backend import Frame
@@ -66,7 +67,7 @@ class BlasLaunch:
 
     def __call__(self, frame: Frame) -> None:
         left, right, output = (view.array(frame) for view in self._views)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), limited():
             np.matmul(left, right, out=output)
 
     def sources(self) -> list[str]:
