@@ -8,11 +8,12 @@ from semigemm.cpu import candidates, costs
 from semigemm.cpu.emit.variant import Variant
 from semigemm.cpu.launch import THREAD_CYCLES, Kernel
 from semigemm.cpu.nest import Nest, arrange
-from semigemm.cpu.runs import ceil_div, round_up
+from semigemm.cpu.runs import round_up
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.target import Target
 from semigemm.errors import DeviceError
 from semigemm.planning.step import Step
+from semigemm.scalar.affine import ceil_div
 
 _SMALL, _SMALL_SHARED = 60_000, 4_000  # cycles, below which a step gets the kernel that compiles fastest
 _FEW_OUTPUTS = 1 << 14  # with no more, the reduction is cut up to keep the cores busy

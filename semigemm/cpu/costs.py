@@ -14,9 +14,10 @@ from semigemm.cpu.nest import (
     offsets_in,
     stored,
 )
-from semigemm.cpu.runs import Runs, ceil_div
+from semigemm.cpu.runs import Runs
 from semigemm.cpu.target import Target
 from semigemm.planning.step import KernelSpec
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 from semigemm.scalar.operations import OPERATIONS

@@ -13,6 +13,7 @@ from math import prod
 import numpy as np
 
 from semigemm.planning.step import Axis
+from semigemm.scalar.affine import ceil_div
 
 WIDEST = 256  # lanes; a table's rows can be read this far past their end
 
@@ -27,10 +28,6 @@ class Word(enum.IntEnum):
     PITCH = 4  # of those rows
     RANK = 5
     AXES = 6  # that count the runs, innermost first: each an extent, then a stride for each form
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def round_up(a: int, multiple: int) -> int:

@@ -9,11 +9,12 @@ from semigemm.cuda import costs
 from semigemm.cuda.costs import Estimate
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, tiled
-from semigemm.cuda.kernels.axes import SECTOR, Traffic, ceil_div, is_flat, power_below, reads
+from semigemm.cuda.kernels.axes import SECTOR, Traffic, is_flat, power_below, reads
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, Unfit, require_room
 from semigemm.cuda.kernels.module import loads_in, registers_of
 from semigemm.cuda.schedules import WARP, Batched, Mma, Schedule, Tiled
 from semigemm.planning.step import Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 
 _SEARCH_DEPTH = 256  # from which arg gains by searching a chunk again

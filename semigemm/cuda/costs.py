@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from math import prod
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.axes import ceil_div
 from semigemm.cuda.kernels.blocks import is_costly
 from semigemm.cuda.kernels.limits import RESERVED_SHARED
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP, Schedule
 from semigemm.planning.step import KernelSpec, Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 from semigemm.scalar.operations import OPERATIONS

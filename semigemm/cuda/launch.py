@@ -13,13 +13,13 @@ import numpy as np
 from semigemm.codegen.names import buffer_names
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
-from semigemm.cuda.kernels.axes import ceil_div
 from semigemm.cuda.kernels.limits import require_room
 from semigemm.cuda.kernels.module import Grid, Source, compiled_source, written
 from semigemm.cuda.schedules import Batched, Generic, Mma, Schedule, Tiled
 from semigemm.errors import DeviceError
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 
 FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {

@@ -46,6 +46,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
 class _Builder:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings, self.algebra = problem, settings, problem.algebra
+        self.network = network_of(problem)
         self.shared = settings.shared or len(problem.factors) > MOST_FUSED
         self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
         self.actions: Plan = []
@@ -57,7 +58,7 @@ class _Builder:
             )
 
     def plan(self, order: Groups) -> Plan:
-        problem, network = self.problem, network_of(self.problem)
+        problem, network = self.problem, self.network
         tensors: dict[int, Tensor] = {}
         *inner, root = merges = list(network.merges(order))
         check_countable(problem.title, max(network.volume(merge.kept | merge.reduced) for merge in merges))
@@ -100,7 +101,7 @@ class _Builder:
         indices = tuple(sorted(indices_in((*element, valid)), key=lambda name: -strides.get(name, 0)))
         tensor = Tensor(element, valid, indices)
         plain = all(field.op == "load" and field.value.dtype == field.dtype for field in element)
-        volume = prod(self.problem.extents[name] for name in indices)
+        volume = self.network.volume(indices)
         if (
             self.shared
             and not plain
@@ -126,13 +127,9 @@ class _Builder:
 
     def _presummed(self, own: Tensor, other: Tensor, merge: Merge) -> Tensor:
         """Reduces first the indices that only this operand has, if that saves much."""
-        extents, private = (
-            self.problem.extents,
-            merge.reduced.intersection(own.indices).difference(other.indices),
-        )
-        work = prod(extents[name] for name in merge.kept | merge.reduced)
-        alone = prod(extents[name] for name in own.indices)
-        if work - alone - work // prod(extents[name] for name in private) < _LEAST_SAVING:
+        volume, private = self.network.volume, merge.reduced.intersection(own.indices) - set(other.indices)
+        work = volume(merge.kept | merge.reduced)
+        if work - volume(own.indices) - work // volume(private) < _LEAST_SAVING:
             return own
         return self._contract(own, private)
 
@@ -153,9 +150,7 @@ class _Builder:
             return replace(elementwise(title, extents, free, tensor.element), auxiliary=False)
         accumulator: Accumulator = self.algebra.accumulator
         if arg:
-            accumulator = with_arg(
-                accumulator, "int32" if prod(extents[name] for name in ordered) < 2**31 else "int64"
-            )
+            accumulator = with_arg(accumulator, "int32" if self.network.volume(ordered) < 2**31 else "int64")
         return Nest(
             title, extents, free, ordered, tensor.element, accumulator, tensor.valid, shared=self.shared
         )

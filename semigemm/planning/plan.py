@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from semigemm.planning.step import Step
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 
 
 class Target(Protocol):
@@ -85,7 +85,7 @@ def memory_profile(plan: Iterable[Action]) -> Iterator[tuple[Action, int]]:
     held = 0
     for action in usual_actions(plan):
         if isinstance(action, Allocate | Free):
-            held += sum(array.nbytes for array in action.arrays) * (1 if isinstance(action, Allocate) else -1)
+            held += size_of(action.arrays) * (1 if isinstance(action, Allocate) else -1)
         yield action, held
 
 

@@ -14,7 +14,7 @@ from semigemm.planning.output import entries_of
 from semigemm.planning.slices import cuttable
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
-from semigemm.scalar.affine import affine
+from semigemm.scalar.affine import affine, ceil_div
 from semigemm.scalar.expr import Expr, indices_in, walk
 
 MOST_SLICES = 1 << 24
@@ -142,7 +142,7 @@ class Slicer:
             extent = self._extents[name]
             old = self.widths.get(name, extent)
             new = _halved(old, extent, evenly=len(ragged - {name}) >= _MOST_RAGGED)
-            more = _parts(extent, new) / _parts(extent, old)
+            more = ceil_div(extent, new) / ceil_div(extent, old)
             if new < old and self.count * more <= MOST_SLICES:
                 saving = -log(max(self._memory.share_left(name, new / old), 1e-30))
                 yield _Cut(name, new, saving, max(0, log(more * self._work.share_left(name, new / old))))
@@ -152,18 +152,14 @@ class Slicer:
         self._memory.cut(name, ratio)
         self._work.cut(name, ratio)
         self.widths[name] = width
-        self.count = prod(_parts(self._extents[cut], self.widths[cut]) for cut in self.widths)
-
-
-def _parts(extent: int, width: int) -> int:
-    return -(-extent // width)
+        self.count = prod(ceil_div(self._extents[cut], self.widths[cut]) for cut in self.widths)
 
 
 def _halved(width: int, extent: int, evenly: bool) -> int:
-    half = _parts(width, 2)
+    half = ceil_div(width, 2)
     if evenly or extent <= 16:
         return next(part for part in range(min(half, 4096), 0, -1) if extent % part == 0)
-    return _parts(half, _ROUND) * _ROUND if half > 4 * _ROUND else half
+    return ceil_div(half, _ROUND) * _ROUND if half > 4 * _ROUND else half
 
 
 def _element_size(problem: Problem, arg: bool) -> int:

@@ -27,7 +27,7 @@ from semigemm.planning.totals import Totals
 from semigemm.planning.windows import Mover, Position
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Factor, Problem
-from semigemm.scalar.affine import affine
+from semigemm.scalar.affine import affine, ceil_div
 from semigemm.scalar.build import const
 from semigemm.scalar.expr import indices_in, walk
 
@@ -63,7 +63,7 @@ class Slicing:
     def counts(self) -> dict[str, int]:
         """The parts of each cut index, with the tiles' indices first."""
         names = sorted(self.widths, key=lambda name: name not in self._entries)
-        return {name: -(-self.problem.extents[name] // self.widths[name]) for name in names}
+        return {name: ceil_div(self.problem.extents[name], self.widths[name]) for name in names}
 
     @cached_property
     def count(self) -> int:

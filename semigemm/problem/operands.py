@@ -1,6 +1,6 @@
 """What the compiler knows of an operand: its type and layout, never its data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -32,6 +32,10 @@ class Array(NamedTuple):
     def at(self, *subscripts: Expr) -> Expr:
         """The element at these subscripts, to load or to store to."""
         return node("load", subscripts, dtypes.computed_in(self.dtype), self)
+
+
+def size_of(arrays: Iterable[Array]) -> int:
+    return sum(array.nbytes for array in arrays)
 
 
 class Number(NamedTuple):

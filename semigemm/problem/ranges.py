@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from semigemm.errors import NotationError, OutOfBoundsError, ShapeError
 from semigemm.notation.contraction import Contraction, Node
-from semigemm.scalar.affine import Affine
+from semigemm.scalar.affine import Affine, ceil_div
 
 
 class Use(NamedTuple):
@@ -126,7 +126,7 @@ def _widest(use: Use, name: str, ranges: Mapping[str, range]) -> range:
     least, most, step = use.allowed.start - low, use.allowed.stop - 1 - high, use.position.coefficients[name]
     if step < 0:
         least, most, step = -most, -least, -step
-    return range(-(-least // step), most // step + 1)
+    return range(ceil_div(least, step), most // step + 1)
 
 
 def is_empty(position: Affine, ranges: Mapping[str, range]) -> bool:

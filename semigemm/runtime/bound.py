@@ -10,7 +10,7 @@ from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.problem.bind import bind
-from semigemm.problem.operands import Array, Operand
+from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.problem.problem import Problem
 from semigemm.runtime import fitting, staging
 from semigemm.runtime.arguments import Arguments, Fields, check_known
@@ -115,7 +115,7 @@ class Bound:
         if executable.takes_host_arrays:
             return executable.temporary_memory()
         copies = sum(staging.stored_size(array) for array in self.arrays.values() if self.staged)
-        return copies + sum(array.nbytes for array in self.new_outputs) + executable.temporary_memory()
+        return copies + size_of(self.new_outputs) + executable.temporary_memory()
 
     def _run(self, executable: Executable, arguments: Arguments, stream: int) -> list[Any]:
         """Makes the new outputs, and runs the plan."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from semigemm.planning.slices import Slicing
 from semigemm.planning.windows import scalars_at
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 from semigemm.runtime import staging
 from semigemm.runtime.backend import Backend, Frame, Preferences
-from semigemm.runtime.sliced import Divided, size_of
+from semigemm.runtime.sliced import Divided
 from semigemm.runtime.staging import HostArrays
 from semigemm.runtime.tasks import Blocks, Job
 

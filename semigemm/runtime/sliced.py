@@ -11,7 +11,7 @@ from semigemm.planning.nest import elementwise
 from semigemm.planning.plan import Allocate, Free, Plan
 from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.planning.windows import Position, scalars_at
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.progress import with_progress
@@ -100,10 +100,6 @@ class Sliced(Divided):
 
     def temporary_memory(self) -> int:
         return max(self._before.temporary_memory(), size_of(self._copies) + super().temporary_memory())
-
-
-def size_of(arrays: Iterable[Array]) -> int:
-    return sum(array.nbytes for array in arrays)
 
 
 def _overlaps(slicing: Slicing) -> bool:

@@ -8,10 +8,10 @@ from typing import cast
 
 from semigemm.planning.slices import Slicing
 from semigemm.planning.windows import Window, scalars_at
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 from semigemm.runtime import staging
 from semigemm.runtime.backend import Backend, Frame, Preferences
-from semigemm.runtime.sliced import Divided, Visit, size_of
+from semigemm.runtime.sliced import Divided, Visit
 from semigemm.runtime.staging import HostArrays
 from semigemm.runtime.transfers import Pending, Remote, Transfers, finish
 

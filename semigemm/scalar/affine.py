@@ -6,6 +6,10 @@ from typing import NamedTuple
 from semigemm.scalar.expr import Expr, node, walk
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def index(name: str) -> Expr:
     return node("index", (), "int", name)
 

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 
 from semigemm.cuda.kernels.module import Alignment, Module, Words
 from semigemm.planning.step import Axis, Layout, Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 
 SECTOR = 32  # the bytes that memory moves at once
 Access = tuple[int, Expr]
 """A buffer and an offset into it."""
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def log2(power: int) -> int:

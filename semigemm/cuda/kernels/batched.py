@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import boxes
-from semigemm.cuda.kernels.axes import Access, Traffic, ceil_div, flat_words, log2, reads, writes
+from semigemm.cuda.kernels.axes import Access, Traffic, flat_words, log2, reads, writes
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
 from semigemm.cuda.kernels.module import Grid, Module, cells, declare, forms_in, is_plain, registers_of
 from semigemm.cuda.schedules import WARP, Batched
 from semigemm.planning.step import KernelSpec, Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, flat_words, vector_alignments, writes
+from semigemm.cuda.kernels.axes import Table, Traffic, flat_words, vector_alignments, writes
 from semigemm.cuda.kernels.limits import require
 from semigemm.cuda.kernels.module import Alignment, Module, Words, cells, forms_in
 from semigemm.cuda.kernels.split import partial_stores
 from semigemm.planning.step import Step, Store
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 from semigemm.scalar.operations import OPERATIONS

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from semigemm.cuda.kernels.axes import ceil_div
 from semigemm.cuda.kernels.limits import require
 from semigemm.cuda.kernels.module import Module, Words
+from semigemm.scalar.affine import ceil_div
 
 _MOST_ELEMENTS = 46_000  # whose square is below 2**31, which keeps `shrunk` exact
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from math import prod
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, flat_words, log2, power_below, reads, writes
+from semigemm.cuda.kernels.axes import Table, Traffic, flat_words, log2, power_below, reads, writes
 from semigemm.cuda.kernels.generic import GenericKernel, exchange_bytes
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
 from semigemm.cuda.kernels.module import Grid, Words, registers_of
 from semigemm.cuda.schedules import WARP, Generic
 from semigemm.planning.step import Axis, Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import substitute
 from semigemm.scalar.expr import variables
 

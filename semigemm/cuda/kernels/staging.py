@@ -7,10 +7,11 @@ arithmetic waits for `stash`, a whole tile of work later.
 from dataclasses import dataclass
 from typing import Literal
 
-from semigemm.cuda.kernels.axes import Table, Traffic, ceil_div, log2, reads, vector_alignments
+from semigemm.cuda.kernels.axes import Table, Traffic, log2, reads, vector_alignments
 from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.module import Alignment, Module, Words, forms_in, is_plain, loads_in
 from semigemm.planning.step import Step
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 

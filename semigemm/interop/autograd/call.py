@@ -17,7 +17,7 @@ from semigemm.interop.autograd.stages import positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.planning.output import is_scatter
 from semigemm.planning.plan import Settings, peak_memory
-from semigemm.problem.operands import Array, Operand
+from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.problem.problem import Factor, Problem
 from semigemm.runtime import fitting
 from semigemm.runtime.arguments import Arguments
@@ -104,7 +104,7 @@ class Tracked(Bound):
         kept = temporary = 0
         for stage in self._stages:
             arg = stage.site.settings.arg or (needs_winners(stage.problem) and self._reduces_tracked)
-            kept += sum(array.nbytes for array in stage.outputs(arg))
+            kept += size_of(stage.outputs(arg))
             temporary = max(temporary, peak_memory(stage.executable(arg).plan))
         fitting.require(self, kept + temporary, sliced=False)
         self._is_checked = True
