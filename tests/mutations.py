@@ -122,13 +122,7 @@ def catcher(breakage):
         broken = pytest(folder, *breakage.tests)
 
     started = re.findall(r"^(tests/\S+::.*?) (?:PASSED|FAILED|$)", broken.stdout, re.MULTILINE)
-    failed = started and broken.returncode not in (
-        0,
-        2,
-        3,
-        4,
-        5,
-    )  # a failure or a crash, not pytest's own errors
+    failed = started and (broken.returncode == 1 or broken.returncode < 0)  # a failed test, or a crash
     return started[-1] if failed and pytest(ROOT, started[-1]).returncode == 0 else None
 
 

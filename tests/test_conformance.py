@@ -48,13 +48,7 @@ ROWS += [(*row, "arg") for row in WITH_ARG]
 ROWS += [("plus_times", "float32", "+="), ("min_plus", "float32", "+=")]
 ALWAYS = [("plus_times", "float32", "="), ("max_plus", "float32", "="), ("max_plus", "float32", "arg")]
 ALWAYS_ON_TENSOR_CORES = [("plus_times", "float16", "="), ("plus_times", "float32", "=")]
-SIGNED = (
-    "max_plus",
-    "min_plus",
-    "max_min",
-    "min_max",
-    "log",
-)  # built in, and at home with NaN and either sign
+SIGNED = ("max_plus", "min_plus", "max_min", "min_max", "log")  # at home with NaN and either sign
 
 # For A[e,i,k], B[e,k,j] and C[e,i,j]: the axes from outermost to innermost in memory, and a step.
 ROW, COLUMN, BATCH_LAST = (0, 1, 2), (0, 2, 1), (1, 2, 0)

@@ -55,10 +55,8 @@ def schedule_of(program, **operands):
 )
 def test_each_kind_of_shape_gets_its_own_loops(shape, family):
     batch, m, k, n = shape
-    a, b = (
-        np.random.default_rng(0).random((batch, m, k), "f4"),
-        np.random.default_rng(1).random((batch, k, n), "f4"),
-    )
+    a = np.random.default_rng(0).random((batch, m, k), "f4")
+    b = np.random.default_rng(1).random((batch, k, n), "f4")
     program = sg.compile(BATCHED, semiring="min_plus")
     chosen = schedule_of(program, A=a, B=b).family
     assert chosen == family if family else chosen != "scalar"
@@ -70,11 +68,9 @@ def test_each_kind_of_shape_gets_its_own_loops(shape, family):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_family_on_every_vector_width(target):
-    a, b, on = (
-        whole_numbers(0, 70, 530, dtype="f4"),
-        whole_numbers(1, 530, 150, dtype="f4"),
-        CpuBackend(target),
-    )
+    a = whole_numbers(0, 70, 530, dtype="f4")
+    b = whole_numbers(1, 530, 150, dtype="f4")
+    on = CpuBackend(target)
     terms = a[:, :, None] + b
     values, winners = sg.argcontract(PRODUCT, A=a, B=b, semiring="max_plus", device=on)
     assert_same((values, winners["k"]), (terms.max(1), terms.argmax(1)))

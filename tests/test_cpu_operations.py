@@ -147,10 +147,8 @@ def test_every_float16_is_loaded_and_stored_exactly(schedule):
 def test_bfloat16_rounds_to_even(schedule):
     singles = np.array([0x3F808000, 0x3F818000, 0x3F808001, 0xFF7FFFFF, 0x7F800001, 0x00008001], np.uint32)
     rounded = np.array([0x3F80, 0x3F82, 0x3F81, 0xFF80, 0x7FC0, 0x0001], np.uint16)
-    values, dtypes = (
-        [element(0, "float32"), element(1, "bfloat16")],
-        ["float32", "bfloat16", "bfloat16", "float32"],
-    )
+    values = [element(0, "float32"), element(1, "bfloat16")]
+    dtypes = ["float32", "bfloat16", "bfloat16", "float32"]
     stored, loaded = elementwise(values, [singles, rounded], schedule, dtypes)
     assert stored.tolist() == rounded.tolist()
     assert loaded.view(np.uint32).tolist() == (rounded.astype(np.uint32) << 16).tolist()

@@ -71,12 +71,10 @@ def test_a_bad_number_of_threads(monkeypatch):
 
 
 def test_an_interrupted_call_waits_for_its_helpers_and_drops_the_rest():
-    caller, started, interrupted, finished = (
-        threading.current_thread(),
-        threading.Event(),
-        threading.Event(),
-        [],
-    )
+    caller = threading.current_thread()
+    started = threading.Event()
+    interrupted = threading.Event()
+    finished = []
 
     def work(first, last):
         if threading.current_thread() is caller:

@@ -31,15 +31,14 @@ RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 MODULES = sorted(path.relative_to(ROOT / "semigemm") for path in ROOT.glob("semigemm/**/*.py"))
 
 
-def imports(node, deferred=False):
-    """Each dotted name imported, and whether that waits until a function is called."""
-    if isinstance(node, ast.Import):
-        yield from ((alias.name, deferred) for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        assert not node.level, "imports are absolute"
-        yield from ((f"{node.module}.{alias.name}", deferred) for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child, deferred or isinstance(node, ast.FunctionDef))
+def imports(tree):
+    """Each dotted name imported."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def test_modules_import_only_from_layers_above():
@@ -47,15 +46,13 @@ def test_modules_import_only_from_layers_above():
     wrong = []
     for path in MODULES:
         layer = path.parts[0].removesuffix(".py")
-        for name, deferred in imports(ast.parse((ROOT / "semigemm" / path).read_text("utf-8"))):
+        for name in imports(ast.parse((ROOT / "semigemm" / path).read_text("utf-8"))):
             package, _, rest = name.partition(".")
             target = rest.partition(".")[0]
             if package in ("numba", "llvmlite"):
                 allowed = RANKS[layer] >= RANKS["cpu"]
             elif package != "semigemm" or target == layer:
                 allowed = True
-            elif target == "interop" and layer in ("program", "api", "linalg"):
-                allowed = deferred  # loaded when it is first used
             else:
                 allowed = RANKS.get(target, RANKS["__init__"]) < RANKS[layer] + (layer == "__main__")
             wrong += [] if allowed else [f"{path} imports {name}"]

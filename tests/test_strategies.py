@@ -26,10 +26,8 @@ CASES = [*product(FORMULAS, ["f4"]), (next(iter(FORMULAS)), "f8")]
 
 def regimes(m, k, n, dtype):
     """Sides of one sign each, alone and with one stray value of every other class."""
-    a, b = (
-        whole_numbers(1, m, k, low=1, high=99, dtype=dtype),
-        whole_numbers(2, k, n, high=99, low=1, dtype=dtype),
-    )
+    a = whole_numbers(1, m, k, low=1, high=99, dtype=dtype)
+    b = whole_numbers(2, k, n, high=99, low=1, dtype=dtype)
     for left, right in [(1, 1), (-1, -1), (1, -1)]:
         for stray, partner in [
             (left, right),

@@ -9,7 +9,7 @@ from semigemm.codegen.names import buffer_names
 from semigemm.codegen.writer import Writer
 from semigemm.cpu.blas_threads import limited
 from semigemm.cpu.schedule import Schedule
-from semigemm.planning.step import Axis, Step
+from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.runtime.backend import Frame
 
 _NARROWEST, _FEWEST_TERMS = 16, 1 << 16  # in one product, below which generated loops are faster
@@ -20,7 +20,7 @@ def obstacle(step: Step) -> str | None:
     spec, store = step.spec, step.spec.stores[0]
     if spec.product != "mul" or spec.accumulator.operation != "add" or spec.accumulator.init[0].value != 0:
         return "its reduction is not a sum of products"
-    if not all(side.op == "load" and side.args[0].op == "form" for side in (*spec.left, *spec.right)):
+    if not all(map(is_plain, (*spec.left, *spec.right))):
         return "its factors are not plain elements of arrays"
     whole = len(spec.stores) == 1 and store.value is spec.accumulator.state[0] and store.offset.op == "form"
     if spec.scatter or not whole:

@@ -5,22 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from semigemm.cpu.emit.winners import searchable
-from semigemm.cpu.nest import (
-    GATHER_LANES,
-    Nest,
-    Pattern,
-    forms_in,
-    lies_apart,
-    offsets_in,
-    stored,
-)
+from semigemm.cpu.nest import GATHER_LANES, Nest, Pattern, lies_apart, offsets_in, stored
 from semigemm.cpu.runs import Runs
 from semigemm.cpu.target import Target
-from semigemm.planning.step import KernelSpec
+from semigemm.planning.step import KernelSpec, forms_in
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
-from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.operations import is_costly
 
 _INSTRUCTIONS = {
     "copysign": 1, "div": 12, "sqrt": 16, "decay": 14, "exp": 20, "expm1": 35, "log": 35, "log1p": 50,
@@ -57,8 +49,7 @@ def work_of(spec: KernelSpec) -> Work:
 
 def _instructions(roots: Iterable[Expr]) -> int:
     def weight(op: str) -> int:
-        slow = op in ("pow", "quot", "rem") or (op in OPERATIONS and OPERATIONS[op].rule == "float")
-        return _INSTRUCTIONS.get(op, _LIBRARY_CALL if slow else 1)
+        return _INSTRUCTIONS.get(op, _LIBRARY_CALL if is_costly(op) else 1)
 
     return sum(weight(expr.op) for expr in walk(roots) if expr.args and expr.op != "load")
 

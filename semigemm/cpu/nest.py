@@ -6,8 +6,8 @@ from functools import cached_property
 
 from semigemm.cpu.runs import Runs, cut, round_up
 from semigemm.cpu.schedule import Schedule
-from semigemm.planning.step import Axis, KernelSpec, Layout
-from semigemm.scalar.expr import Expr, walk
+from semigemm.planning.step import Axis, KernelSpec, Layout, forms_in
+from semigemm.scalar.expr import Expr, loads_in
 
 GATHER_LANES = 16  # the most lanes that are loaded or stored where they may lie apart
 
@@ -51,13 +51,9 @@ class Nest:
         return round_up(self.held * self.pitch, 64)
 
 
-def forms_in(roots: Iterable[Expr]) -> list[int]:
-    return [expr.value for expr in walk(roots) if expr.op == "form"]
-
-
 def offsets_in(roots: Iterable[Expr]) -> list[Expr]:
     """The offset of each load."""
-    return [expr.args[0] for expr in walk(roots) if expr.op == "load"]
+    return [expr.args[0] for expr in loads_in(roots)]
 
 
 def stored(spec: KernelSpec) -> list[Expr]:

@@ -11,11 +11,12 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, tiled
 from semigemm.cuda.kernels.axes import SECTOR, Traffic, is_flat, power_below, reads
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, Unfit, require_room
-from semigemm.cuda.kernels.module import loads_in, registers_of
+from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP, Batched, Mma, Schedule, Tiled
 from semigemm.planning.step import Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import valued_loads
 
 _SEARCH_DEPTH = 256  # from which arg gains by searching a chunk again
 _LONGEST_LOOP = 2100  # instructions, beyond which an unrolled loop outgrows the instruction cache
@@ -106,7 +107,7 @@ def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estim
     fragments = staging = 0.0
     registers = 30 + prod(tile) * tiled.state_words(fold) + 12 * kernel.nested
     for side, length in zip(kernel.sides, tile, strict=True):
-        elements, loads = side.span * side.depth / schedule.threads, len(loads_in(side.values))
+        elements, loads = side.span * side.depth / schedule.threads, len(valued_loads(side.values))
         fragments += length * sum(map(itemsize, side.dtypes)) / 4
         registers += elements * (registers_of(side.values) + 2 * loads / side.width)
         staging += elements * (loads * (1 + 3 / side.width) + costs.instructions(side.values, device))
@@ -159,10 +160,8 @@ def _batched(step: Step, device: Device) -> Iterator[Batched]:
     if traffic.best(layout.batch) < traffic.best([*layout.rows, *layout.depth]):
         return
     columns, threads = ceil_div(n, ceil_div(n, 8)), min(256, device.threads_per_block)
-    state, room = (
-        registers_of(spec.accumulator.state),
-        device.shared_per_multiprocessor // 3 - RESERVED_SHARED,
-    )
+    state = registers_of(spec.accumulator.state)
+    room = device.shared_per_multiprocessor // 3 - RESERVED_SHARED
     held = 4 * n * (k * registers_of(spec.right) + m * state)
     most = min(32, batches // device.multiprocessors)
 

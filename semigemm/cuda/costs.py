@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from math import prod
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.blocks import is_costly
 from semigemm.cuda.kernels.limits import RESERVED_SHARED
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP, Schedule
@@ -16,7 +15,7 @@ from semigemm.planning.step import KernelSpec, Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
-from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.operations import OPERATIONS, is_costly
 
 Estimate = tuple[float, Schedule]
 _SCHEDULERS = 4
@@ -31,7 +30,7 @@ def instructions(roots: Iterable[Expr], device: Device) -> float:
             slowdown = (
                 device.float64_slowdown if expr.dtype == "float64" else max(1, itemsize(expr.dtype) // 4)
             )
-            total += slowdown * (_FUNCTION if is_costly(expr) and expr.op != "decay" else 1)
+            total += slowdown * (_FUNCTION if is_costly(expr.op) and expr.op != "decay" else 1)
     return total
 
 

@@ -75,10 +75,8 @@ def _with_stand_ins(step: Step, frame: Frame) -> Frame:
                 axis.strides[offset.value] * (axis.extent - 1) for group in layout.groups for axis in group
             ]
             origin, size = layout.origins[offset.value], itemsize(spec.buffers[buffer])
-            low, high = (
-                origin + sum(min(span, 0) for span in spans),
-                origin + sum(max(span, 0) for span in spans),
-            )
+            low = origin + sum(min(span, 0) for span in spans)
+            high = origin + sum(max(span, 0) for span in spans)
             reach[step.buffers[buffer]] += [low * size, (high + 1) * size]
     trial = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))
     for name, ends in reach.items():

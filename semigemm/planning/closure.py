@@ -127,10 +127,8 @@ class _Closure:
         rows, columns, paths = self.rows[: self.fields], self.columns, self.paths[: self.fields]
         row = self.inner.times(self._at(_from_block(columns, -1), earlier, k), self._at(rows, earlier, j))
         column = self.inner.times(self._at(columns, earlier, i), self._at(_from_block(rows, -1), earlier, k))
-        old_row, old_column = (
-            self._at(_from_block(self.paths, -2), k, j),
-            self._at(_from_block(paths, -1), i, k),
-        )
+        old_row = self._at(_from_block(self.paths, -2), k, j)
+        old_column = self._at(_from_block(paths, -1), i, k)
         return [
             self._relax("a pivot's row", (self.column,), pivot, row, old_row, self._at(self.rows, k, j)),
             self._relax("a pivot's column", (self.row,), pivot, column, old_column, self._at(columns, k, i)),

@@ -59,10 +59,8 @@ def lower(nest: Nest) -> Step:
     layout = Layout(
         tuple(form.constant for form in forms), *(_axes(group, nest.extents, forms) for group in groups)
     )
-    names, parameters = (
-        tuple(array.name for array in slots.buffers),
-        tuple(value for _, value in slots.parameters),
-    )
+    names = tuple(array.name for array in slots.buffers)
+    parameters = tuple(value for _, value in slots.parameters)
     return Step(
         spec, layout, names, parameters, shared=nest.shared, auxiliary=nest.auxiliary, title=nest.title
     )
@@ -145,10 +143,8 @@ def _expanded(nest: Nest) -> Nest:
     def flat(roots: Sequence[Expr]) -> tuple[Expr, ...]:
         return _flat(roots, nest.accumulator.dtypes)
 
-    targets, values = (
-        flat([write.target for write in nest.writes]),
-        flat([write.value for write in nest.writes]),
-    )
+    targets = flat([write.target for write in nest.writes])
+    values = flat([write.value for write in nest.writes])
     return replace(
         nest,
         term=flat(nest.term),

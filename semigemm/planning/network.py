@@ -14,7 +14,7 @@ from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar.build import TRUE, all_of
-from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, with_arg
 
@@ -91,7 +91,7 @@ class _Builder:
     def _factor(self, at: int) -> Tensor:
         element, valid = self.problem.factors[at]
         element = self.algebra.lift(element)
-        loads = [expr for expr in walk(element) if expr.op == "load"]
+        loads = loads_in(element)
         strides = {
             s.value: abs(stride)
             for load in loads

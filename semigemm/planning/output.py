@@ -16,7 +16,7 @@ from semigemm.problem.problem import Check, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.build import FALSE, all_of, apply, cast, const, substitute, where
-from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import identity
 
@@ -187,8 +187,7 @@ class _Output:
         return [step] if apart and self.settings.target.runs_in_place(step) else None
 
     def _overlapping_loads(self, roots: Element) -> list[Expr]:
-        loads = (expr for expr in walk(roots) if expr.op == "load")
-        return [load for load in loads if load.value.name in self.settings.overlapping]
+        return [load for load in loads_in(roots) if load.value.name in self.settings.overlapping]
 
     def _background(self) -> Plan:
         """Fills the parts of new outputs that the nest does not write, as off a diagonal."""

@@ -15,7 +15,7 @@ from semigemm.planning.slices import cuttable
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, ceil_div
-from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 
 MOST_SLICES = 1 << 24
 _MOST_RAGGED = 3  # indices that do not divide evenly; each doubles the number of plans
@@ -67,11 +67,9 @@ class Slicer:
         self._widest = max((merge.kept for merge in merges), key=network_of(problem).volume)
         total = [name for name in entries_of(problem)[1] if name in problem.extents]
         stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
-        terms = (expr for factor in problem.factors for expr in (*factor.element, factor.valid))
         loads = [
             (dtypes.itemsize(load.value.dtype), _spanned(load, problem))
-            for load in walk((*terms, *(problem.finaliser or ())))
-            if load.op == "load"
+            for load in loads_in(problem.expressions)
         ]
         # An operand that stays in place counts a little, for the converted or packed copies made of it.
         held = [*stored, *((size * (2 if copied else 1 / 16), names) for size, names in loads)]

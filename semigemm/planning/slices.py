@@ -29,7 +29,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Factor, Problem
 from semigemm.scalar.affine import affine, ceil_div
 from semigemm.scalar.build import const
-from semigemm.scalar.expr import indices_in, walk
+from semigemm.scalar.expr import indices_in, loads_in
 
 Shape = tuple[int, ...]
 """A slice's extent along each cut index."""
@@ -138,7 +138,7 @@ class Slice:
         written = (*whole.outputs, *arg_outputs(whole) * self._settings.arg)
         boxes = [mover.box(f"{array.name}@out", array, subscripts, narrow) for array in written]
         self.inputs, self.outputs = mover.windows, tuple(window for window, _ in boxes)
-        read = {expr.value for expr in walk(finaliser or ()) if expr.op == "load"}
+        read = {load.value for load in loads_in(finaliser or ())}
         self.finalised = tuple(window for window in self.inputs if window.array in read)
         self._ending = replace(
             whole,

@@ -30,13 +30,14 @@ back end has said that it `runs_in_place`.
 """
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Literal
 
 from semigemm.scalar.build import TRUE, substitute, where
-from semigemm.scalar.expr import Expr, variables
+from semigemm.scalar.expr import Expr, variables, walk
 from semigemm.semiring.accumulator import Accumulator
 
 Role = Literal["left", "right", "output"]
@@ -178,3 +179,12 @@ class Step:
             spec=replace(spec, left=spec.right, right=spec.left, term=tuple(term), valid=valid, forms=forms),
             layout=replace(self.layout, rows=self.layout.columns, columns=self.layout.rows),
         )
+
+
+def forms_in(roots: Iterable[Expr]) -> list[int]:
+    return sorted(expr.value for expr in walk(roots) if expr.op == "form")
+
+
+def is_plain(expr: Expr) -> bool:
+    """Whether it is a load at an affine offset."""
+    return expr.op == "load" and expr.args[0].op == "form"

@@ -52,6 +52,12 @@ class Problem:
     def result(self) -> Element:
         return result_variables(self.algebra)
 
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """Those of the factors, the finaliser and the output's subscripts."""
+        terms = (expr for element, valid in self.factors for expr in (*element, valid))
+        return (*terms, *(self.finaliser or ()), *self.subscripts)
+
 
 def result_variables(algebra: Algebra) -> Element:
     """What a finaliser's `_` stands for."""

@@ -82,10 +82,8 @@ def check_known(statement: Contraction, name: str) -> None:
     if name in statement.mentions:
         return
     if name in statement.indices:
-        node, message = (
-            statement.indices[name],
-            f"{name} is an index here; to use the value given, write ${name}",
-        )
+        node = statement.indices[name]
+        message = f"{name} is an index here; to use the value given, write ${name}"
     elif name == statement.target.value:
         node, message = statement.target, f":= makes a new {name}; to write into the one given, write ="
     elif name == "out":

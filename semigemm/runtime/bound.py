@@ -12,7 +12,7 @@ from semigemm.planning.planner import plan
 from semigemm.problem.bind import bind
 from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.problem.problem import Problem
-from semigemm.runtime import fitting, staging
+from semigemm.runtime import fitting, layouts, staging
 from semigemm.runtime.arguments import Arguments, Fields, check_known
 from semigemm.runtime.backend import Backend, Frame, Target
 from semigemm.runtime.executable import Executable
@@ -114,7 +114,7 @@ class Bound:
         """The most bytes that a call adds to the device's use, new outputs included."""
         if executable.takes_host_arrays:
             return executable.temporary_memory()
-        copies = sum(staging.stored_size(array) for array in self.arrays.values() if self.staged)
+        copies = sum(layouts.stored_size(array) for array in self.arrays.values() if self.staged)
         return copies + size_of(self.new_outputs) + executable.temporary_memory()
 
     def _run(self, executable: Executable, arguments: Arguments, stream: int) -> list[Any]:
@@ -139,8 +139,7 @@ class Bound:
             values = list(given) if isinstance(given, tuple) else [given]
             for name, array in zip(self.given_outputs, values, strict=True):
                 self.signatures[name].library.written(array, arguments.owners[name])
-        fields = self.semiring.fields
-        result = pack(fields if len(values) == len(fields or ()) else None, values)
+        result = pack(self.semiring.fields, values)
         return (result, winners) if self.arg else result
 
     def _operand(self, name: str, described: Any) -> Operand:
@@ -148,4 +147,4 @@ class Bound:
             return [self._operand(*pair) for pair in described.signatures]  # type: ignore[misc]
         if not isinstance(described, Signature):
             return described
-        return staging.packed(self.arrays[name]) if self.staged else self.arrays[name]
+        return layouts.packed(self.arrays[name]) if self.staged else self.arrays[name]

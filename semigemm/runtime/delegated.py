@@ -10,7 +10,7 @@ import numpy as np
 from semigemm.planning.slices import Slicing
 from semigemm.planning.windows import scalars_at
 from semigemm.problem.operands import Array, size_of
-from semigemm.runtime import staging
+from semigemm.runtime import layouts
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.sliced import Divided
 from semigemm.runtime.staging import HostArrays
@@ -38,17 +38,15 @@ class Delegated(Divided):
     ) -> None:
         super().__init__(slicing, backend, preferences)
         self._arrays, self._executor, self._job = arrays, executor, job
-        self._operand_bytes = sum(staging.stored_size(window.array) for window in self.full.inputs)
+        self._operand_bytes = sum(layouts.stored_size(window.array) for window in self.full.inputs)
 
     def temporary_memory(self) -> int:
         return self._operand_bytes + super().temporary_memory()
 
     def __call__(self, frame: Frame) -> None:
-        host, problem, count = (
-            HostArrays(self._arrays, frame.addresses),
-            self.slicing.problem,
-            self.slicing.count,
-        )
+        host = HostArrays(self._arrays, frame.addresses)
+        problem = self.slicing.problem
+        count = self.slicing.count
         carried = 1 + self._operand_bytes + size_of(self.full.totals.arrays)
         ahead = max(2, min(_MOST_IN_FLIGHT, _BYTES_IN_FLIGHT // carried))
         given = [array.name for array in problem.outputs if problem.assignment != ":="]

@@ -10,7 +10,7 @@ from semigemm.planning.plan import Settings
 from semigemm.planning.planner import order_of, plan
 from semigemm.planning.slicer import Slicer
 from semigemm.planning.slices import Slicing
-from semigemm.runtime import staging
+from semigemm.runtime import layouts
 from semigemm.runtime.delegated import Delegated
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.sliced import Sliced
@@ -62,7 +62,7 @@ def divided(bound: "Bound", slicing: Slicing, copied: bool) -> Executable:
     options, target = bound.options, (bound.backend, bound.options.preferences)
     if not copied:
         return Sliced(slicing, *target)
-    packed = replace(slicing, layout=staging.packed)
+    packed = replace(slicing, layout=layouts.packed)
     arrays = {**bound.arrays, **{array.name: array for array in bound.new_outputs}}
     if options.executor is None:
         return Streamed(packed, *target, arrays)

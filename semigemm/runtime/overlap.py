@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from semigemm.problem.operands import Array
-from semigemm.runtime.staging import byte_range
+from semigemm.runtime.layouts import byte_range
 
 
 class Overlaps(NamedTuple):

@@ -24,11 +24,9 @@ def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
     readers = [(name, library.reader(array, bound.signatures[name])) for name, array in given.items()]
     count, leader, on_host = len(readers), readers[0][0], device == "cpu"
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
-    empty, finished, run = (
-        library.maker(output.shape, output.dtype, device),
-        library.result,
-        executable.runner,
-    )
+    empty = library.maker(output.shape, output.dtype, device)
+    finished = library.result
+    run = executable.runner
 
     def repeat(operands: Mapping[str, Any]) -> Any:
         if len(operands) != count:

@@ -14,8 +14,7 @@ class ScalarConverter:
     """Checks that each scalar fits every dtype that it is used in, and adds the parts of complex ones."""
 
     def __init__(self, statement: Contraction, problem: Problem) -> None:
-        terms = (expr for factor in problem.factors for expr in (*factor.element, factor.valid))
-        nodes = walk((*terms, *(problem.finaliser or ()), *problem.subscripts))
+        nodes = walk(problem.expressions)
         self._statement = statement
         self._uses = [(e.value, dtypes.WEAK.get(e.dtype, e.dtype)) for e in nodes if e.op == "scalar"]
 

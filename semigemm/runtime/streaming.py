@@ -9,7 +9,7 @@ from typing import cast
 from semigemm.planning.slices import Slicing
 from semigemm.planning.windows import Window, scalars_at
 from semigemm.problem.operands import Array, size_of
-from semigemm.runtime import staging
+from semigemm.runtime import layouts
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.sliced import Divided, Visit
 from semigemm.runtime.staging import HostArrays
@@ -20,7 +20,7 @@ class _Inbox:
     """The buffers of one input's windows: two if it moves, so that one can fill while the other is read."""
 
     def __init__(self, window: Window, frame: Frame) -> None:
-        size = max(1, staging.stored_size(window.array))
+        size = max(1, layouts.stored_size(window.array))
         self._buffers = [frame.allocate(size) for _ in range(1 + window.moves)]
         self._held: object = None
 
@@ -51,7 +51,7 @@ class Streamed(Divided):
         self._arrays, self._remote = arrays, cast(Remote, backend)
 
     def temporary_memory(self) -> int:
-        inputs = (staging.stored_size(window.array) * (1 + window.moves) for window in self.full.inputs)
+        inputs = (layouts.stored_size(window.array) * (1 + window.moves) for window in self.full.inputs)
         outputs = size_of(window.array for window in self.full.outputs)
         return sum(inputs) + outputs + super().temporary_memory()
 

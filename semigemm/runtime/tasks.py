@@ -12,7 +12,7 @@ from semigemm.planning.plan import Settings
 from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
-from semigemm.runtime import staging
+from semigemm.runtime import layouts, staging
 from semigemm.runtime.backend import Backend, Frame, Preferences, Target
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries import library_of
@@ -105,7 +105,7 @@ def _container(array: Array) -> str:
 def _slicing(pickled: bytes, backend: Any) -> tuple[Slicing, Preferences]:
     recipe = pickle.loads(pickled)
     settings = Settings(Target(backend, recipe.preferences), recipe.check, recipe.arg)
-    return Slicing(recipe.problem, recipe.order, recipe.widths, settings, staging.packed), recipe.preferences
+    return Slicing(recipe.problem, recipe.order, recipe.widths, settings, layouts.packed), recipe.preferences
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import FALSE, TRUE, Operand, any_of, apply, cast, const, where
-from semigemm.scalar.expr import Expr, fold, walk
+from semigemm.scalar.expr import Expr, fold, is_load, walk
 
 _add, _sub, _mul, _div, _neg = (partial(apply, op) for op in ("add", "sub", "mul", "div", "neg"))
 _NOT_HOLOMORPHIC = ("conj", "real", "imag", "abs", "abs2")
@@ -93,10 +93,6 @@ def is_holomorphic(root: Expr) -> bool:
         for expr in walk([root], is_load)
         if expr.op in _NOT_HOLOMORPHIC or (expr.op == "cast" and not dtypes.is_complex(expr.dtype))
     )
-
-
-def is_load(expr: Expr) -> bool:
-    return expr.op == "load"
 
 
 def scaled(a: Expr, b: Expr) -> Expr:

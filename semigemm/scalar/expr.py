@@ -89,3 +89,17 @@ def fold(
 def indices_in(roots: Iterable[Expr]) -> tuple[str, ...]:
     """The names of the loop indices under `roots`, in order of appearance."""
     return tuple(expr.value for expr in walk(roots) if expr.op == "index")
+
+
+def is_load(expr: Expr) -> bool:
+    return expr.op == "load"
+
+
+def loads_in(roots: Iterable[Expr]) -> list[Expr]:
+    """Every load under `roots`, those in another's subscripts included."""
+    return list(filter(is_load, walk(roots)))
+
+
+def valued_loads(roots: Iterable[Expr]) -> list[Expr]:
+    """The loads that are used as values, rather than inside a subscript."""
+    return list(filter(is_load, walk(roots, is_load)))

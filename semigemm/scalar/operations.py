@@ -84,3 +84,8 @@ OPERATIONS: dict[str, Operation] = {
     "imag": Operation("real", np.imag, 1, None),
     "abs2": Operation("real", _squared_modulus, 1, None),
 }
+
+
+def is_costly(op: str) -> bool:
+    """Whether this is a division or an elementary function, which takes many instructions."""
+    return op in ("pow", "quot", "rem") or (op in OPERATIONS and OPERATIONS[op].rule == "float")

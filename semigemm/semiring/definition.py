@@ -47,12 +47,12 @@ class Semiring:
     @property
     def zero(self) -> Any:
         """The identity of plus."""
-        return self._pack(self._zero)
+        return pack(self.fields, self._zero)
 
     @property
     def one(self) -> Any:
         """The identity of times."""
-        return self._pack(self._one)
+        return pack(self.fields, self._one)
 
     def check_laws(self, samples: Iterable[Any]) -> None:
         """Tries the semiring laws on these elements. Raises `SemiringError` with a counter-example."""
@@ -92,9 +92,6 @@ class Semiring:
             self.commutative,
         )
 
-    def _pack(self, values: Sequence[Any]) -> Any:
-        return pack(self.fields, values)
-
     def _numbers(self, element: Any, role: str) -> tuple[Any, ...]:
         values = tuple(element) if self.fields and np.iterable(element) else (element,)
         numeric = all(isinstance(value, int | float | complex | np.number | np.bool_) for value in values)
@@ -121,8 +118,8 @@ def element_type(fields: tuple[str, ...]) -> Any:
 
 
 def pack(fields: tuple[str, ...] | None, values: Sequence[Any]) -> Any:
-    """An element as users see it: its one value, or a named tuple."""
-    return element_type(fields)(*values) if fields else values[0]
+    """An element as users see it: a named tuple, or the one value of a plain semiring or a finaliser."""
+    return element_type(fields)(*values) if fields and len(values) == len(fields) else values[0]
 
 
 def _checked_fields(fields: Sequence[str]) -> tuple[str, ...]:

@@ -56,9 +56,8 @@ def _extremum(name: str, quick: Callable[[Value, Value], Value], a: Value, b: Va
     if target.has("avx512bw") or not a.lanes:
         return quick(a, b).unless(undefined, b)
     result = quick(a, b).view(a.dtype.replace("float", "int"))
-    return (result | -undefined.cast(result.dtype)).view(
-        a.dtype
-    )  # all ones is a NaN, and cheaper than a blend
+    ones = -undefined.cast(result.dtype)  # all ones is a NaN, and cheaper than a blend
+    return (result | ones).view(a.dtype)
 
 
 def _divisor(b: Value) -> Value:

@@ -49,17 +49,10 @@ class Point(types.Type):
 
 
 def _represent(kind: type, representation: Callable[[Any], ir.Type]) -> None:
-    register_model(kind)(
-        type(
-            f"{kind.__name__}Model",
-            (models.PrimitiveModel,),
-            {
-                "__init__": lambda self, dmm, t: models.PrimitiveModel.__init__(
-                    self, dmm, t, representation(t)
-                )
-            },
-        )
-    )
+    @register_model(kind)
+    class Model(models.PrimitiveModel):
+        def __init__(self, manager: Any, type_: types.Type) -> None:
+            super().__init__(manager, type_, representation(type_))
 
 
 _represent(Vector, lambda vector: llvm_type(vector.element, vector.lanes))
@@ -106,13 +99,9 @@ def primitive(definition: Definition, key: Any = None, *patterns: tuple[type, ..
         defined = definition(*signature.args)
         assert defined
         result = defined[1](builder, *values)
-        return (
-            context.get_dummy_value()
-            if result is None
-            else result.raw
-            if isinstance(result, Value)
-            else result
-        )
+        if result is None:
+            return context.get_dummy_value()
+        return result.raw if isinstance(result, Value) else result
 
     members = {"key": key, "generic": generic, "prefer_literal": True}
     infer_global(key, types.Function(type(f"{key.__name__}_template", (AbstractTemplate,), members)))

@@ -7,7 +7,7 @@ from semigemm.cuda.kernels.module import Alignment, Module, Words
 from semigemm.planning.step import Axis, Layout, Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.expr import Expr, is_load, loads_in, walk
 
 SECTOR = 32  # the bytes that memory moves at once
 Access = tuple[int, Expr]
@@ -81,7 +81,7 @@ def is_flat(layout: Layout) -> bool:
 
 
 def reads(roots: Iterable[Expr]) -> list[Access]:
-    return [(expr.value, expr.args[0]) for expr in walk(roots) if expr.op == "load"]
+    return [(expr.value, expr.args[0]) for expr in loads_in(roots)]
 
 
 def writes(step: Step) -> list[Access]:
@@ -95,7 +95,7 @@ class Traffic:
         axes = [axis for group in step.layout.groups for axis in group]
         self._forms = []  # each with its itemsize and the number of elements that it reaches
         for buffer, offset in accesses:
-            for form in (expr.value for expr in walk([offset], _is_load) if expr.op == "form"):
+            for form in (expr.value for expr in walk([offset], is_load) if expr.op == "form"):
                 count = 1
                 for axis in axes:
                     count *= axis.extent if axis.strides[form] else 1
@@ -109,10 +109,6 @@ class Traffic:
 
     def best(self, axes: Iterable[Axis]) -> tuple[float, int]:
         return min(map(self.rank, axes), default=(float("inf"), 0))
-
-
-def _is_load(expr: Expr) -> bool:
-    return expr.op == "load"
 
 
 def vector_alignments(

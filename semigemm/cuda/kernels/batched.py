@@ -12,9 +12,9 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import boxes
 from semigemm.cuda.kernels.axes import Access, Traffic, flat_words, log2, reads, writes
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
-from semigemm.cuda.kernels.module import Grid, Module, cells, declare, forms_in, is_plain, registers_of
+from semigemm.cuda.kernels.module import Grid, Module, cells, declare, registers_of
 from semigemm.cuda.schedules import WARP, Batched
-from semigemm.planning.step import KernelSpec, Step
+from semigemm.planning.step import KernelSpec, Step, forms_in, is_plain
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
@@ -69,11 +69,9 @@ class BatchedKernel:
             yield
 
     def _multiply(self, out: Module) -> None:
-        accumulator, (rows, columns, depth), lanes = (
-            self.spec.accumulator,
-            self.schedule.thread,
-            self.schedule.lanes,
-        )
+        accumulator = self.spec.accumulator
+        rows, columns, depth = self.schedule.thread
+        lanes = self.schedule.lanes
         state = cells(accumulator.state, "i, j")
         declare(out, accumulator.state, rows, columns)
         declare(out, self.spec.a, depth, rows)
@@ -146,13 +144,11 @@ def oriented(step: Step) -> Step:
 
 
 def grid(step: Step, schedule: Batched, device: Device, splits: bool, aligned: bool) -> Grid:
-    spec, layout, entries, tile, lanes = (
-        step.spec,
-        step.layout,
-        schedule.entries,
-        schedule.thread,
-        schedule.lanes,
-    )
+    spec = step.spec
+    layout = step.layout
+    entries = schedule.entries
+    tile = schedule.thread
+    lanes = schedule.lanes
     batches, m, n, k = layout.sizes
     require(not spec.scatter, "only the generic kernel can scatter")
     require(spec.left and spec.right, "the term must have two sides")

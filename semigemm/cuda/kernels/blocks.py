@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from semigemm.cuda.kernels.axes import Table, Traffic, flat_words, vector_alignments, writes
 from semigemm.cuda.kernels.limits import require
-from semigemm.cuda.kernels.module import Alignment, Module, Words, cells, forms_in
+from semigemm.cuda.kernels.module import Alignment, Module, Words, cells
 from semigemm.cuda.kernels.split import partial_stores
-from semigemm.planning.step import Step, Store
+from semigemm.planning.step import Step, Store, forms_in
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
-from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.operations import is_costly
 
 VECTOR = 16  # bytes in the widest load or store
 _BAND = 8  # rows of tiles that run together, so that they share their operands in the L2 cache
@@ -29,11 +29,9 @@ def block_words(step: Step, block: tuple[int, int, int], splits: int, table: Tab
     """The words that `locate` and `Epilogue` read, and the number of blocks for each split."""
     layout = step.layout
     batches, m, n, k = layout.sizes
-    down, across, span = (
-        ceil_div(m, block[0]),
-        ceil_div(n, block[1]),
-        ceil_div(k, block[2] * splits) * block[2],
-    )
+    down = ceil_div(m, block[0])
+    across = ceil_div(n, block[1])
+    span = ceil_div(k, block[2] * splits) * block[2]
     require(span < 2**30, f"each split of K may have {2**30:,} terms at most")
     require(_BAND * across < 2**32, f"a row must have fewer than {2**32 // _BAND:,} tiles")
     words = flat_words(layout) | {"TILES_DOWN": down, "TILES_ACROSS": across, "SPAN": span}
@@ -79,9 +77,7 @@ class Epilogue:
         spec = out.spec
         rolled = bool(self.table or self.refine) or _is_long([store.value for store in spec.stores])
         names = {field: f"{field.value}{'_copy' * rolled}" for field in spec.accumulator.state}
-        if (
-            rolled
-        ):  # a loop that is not unrolled reads a copy, so that the states themselves stay in registers
+        if rolled:  # such a loop reads a copy, so that the states themselves stay in registers
             for field, name in names.items():
                 out(f'{name} = registers({self.tile[0]}, {self.tile[1]}, "{field.dtype}")')
             with out.each_cell(self.tile[0], self.tile[1]):
@@ -145,8 +141,4 @@ class Epilogue:
 def _is_long(values: Sequence[Expr]) -> bool:
     """Whether a copy of this arithmetic for each output of a tile would make a kernel slow to compile."""
     nodes = walk(values)
-    return len(nodes) > 24 or any(expr.op in OPERATIONS and is_costly(expr) for expr in nodes)
-
-
-def is_costly(expr: Expr) -> bool:
-    return OPERATIONS[expr.op].rule == "float" or expr.op in ("pow", "quot", "rem")
+    return len(nodes) > 24 or any(is_costly(expr.op) for expr in nodes)

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.module import Module, cells, forms_in
-from semigemm.planning.step import KernelSpec, Signs
+from semigemm.cuda.kernels.module import Module, cells
+from semigemm.planning.step import KernelSpec, Signs, forms_in
 from semigemm.scalar.build import TRUE, apply, substitute
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, walk

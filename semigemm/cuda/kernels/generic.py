@@ -10,10 +10,10 @@ from math import prod
 
 from semigemm.cuda.kernels import scatter
 from semigemm.cuda.kernels.axes import Table
-from semigemm.cuda.kernels.module import Module, cells, declare, forms_in
+from semigemm.cuda.kernels.module import Module, cells, declare
 from semigemm.cuda.kernels.split import partial_stores
 from semigemm.cuda.schedules import Generic
-from semigemm.planning.step import KernelSpec, Store
+from semigemm.planning.step import KernelSpec, Store, forms_in
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr

@@ -125,10 +125,8 @@ def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: b
 
 def _cut(group: Sequence[Axis], size: int, side: int, forms: int) -> tuple[list[Axis], Words]:
     """Takes a tile of `size` positions from the first axes of a group. Gives the axes left, and its words."""
-    rest, places = (
-        [],
-        [((0,) * forms, 0)],
-    )  # each place's offsets, and the first position at which it is owned
+    rest = []
+    places = [((0,) * forms, 0)]  # each place's offsets, and the first position at which it is owned
     for axis in group:
         parts = min(axis.extent, size // len(places))
         if parts == 1:

@@ -6,10 +6,10 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.axes import Table, Traffic, is_flat, log2, reads, vector_alignments
 from semigemm.cuda.kernels.blocks import VECTOR, Epilogue, block_words, locate, store_width
 from semigemm.cuda.kernels.limits import require, require_loads_for, require_powers_of_two, require_registers
-from semigemm.cuda.kernels.module import Alignment, Grid, Module, declare, is_plain
+from semigemm.cuda.kernels.module import Alignment, Grid, Module, declare
 from semigemm.cuda.kernels.panels import DEPTH, Panel
 from semigemm.cuda.schedules import WARP, Mma
-from semigemm.planning.step import KernelSpec, Step
+from semigemm.planning.step import KernelSpec, Step, is_plain
 from semigemm.scalar.dtypes import itemsize
 
 
@@ -28,10 +28,8 @@ class MmaKernel:
         self._begin(out, tile)
         self._multiply(out, tile)
         out("", "# 4. Store.", "wait_for_copies(0)")
-        row, column = (
-            "m0 + a_own + (lane >> 2) + {i} * 8",
-            "n0 + b_own + (lane & 3) * 2 + ({j} >> 1) * 8 + ({j} & 1)",
-        )
+        row = "m0 + a_own + (lane >> 2) + {i} * 8"
+        column = "n0 + b_own + (lane & 3) * 2 + ({j} >> 1) * 8 + ({j} & 1)"
         Epilogue(tile, row, column, self.store_width, None, self.splits).write(out)
 
     def _begin(self, out: Module, tile: tuple[int, int]) -> None:

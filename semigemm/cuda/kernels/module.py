@@ -17,7 +17,7 @@ from semigemm.codegen.writer import Writer
 from semigemm.cuda.schedules import Schedule
 from semigemm.planning.step import KernelSpec, Store
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.expr import Expr
 
 PRIMITIVES = "semigemm.cuda.primitives"
 Words = dict[str, int | list[int]]
@@ -134,20 +134,6 @@ def written(variant: Variant, buffers: Sequence[str], heading: str) -> Source:
 def compiled_source(variant: Variant) -> Source:
     """The source that is compiled. It has none of the user's names, so that statements share kernels."""
     return written(variant, anonymous_names(len(variant.spec.buffers)), "")
-
-
-def forms_in(roots: Iterable[Expr]) -> list[int]:
-    return sorted(expr.value for expr in walk(roots) if expr.op == "form")
-
-
-def loads_in(roots: Iterable[Expr]) -> list[Expr]:
-    """The loads that are not part of another's offset."""
-    return [expr for expr in walk(roots, lambda expr: expr.op == "load") if expr.op == "load"]
-
-
-def is_plain(expr: Expr) -> bool:
-    """Whether it is a load at an affine offset."""
-    return expr.op == "load" and expr.args[0].op == "form"
 
 
 def registers_of(values: Iterable[Expr]) -> int:

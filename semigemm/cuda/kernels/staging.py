@@ -9,11 +9,11 @@ from typing import Literal
 
 from semigemm.cuda.kernels.axes import Table, Traffic, log2, reads, vector_alignments
 from semigemm.cuda.kernels.blocks import VECTOR
-from semigemm.cuda.kernels.module import Alignment, Module, Words, forms_in, is_plain, loads_in
-from semigemm.planning.step import Step
+from semigemm.cuda.kernels.module import Alignment, Module, Words
+from semigemm.planning.step import Step, forms_in, is_plain
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.expr import Expr, is_load, valued_loads, walk
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Side:
 
     def prepare(self, out: Module, offset: int) -> None:
         """Finds the places that the thread loads, writes and reads. The tiles start `offset` bytes in."""
-        x, loads = self.name, loads_in(self.values)
+        x, loads = self.name, valued_loads(self.values)
         origin, size, group = ("m0", "M", "ROW") if x == "a" else ("n0", "N", "COLUMN")
         out(f"{x}_k, {x}_at = {self._place()}", f"{x}_depth = pinned(narrow(depth - {x}_k))")
         for at, (dtype, length) in enumerate(zip(self.dtypes, self.tile_bytes(), strict=True)):
@@ -102,7 +102,7 @@ class Side:
 
     def fetch(self, out: Module, k: str) -> None:
         """Starts the loads of the tile that begins `k` terms into the block's depth."""
-        x, forms, loads = self.name, forms_in(self.values), loads_in(self.values)
+        x, forms, loads = self.name, forms_in(self.values), valued_loads(self.values)
         if self.table and forms:
             out(*(f"f{form}_next = 0" for form in forms))
             self.table.decode(out, "DEPTH", f"k0 + {x}_k + {k}", {form: f"f{form}_next" for form in forms})
@@ -119,7 +119,7 @@ class Side:
     def stash(self, out: Module, stage: str) -> None:
         """Computes the side from what was fetched, into the stage that starts at row `stage`."""
         x, fields = self.name, range(len(self.values))
-        held = {load: f"{x}_held{at}[r, v]" for at, load in enumerate(loads_in(self.values))}
+        held = {load: f"{x}_held{at}[r, v]" for at, load in enumerate(valued_loads(self.values))}
         wide = self.width > 1 and not self.along_depth
         if wide:
             out(*(f'{x}{at}_run = registers(1, {self.width}, "{self.dtypes[at]}")' for at in fields))
@@ -136,7 +136,7 @@ class Side:
             out(*(f"f{form}_next += {self.depth} * F{form}_K" for form in forms_in(self.values)))
 
     def _computed_forms(self) -> list[int]:
-        inside = forms_in(load for load in loads_in(self.values) if not is_plain(load))
+        inside = forms_in(load for load in valued_loads(self.values) if not is_plain(load))
         return sorted({*inside, *_bare_forms(self.values)})
 
     def _forms(self, out: Module, forms: list[int]) -> None:
@@ -164,4 +164,4 @@ class Side:
 
 def _bare_forms(values: tuple[Expr, ...]) -> list[int]:
     """The forms that are values in their own right, outside any load's offset."""
-    return sorted(expr.value for expr in walk(values, lambda expr: expr.op == "load") if expr.op == "form")
+    return sorted(expr.value for expr in walk(values, is_load) if expr.op == "form")

@@ -1,6 +1,6 @@
 """What generated kernels are written in, and the compiler for them.
 
-Only this package touches numba-cuda and llvmlite. `simulator.twins` has a plain Python twin of each name.
+Only this package touches numba-cuda and llvmlite. `cuda.simulator` has a plain Python twin of each name.
 """
 
 from math import inf, nan  # noqa: F401

@@ -27,11 +27,9 @@ def shuffle(b: Builder, value: Value, distance: Value) -> Any:
     kind = value.llvm.type
     exact = ir.IntType({F32: 32, F64: 64}.get(kind) or kind.width)
     wide = b.zext(b.bitcast(value.llvm, exact), ir.IntType(max(32, exact.width)))
-    text, mask, whole = (
-        "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;",
-        b.convert(distance, types.int32),
-        wide.type(0),
-    )
+    text = "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;"
+    mask = b.convert(distance, types.int32)
+    whole = wide.type(0)
     for shift in map(wide.type, range(0, wide.type.width, 32)):
         [word] = b.asm(text, [I32], b.trunc(b.lshr(wide, shift), I32), mask, pure=False)
         whole = b.or_(whole, b.shl(b.zext(word, wide.type), shift))

@@ -5,13 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from semigemm.interop.autograd.problems import (
-    contraction,
-    elements_held,
-    extents_of,
-    factor_indices,
-    valued_loads,
-)
+from semigemm.interop.autograd.problems import contraction, elements_held, extents_of, factor_indices
 from semigemm.interop.autograd.shifts import as_gather
 from semigemm.planning.network import network_of
 from semigemm.planning.order import find_order
@@ -20,7 +14,7 @@ from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import TRUE, all_of, apply, const
 from semigemm.scalar.derivatives import Slope, derivative, is_holomorphic, is_one, scaled
-from semigemm.scalar.expr import Expr, indices_in
+from semigemm.scalar.expr import Expr, indices_in, valued_loads
 
 
 class Share(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
 from semigemm.interop.autograd.function import Site, Stage, Tensors
-from semigemm.interop.autograd.problems import contraction, new_element, valued_loads
+from semigemm.interop.autograd.problems import contraction, new_element
 from semigemm.interop.autograd.rules import needs_winners
 from semigemm.interop.autograd.stages import positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
@@ -27,6 +27,7 @@ from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
+from semigemm.scalar.expr import valued_loads
 
 _RESULT, _OLD, _COMBINED = "the result", "the old output", "the new output"
 

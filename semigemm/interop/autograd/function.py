@@ -14,7 +14,7 @@ import torch
 from semigemm.errors import DomainError
 from semigemm.interop.autograd import rules
 from semigemm.interop.autograd.adjoints import Backward, seed_of
-from semigemm.interop.autograd.problems import copied_array, inputs_of, valued_loads
+from semigemm.interop.autograd.problems import copied_array, inputs_of
 from semigemm.interop.autograd.shifted import shifted
 from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Settings
@@ -25,6 +25,7 @@ from semigemm.runtime.backend import Backend, Frame, Preferences, Target
 from semigemm.runtime.eager import eager
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
+from semigemm.scalar.expr import valued_loads
 
 Tensors = dict[str, torch.Tensor]
 _WORTH_SHIFTING = {"cpu": 1 << 20, "cuda": 1 << 28}  # terms; on a GPU, the survey costs a wait

@@ -9,8 +9,7 @@ from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import TRUE, cast
-from semigemm.scalar.derivatives import is_load
-from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.scalar.expr import Expr, indices_in, is_load, loads_in
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
@@ -55,16 +54,9 @@ def factor_indices(*factors: Factor) -> tuple[str, ...]:
     return indices_in(expr for element, valid in factors for expr in (*element, valid))
 
 
-def valued_loads(roots: Iterable[Expr]) -> list[Expr]:
-    """The loads that are used as values, rather than inside a subscript."""
-    return list(filter(is_load, walk(roots, is_load)))
-
-
 def inputs_of(problem: Problem) -> dict[str, Array]:
-    roots = [expr for element, valid in problem.factors for expr in (*element, valid)]
-    roots += [*(problem.finaliser or ()), *problem.subscripts]
-    roots += [expr for check in problem.checks for expr in (check.condition, check.witness) if expr]
-    return {load.value.name: load.value for load in walk(roots) if is_load(load)}
+    checked = [expr for check in problem.checks for expr in (check.condition, check.witness) if expr]
+    return {load.value.name: load.value for load in loads_in([*problem.expressions, *checked])}
 
 
 def elements_held(problem: Problem) -> int:

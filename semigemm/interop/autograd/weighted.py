@@ -15,16 +15,11 @@ from typing import Any
 import numpy as np
 
 from semigemm.interop.autograd.adjoints import Adjoint, Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import (
-    contraction,
-    extents_of,
-    factor_indices,
-    new_element,
-    valued_loads,
-)
+from semigemm.interop.autograd.problems import contraction, extents_of, factor_indices, new_element
 from semigemm.interop.autograd.rules import ONE, finite_part, subtrahend
 from semigemm.problem.problem import Factor, Problem, result_variables
 from semigemm.scalar.build import apply, const
+from semigemm.scalar.expr import valued_loads
 from semigemm.semiring.accumulator import Accumulator, log_sum_exp
 from semigemm.semiring.algebra import Algebra
 from semigemm.semiring.definition import Semiring

@@ -18,7 +18,7 @@ from semigemm.planning.planner import order_of, plan
 from semigemm.planning.slices import Shape, Slicing
 from semigemm.planning.windows import Window, scalars_at
 from semigemm.problem.operands import Array
-from semigemm.runtime import staging
+from semigemm.runtime import layouts
 from semigemm.runtime.arguments import Arguments, Fields
 from semigemm.runtime.backend import Backend, Target
 from semigemm.runtime.bound import Bound, Method
@@ -58,14 +58,14 @@ class Distributed(Bound):
 
     def __call__(self, arguments: Arguments) -> Any:
         operands = {name: arguments.owners[name] for name in self.arrays}
-        kind, fields = block_kind(operands), self.semiring.fields
+        kind = block_kind(operands)
         self._convert(arguments.scalars)
         if self.method.plan is plan_closure:
             results = closure(list(operands.values()), self, kind)
         else:
             results = _Graph(self, operands, arguments.scalars).arrays(kind)
         results = [array.T for array in results] if self.statement.transposed else results
-        return pack(fields if len(results) == len(fields or ()) else None, results)
+        return pack(self.semiring.fields, results)
 
 
 class _Graph:
@@ -78,7 +78,7 @@ class _Graph:
             Target(bound.backend, options.preferences), options.check, False, options.optimize
         )
         order = order_of(self.problem, settings)
-        self.slicing = Slicing(self.problem, order, self.problem.extents, settings, staging.packed)
+        self.slicing = Slicing(self.problem, order, self.problem.extents, settings, layouts.packed)
         self.job = Job.of(self.slicing, options.preferences, options.device, bound.backend_for)
         windows = self.slicing.full.inputs
         self.chunks = {name: self._chunks(name, windows, operands) for name in self.problem.extents}
@@ -114,10 +114,8 @@ class _Graph:
         """The operand in the chunks of its indices, and cut down to length 1 at a fixed position."""
         pairs = list(zip(_indices(window), window.corner, strict=True))
         parts = tuple(slice(None) if index else slice(at.constant, at.constant + 1) for index, at in pairs)
-        used, chunks = (
-            operand[*parts, ...],
-            tuple(self.chunks[index] if index else (1,) for index, _ in pairs),
-        )
+        used = operand[*parts, ...]
+        chunks = tuple(self.chunks[index] if index else (1,) for index, _ in pairs)
         return (
             used.rechunk(chunks) if isinstance(used, da.Array) else da.from_array(used, chunks, asarray=False)
         )
