@@ -21,6 +21,7 @@ from semigemm.notation.statement import parse_statement
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
+from semigemm.runtime.libraries.numpy import as_array
 from semigemm.runtime.options import NAMES, Options
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
@@ -103,9 +104,9 @@ def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
     try:
-        return tuple(operand.shape) if hasattr(operand, "shape") else np.shape(operand)
-    except ValueError as error:
-        raise ShapeError(f"an operand cannot be made an array: {error}") from error
+        return tuple(operand.shape if hasattr(operand, "shape") else as_array(operand, "an operand").shape)
+    except RuntimeError as error:
+        raise ShapeError(f"an operand has no one shape: {error}") from error
 
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:

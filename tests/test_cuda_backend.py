@@ -2,18 +2,22 @@
 
 import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import semigemm as sg
-from semigemm.cuda import Batched, Generic, Mma, Tiled, backend, launch
+from semigemm.cuda import Batched, Generic, Mma, Tiled, backend, driver, launch
+from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.axes import reciprocal
 from semigemm.cuda.kernels.module import compiled_source
 from semigemm.cuda.simulator import machine
 from semigemm.planning.step import Signs
 from semigemm.runtime.backend import Preferences
+from semigemm.scalar.build import apply
 from tests.devices import python, whole_numbers
+from tests.memories import Watched
 from tests.paths_cuda import PATHS
 from tests.steps_cuda import product, run, shaped
 from tests.test_cuda_compile import BATCHES, CARDS, HOPPER, card, square
@@ -160,6 +164,32 @@ def test_tuning_counts_the_old_output_once_and_is_remembered(where, tmp_path, mo
     assert capsys.readouterr().err == ""
     assert second.schedule == first.schedule
     np.testing.assert_array_equal(arrays[2], expected)
+
+
+def test_tuning_counts_towards_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEMIGEMM_CACHE_DIR", str(tmp_path))
+    device, a, c = Watched("simulator"), whole_numbers(1, 9, 9), np.zeros((9, 9))
+    program = sg.compile("C[i,j] = A[i,k] * A[k,j]", device=device, tune=True)
+    counted = program.explain(A=a, C=c).memory
+    np.testing.assert_array_equal(program(A=a, C=c), a @ a)
+    assert c.nbytes <= device.peak <= counted
+
+
+@pytest.mark.parametrize(("left", "searched"), [("abs", True), ("exp", False)])
+def test_a_term_that_may_round_differently_is_not_computed_twice(left, searched):
+    spec = square(plus="max", times="add", arg=True).spec
+    assert folds.can_search(replace(spec, left=(apply(left, *spec.left),))) == searched
+
+
+def test_a_card_that_does_not_report_its_memory_clock(monkeypatch):
+    api = SimpleNamespace(CUdevice_attribute=type("Names", (), {"__getattr__": lambda self, name: name})())
+    answers = {
+        "cuDeviceGetName": lambda *_: b"card",
+        "cuDeviceGetAttribute": lambda name, _: "MEMORY_CLOCK" not in name,
+    }
+    monkeypatch.setattr(driver, "_api", lambda: api)
+    monkeypatch.setattr(driver, "_call", lambda name, *arguments: answers[name](*arguments))
+    assert driver._properties(0).bytes_per_cycle > 0
 
 
 @pytest.mark.parametrize(

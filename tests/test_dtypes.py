@@ -218,20 +218,6 @@ def test_integers_compare_exactly(on_any):
     assert_same(on_any.contract("y[i] := a[i] < b[i]", a=signed, b=unsigned), [1, 1])
 
 
-@pytest.mark.parametrize("term", ["x[i] + i", "where(x[i] == 0, i, -1)", "x[i] |> _ + 199 * c"])
-def test_indices_and_scalars_do_not_wrap_in_a_narrow_dtype(term):
-    operands = {"x": np.zeros(200, "i1"), **({"c": 1} if "* c" in term else {})}
-    with pytest.raises(OverflowError, match="int8"):
-        sg.contract(f"(max) s := {term}", **operands)
-    assert_same(sg.contract(f"(max) s := {term}", **operands, dtype="i4"), 199)
-
-
-def test_a_negative_power_of_an_integer_is_refused():
-    assert_same(sg.contract("y[i] := x[i]**p", x=[2, 4], p=2), [4, 16])
-    with pytest.raises(sg.DomainError, match="negative power"):
-        sg.contract("y[i] := x[i]**p", x=[2, 4], p=-1)
-
-
 def test_the_output_promotes_plain_numbers_under_an_extremum(on):
     image = np.uint8([[0, 0], [255, 255]])
     assert_same(on.contract("(max) y[i] = A[i,k]", A=image, y=np.ones(2)), [0, 255])
@@ -279,3 +265,7 @@ def test_an_extremum_fits_the_whole_range_of_an_unsigned_dtype(reducer):
 def test_a_scalar_beyond_the_dtype_still_compares():
     for n, expected in (-1, [1, 1]), (5, [0, 1]), (300, [0, 0]):
         assert_same(sg.contract("y[i] := x[i] > n", x=np.uint8([0, 255]), n=n), expected, np.uint8)
+
+
+def test_a_scalar_beyond_float32_is_infinite(on_any):
+    assert_same(on_any.contract("y[i] := c * x[i]", c=1e300, x=np.float32([1, -1])), [inf, -inf], np.float32)

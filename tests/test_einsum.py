@@ -118,7 +118,7 @@ def test_an_optimizer_from_cotengra():
 
 
 @pytest.mark.parametrize(
-    "optimize", ["fastest", [(0, 1)], [(0, 9), (0, 1), (0, 1)], [(0, 0), (0, 1), (0, 1)]]
+    "optimize", ["fastest", [(0, 1)], [(0, 9), (0, 1), (0, 1)], [(0, 0), (0, 1), (0, 1)], lambda *_: None]
 )
 def test_a_bad_order_is_refused(optimize):
     with pytest.raises(sg.SemigemmError, match=r"optimize|path"):

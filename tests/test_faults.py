@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
+import psutil
 import pytest
 
 import semigemm as sg
+from semigemm.cuda import backend
 from tests.devices import assert_same, output_of, python, start_python, whole_numbers
 
 DOTS = """
@@ -196,13 +198,29 @@ def blocks_after(device, shapes, rounds):
     return sys.getallocatedblocks()
 
 
+def device_bytes():
+    """What this process holds of the pool that copies of host arrays come from."""
+    from cuda.bindings import driver
+
+    backend.get(0).wait(0)
+    _, pool = driver.cuDeviceGetDefaultMemPool(0)
+    status, used = driver.cuMemPoolGetAttribute(
+        pool, driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+    )
+    assert not status
+    return int(used)
+
+
 SHAPES = list(product(range(2, 22), repeat=3))
 
 
 @pytest.mark.parametrize(("shapes", "rounds"), [(20, 100), pytest.param(1000, 100, marks=pytest.mark.full)])
 def test_repeated_calls_leak_nothing(device, shapes, rounds):
-    before = blocks_after(device, SHAPES[:shapes], 2)
-    assert blocks_after(device, SHAPES[:shapes], rounds) - before < 1000
+    blocks, resident = blocks_after(device, SHAPES[:shapes], 2), psutil.Process().memory_info().rss
+    pooled = device_bytes() if device == "cuda" else None
+    assert blocks_after(device, SHAPES[:shapes], rounds) - blocks < 1000
+    assert psutil.Process().memory_info().rss - resident < 2**22  # 42 bytes for each of 100,000 calls
+    assert pooled is None or device_bytes() <= pooled
 
 
 def test_new_shapes_do_not_grow_the_caches_for_ever():

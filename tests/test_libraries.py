@@ -4,6 +4,7 @@ import gc
 import runpy
 import sys
 import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -81,6 +82,15 @@ def test_tensors_with_no_memory():
         with pytest.raises(sg.DomainError, match="no memory of its own"):
             sg.matmul(tensor, ones)
     assert sg.matmul(torch._efficientzerotensor(3), ones, semiring="max_plus") == 1
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("call", [partial(sg.einsum, "ij->"), lambda x: sg.contract("s := x[i,j]", x=x)])
+def test_tensors_that_are_not_one_array(call):
+    with pytest.raises(sg.ShapeError, match="requires grad"):
+        call([torch.ones(2, requires_grad=True)] * 2)
+    with pytest.raises(sg.SemigemmError, match=r"(?i)nested"):
+        call(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]))
 
 
 def test_no_library_is_imported_before_the_user_imports_it():

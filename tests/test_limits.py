@@ -63,9 +63,8 @@ def test_a_long_flat_sum_is_not_nesting():
 
 
 def test_a_refused_plan_says_what_it_needs():
-    with pytest.raises(sg.SemigemmError, match=r"memory_limit") as caught:
+    with pytest.raises(sg.SemigemmError, match="needs 8,000,000 bytes, over memory_limit=1,000"):
         sg.einsum("i,j->ij", np.ones(1000), np.ones(1000), memory_limit=1000)
-    assert any(size in str(caught.value) for size in ("8,000,000", "8000000", "8 MB", "8.0 MB", "7.6"))
 
 
 def chain(count):

@@ -167,12 +167,7 @@ def test_a_diverging_cycle(on, function, n):
 
 
 def test_nan_in_a_closure_is_not_lost(on):
-    try:
-        distances = on.closure(np.array([[0, nan], [inf, 0]]), semiring="min_plus")
-    except sg.DomainError as error:
-        assert "NaN" in str(error)
-    else:
-        assert np.isnan(distances[0, 1])
+    assert np.isnan(on.closure(np.array([[0, nan], [inf, 0]]), semiring="min_plus")[0, 1])
 
 
 @pytest.mark.parametrize("name", ["plus_times", "log", "counting_min_plus"])

@@ -264,3 +264,35 @@ def test_samples_for_the_laws():
     sg.semirings["counting_max_plus"].check_laws(np.array([[1, 2], [3, 1]]))
     with pytest.raises(sg.SemiringError, match="list"):
         sg.semirings["max_plus"].check_laws(5)
+
+
+@pytest.mark.parametrize(
+    ("text", "functions", "expected"),
+    [
+        ("s := x[i] |> f |> g", {"f": lambda e: e.moment / e.mass, "g": lambda mean: mean + 1}, 3.5),
+        ("s := x[i] |> f |> g", {"f": lambda e: (e.moment, e.mass), "g": lambda e: e.mass}, 10),
+        ("s := x[i] |> f(3, _)", {"f": lambda scale, e: scale * e.moment}, 30),
+        ("s := f(x[g(2 * i)]) (i in 0:2)", {"f": lambda e: (e.moment, 1), "g": lambda at: at // 2}, (10, 2)),
+    ],
+)
+def test_functions_take_elements_and_numbers(text, functions, expected):
+    x = np.array([1.0, 3]), np.array([2.0, 8])
+    assert_same(sg.contract(text, x=x, **functions, semiring=semiring("expectation")), expected)
+
+
+def test_a_function_takes_an_element_always_or_never():
+    operands = {"x": (A[0], A[1]), "f": lambda element, scale: scale * element.mass}
+    with pytest.raises(sg.NotationError, match="f is used with different arguments"):
+        sg.contract("s := f(x[i], 2) |> f(2, _)", **operands, semiring=semiring("expectation"))
+
+
+def test_a_function_of_no_arguments():
+    assert_same(sg.contract("y[i] := x[i] * f()", x=[1, 2], f=lambda: 3), [3, 6])
+
+
+def test_the_fields_of_an_output_may_interleave_but_not_overlap(on_any):
+    memory, options = np.zeros((3, 2)), {"A": np.full((3, 4), 7.0), "semiring": "counting_max_plus"}
+    with pytest.raises(sg.ShapeError, match=r"C.values and C.counts .* share memory"):
+        on_any.contract("C[i] = A[i,k]", C=(memory[:, 0], memory.ravel()[3:]), **options)
+    on_any.contract("C[i] = A[i,k]", C=(memory[:, 0], memory[:, 1]), **options)
+    assert_same(memory, [[7, 4]] * 3)

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import semigemm as sg
 from semigemm.cuda.backend import CudaBackend
 from semigemm.planning import strategies
 from tests import paths_cuda
@@ -59,8 +60,12 @@ def test_every_regime_on_small_tiles(where, text, dtype, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("text", "dtype"), CASES)
 def test_every_regime_at_full_size(text, dtype):
-    rows = [0, 1029, -1]
-    for a, b in regimes(2048, 1100, 2052, dtype):
+    rows, zeros = [0, 1029, -1], np.zeros((4100, 4100), dtype)
+    if " - " not in text:  # a difference is not scanned
+        assert "scan signs" in repr(
+            sg.compile(text, device="cuda").explain(A=zeros[:, :1100], B=zeros[:1100])
+        )
+    for a, b in regimes(4100, 1100, 4100, dtype):
         result = On("cuda").contract(text, A=a, B=b)
         with np.errstate(invalid="ignore"):
             assert_same(result[rows], FORMULAS[text](a[rows, :, None], b), dtype)
@@ -88,9 +93,8 @@ STATEMENTS = [
 @pytest.mark.parametrize(("text", "finish"), STATEMENTS, ids=[text for text, _ in STATEMENTS])
 def test_shifted_exponentials(on, text, finish):
     rng = np.random.default_rng(0)
-    for level, spread in product(
-        [0, -5000], [1.0, 39.0, 41.0, 60.0]
-    ):  # float32 products underflow from about 44
+    spreads = [1.0, 39.0, 41.0, 60.0]  # float32 products underflow from about 44
+    for level, spread in product([0, -5000], spreads):
         a, b = (level - spread * (rng.random(shape) < 0.9) for shape in [(2, 130, 33), (33, 130)])
         a[1, 7], b[:, 9] = level - spread, level - spread
         a[1, 7, :2], b[:2, 9] = [level, -inf], [-inf, level]  # each side's peak meets the other's zero

@@ -180,6 +180,7 @@ def _properties(handle: Any) -> Device:
         attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call("cuDeviceGetAttribute", attribute, handle))
 
+    bandwidth, clock = read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 4, read("CLOCK_RATE")
     return Device(
         name=_call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(),
         capability=(read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")),
@@ -189,6 +190,6 @@ def _properties(handle: Any) -> Device:
         registers=read("MAX_REGISTERS_PER_MULTIPROCESSOR"),
         shared_per_block=read("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         shared_per_multiprocessor=read("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
-        bytes_per_cycle=read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 4 / read("CLOCK_RATE"),
+        bytes_per_cycle=bandwidth / clock if bandwidth and clock else Device.bytes_per_cycle,  # 0 is unknown
         float64_slowdown=read("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
     )

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from ctypes import c_float
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -81,7 +82,8 @@ class Launch:
     def __init__(self, step: Step, schedule: Schedule, device: Device, runner: Callable[[], Runner]) -> None:
         orient, _ = FAMILIES[type(schedule)]
         self.schedule, self._device, self._runner = schedule, device, runner
-        self._names, self._parameters = step.buffers, step.parameters
+        self._names = step.buffers
+        self._parameters = list(zip(step.parameters, step.spec.parameters, strict=True))
         splits, outputs = getattr(schedule, "splits", 1), prod(step.layout.sizes[:3])
 
         # A shared step's kernel can always split, so that there is no second one for those that do.
@@ -124,7 +126,7 @@ class Launch:
             _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
             addresses += [scratch + offset for offset in self._partials]
         if self._parameters:
-            addresses += [frame.scalars[p] if isinstance(p, str) else p for p in self._parameters]  # type: ignore[misc]
+            addresses += [_value(parameter, dtype, frame) for parameter, dtype in self._parameters]
         head = self._pack(*addresses)
         launch, tail = kernel.ready
         launch(head + tail, frame.stream)
@@ -136,3 +138,9 @@ class Launch:
         names, title = buffer_names(self._step.buffers), self._step.title
         kernels = [(self.kernel, str(self.schedule)), (self.merger, "merges the splits of K")]
         return [written(k.grid.variant, names, f"{title}\n{role}".strip()).text for k, role in kernels if k]
+
+
+def _value(parameter: int | float | str, dtype: str, frame: Frame) -> Any:
+    """A float32 is rounded first, since `struct` refuses one that would become infinite."""
+    value = frame.scalars[parameter] if isinstance(parameter, str) else parameter
+    return c_float(value).value if dtype == "float32" else value

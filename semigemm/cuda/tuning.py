@@ -14,6 +14,7 @@ from semigemm.runtime.progress import progress_bar
 from semigemm.scalar.dtypes import itemsize
 
 _REPEATS = 3
+_SLACK = 16  # bytes, so that a stand-in can be aligned as its output is
 
 
 def can_tune(step: Step) -> bool:
@@ -42,6 +43,9 @@ class Tuned:
         remembered = cache.load(self._name)
         self._winner = next((c for c in candidates if repr(c.schedule).encode() == remembered), None)
         self._adopt(self._winner or candidates[0])
+        if not self._winner:
+            stand_ins = sum(len(reach) + _SLACK for reach in _reaches(step).values())
+            self.scratch = stand_ins + max(candidate.scratch for candidate in candidates)
 
     def _adopt(self, launch: Launch) -> None:
         self.schedule, self.scratch, self.sources = launch.schedule, launch.scratch, launch.sources
@@ -65,8 +69,8 @@ class Tuned:
         return min(times, key=times.__getitem__)
 
 
-def _with_stand_ins(step: Step, frame: Frame) -> Frame:
-    """The frame with fresh memory for each output, so that trials cannot spoil a `+=` or an in-place one."""
+def _reaches(step: Step) -> dict[str, range]:
+    """The bytes of each output that the step touches, relative to its element 0."""
     spec, layout = step.spec, step.layout
     reach: dict[str, list[int]] = {step.buffers[store.buffer]: [] for store in spec.stores}
     for buffer, offset in _accesses(step):
@@ -78,9 +82,14 @@ def _with_stand_ins(step: Step, frame: Frame) -> Frame:
             low = origin + sum(min(span, 0) for span in spans)
             high = origin + sum(max(span, 0) for span in spans)
             reach[step.buffers[buffer]] += [low * size, (high + 1) * size]
+    return {name: range(min(ends), max(ends)) for name, ends in reach.items()}
+
+
+def _with_stand_ins(step: Step, frame: Frame) -> Frame:
+    """The frame with fresh memory for each output, so that trials cannot spoil a `+=` or an in-place one."""
     trial = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))
-    for name, ends in reach.items():
-        trial.owners[name], start = frame.allocate(max(ends) - min(ends) + 16)
-        first = start - min(ends)
-        trial.addresses[name] = first + (frame.addresses[name] - first) % 16  # as aligned as the real one
+    for name, reach in _reaches(step).items():
+        trial.owners[name], start = frame.allocate(len(reach) + _SLACK)
+        first = start - reach.start
+        trial.addresses[name] = first + (frame.addresses[name] - first) % _SLACK
     return trial

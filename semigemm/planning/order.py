@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -95,7 +95,9 @@ def _from_optimizer(optimizer: Any, network: Network) -> Groups:
     arguments = inputs, frozenset(map(symbols.__getitem__, network.output)), sizes
     # opt_einsum passes a memory limit too, which some of cotengra's optimizers have no parameter for.
     path = optimizer(*arguments) if hasattr(optimizer, "search") else optimizer(*arguments, None)
-    return _from_positions(path, len(inputs), commutative=True)
+    if not isinstance(path, Iterable):
+        raise NotationError(f"the optimizer must return a path, not {path!r}")
+    return _from_positions(list(path), len(inputs), commutative=True)
 
 
 def _from_positions(path: Sequence[Any], count: int, commutative: bool) -> Groups:

@@ -1,21 +1,22 @@
 """Takes the last nest's result to the output: overflow check, finaliser, overlap, scatter and `+=`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import prod
 
-from semigemm.errors import IntegerOverflowError, NotationError
+from semigemm.errors import DomainError, IntegerOverflowError, NotationError
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.planning.sides import split
 from semigemm.planning.strategies import plan_nest
+from semigemm.problem.guards import NEGATIVE_POWER, exponents, reads_result
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index, size
-from semigemm.scalar.build import FALSE, all_of, apply, cast, const, substitute, where
+from semigemm.scalar.build import FALSE, all_of, any_of, apply, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import identity
@@ -93,7 +94,7 @@ class _Output:
             is_zero = all_of(map(apply, ["eq"] * fields, result, map(identity, algebra.semiring._zero, into)))
             winner = (where(is_zero, -1, *winner),)
         if problem.finaliser:
-            result = substitute(problem.finaliser, dict(zip(problem.result, result, strict=True)))
+            result, winner = self._finalised(problem.finaliser, result, winner)
         targets = [array.at(*subscripts) for array in problem.outputs]
         values = (*(cast(value, dtypes.WEAK.get(value.dtype, value.dtype)) for value in result), *winner)
 
@@ -111,6 +112,21 @@ class _Output:
         last = self._unless_overlapping(finished(values), values)
         last = last or plan_nest(finished(self._spill("result", values)), self.settings)
         return [*self.actions, *self._background(), *last, Free(tuple(self.spilled))]
+
+    def _finalised(self, finaliser: Element, result: Element, winner: Element) -> tuple[Element, Element]:
+        """Applies the finaliser, once it is known to raise no integer to a negative power."""
+
+        def given(roots: Iterable[Expr], values: Element) -> Element:
+            return substitute(roots, dict(zip(self.problem.result, values, strict=False)))
+
+        negative = [apply("lt", exponent, 0) for exponent in exponents(finaliser) if reads_result(exponent)]
+        if self.settings.check and negative:
+            values = self._spill("unfinalised", (*result, *winner))
+            result, winner = values[: len(result)], values[len(result) :]
+            message = f"in the finaliser of {self.problem.title}, {NEGATIVE_POWER}"
+            fault = Check(any_of(given(negative, self.nest.term)), DomainError, message)
+            self.actions += plan_checks([fault], self.nest.extents)
+        return given(finaliser, result), winner
 
     def _spill(self, name: str, values: Element) -> Element:
         """Ends the nest by writing `values` to temporaries, and starts one that reads them."""

@@ -14,8 +14,8 @@ from semigemm.problem.subscripts import affine_uses, constant
 from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
-from semigemm.scalar.build import FALSE, all_of, apply
-from semigemm.scalar.expr import variables
+from semigemm.scalar.build import FALSE, TRUE, all_of, apply
+from semigemm.scalar.expr import Expr, variables
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for
 from semigemm.semiring.catalogue import REDUCERS
@@ -36,6 +36,7 @@ def bind(
     }
     translator.ranges = ranges = infer_ranges(statement, explicit, list(affine_uses(translator)))
     subscripts, shape = output_subscripts(translator)
+    _guard(translator, statement.target, subscripts)
     algebra, factors = _factors(translator)
     finaliser = _finaliser(translator, algebra)
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
@@ -81,11 +82,16 @@ def _factors(translator: Translator) -> tuple[Algebra, tuple[Factor, ...]]:
     algebra, factors = algebra.without_times() if len(nodes) == 1 else algebra, []
     for node, element, translator.masks in zip(nodes, elements, masks, strict=True):
         factors.append(Factor(translator.admitted(element, algebra, node), all_of(translator.masks)))
-        translator.checks += integer_guards(statement, node, translator.loops, *factors[-1])
+        _guard(translator, node, *factors[-1])
         if not statement.reducer:
             _check_sign(translator, factors[-1], node)
     translator.masks = []
     return algebra, tuple(factors)
+
+
+def _guard(translator: Translator, origin: Node, element: Element, valid: Expr = TRUE) -> None:
+    with translator.blaming(origin):
+        translator.checks += integer_guards(translator.statement, origin, translator.loops, element, valid)
 
 
 def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
@@ -113,5 +119,5 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
                 raise NotationError("a finaliser has no terms for pad to leave out")
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
-        translator.checks += integer_guards(statement, finaliser, translator.loops, result)
+        _guard(translator, finaliser, result)
     return result if statement.finalisers else None

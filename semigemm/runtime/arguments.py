@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semigemm.errors import NotationError, ShapeError, suggestion
-from semigemm.notation.contraction import HOLE, Contraction
+from semigemm.notation.contraction import Contraction
 from semigemm.problem.operands import Number
+from semigemm.runtime.functions import traced
 from semigemm.runtime.libraries import BY_TYPE, library_of
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.options import NAMES
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import weak_dtype
-from semigemm.scalar.trace import trace
-from semigemm.semiring.definition import Semiring, element_type
+from semigemm.semiring.definition import Semiring
 
 
 class Fields(NamedTuple):
@@ -59,7 +59,7 @@ class Arguments:
             self.scalars[name] = value
             return Number(weak_dtype(value))
         if callable(value):
-            return _traced(statement, semiring, name, value)
+            return traced(statement, semiring, self.given, name)
         if semiring.fields and isinstance(value, tuple):
             if len(value) != len(semiring.fields):
                 wanted = f"an array, or a tuple of arrays for {', '.join(semiring.fields)}"
@@ -95,15 +95,3 @@ def check_known(statement: Contraction, name: str) -> None:
         guess = suggestion(name, [*statement.mentions, *NAMES])
         raise NotationError(f"{name} is neither in the text nor an option{guess}")
     raise NotationError(statement.pointing(message, [node]))
-
-
-def _traced(statement: Contraction, semiring: Semiring, name: str, function: Any) -> Hashable:
-    """Traced at every call, since the values that a function closes over may have changed."""
-    call = statement.mentions[name]
-    if call.kind != "call":
-        raise NotationError(
-            statement.pointing(f"{name} is used as a value, but what was given is a function", [call])
-        )
-    takes_result = [(child.kind, child.value) for child in call.children] == [("name", HOLE)]
-    element = element_type(semiring.fields) if semiring.fields and takes_result else None
-    return trace(function, len(call.children), f"function {name}", element)

@@ -7,6 +7,7 @@ miss edits to its helpers.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,20 +51,20 @@ class Traced:
         return self.results[0].op if whole else None
 
 
-def trace(function: Callable[..., Any], arity: int, role: str, element: Any = None) -> Traced:
-    """Traces `function`, whose arguments are numbers or, given a named tuple class, such `element`s.
+def trace(function: Callable[..., Any], kinds: Sequence[Any], role: str) -> Traced:
+    """Traces `function`. `kinds` has a named tuple class for each argument that is one, and else None.
 
     Raises `SemiringError`, which speaks of the function as `role`.
     """
-    size = len(element._fields) if element else 1
+    width = sum(len(kind._fields) if kind else 1 for kind in kinds)
 
     def flat(function: Callable[..., Any], fields: Sequence[Any]) -> tuple[Any, ...]:
-        groups = (fields[at : at + size] for at in range(0, arity * size, size))
-        result = function(*(element(*group) if element else group[0] for group in groups))
+        rest = iter(fields)
+        result = function(*[kind(*islice(rest, len(kind._fields))) if kind else next(rest) for kind in kinds])
         return tuple(result) if isinstance(result, tuple | list) else (result,)
 
     try:
-        arguments = variables("x", [UNKNOWN] * (arity * size))
+        arguments = variables("x", [UNKNOWN] * width)
         traced = Traced(_explore(partial(flat, with_numpy_extrema(function)), arguments), len(arguments))
         _compare(traced, partial(flat, function))
     except Exception as error:
@@ -128,15 +129,14 @@ def _compare(traced: Traced, function: Callable[..., tuple[Any, ...]]) -> None:
     """Checks the trace against the function, on samples of each dtype that the function takes."""
     for dtype, scale in ((np.float64, 0.75), (np.int64, 1)):
         columns = [np.roll(_SAMPLES, 3 * at).astype(dtype) * scale for at in range(traced.width)]
+        samples = [tuple(column[at] for column in columns) for at in range(len(_SAMPLES))]
         try:
             with np.errstate(all="ignore"):
-                wanted = [function(sample) for sample in zip(*columns, strict=True)]
+                wanted = list(map(function, samples))
             found = np.broadcast_arrays(*traced.evaluate(*columns), _SAMPLES)[:-1]
         except (TypeError, ValueError, ArithmeticError):
             continue
-        for sample, expected, got in zip(
-            zip(*columns, strict=True), wanted, np.transpose(found), strict=True
-        ):
+        for sample, expected, got in zip(samples, wanted, np.transpose(found), strict=True):
             if np.isfinite(got).all() and not np.allclose(expected, got):
                 raise SemiringError(
                     f"on {_plain(sample)} it returns {_plain(expected)} but its trace gives {_plain(got)}; "

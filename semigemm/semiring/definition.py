@@ -102,7 +102,7 @@ class Semiring:
 
     def _traced(self, function: Callable[..., Any], role: str) -> Traced:
         role = f"{role} of semiring {self.name}"
-        traced = trace(function, 2, role, self.fields and element_type(self.fields))
+        traced = trace(function, [self.fields and element_type(self.fields)] * 2, role)
         if len(traced.results) != len(self._zero):
             raise SemiringError(f"{role} returns {len(traced.results)} fields instead of {len(self._zero)}")
         results = tuple(as_extremum(*r.args) if r.op == "where" else r for r in traced.results)

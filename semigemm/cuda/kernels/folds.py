@@ -18,6 +18,7 @@ from semigemm.planning.step import KernelSpec, Signs, forms_in
 from semigemm.scalar.build import TRUE, apply, substitute
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.operations import is_costly
 
 Kind = Literal["plain", "ordered", "settling", "compare", "paired"]
 CHUNK = 4
@@ -58,7 +59,8 @@ def _gives_one_nan(term: Expr) -> bool:
 
 def can_search(spec: KernelSpec) -> bool:
     """Whether arg can compute a term twice and get the same bits: no product may fuse with a sum."""
-    fusable = any(expr.op == "mul" and is_float(expr.dtype) for expr in walk([*spec.left, *spec.right]))
+    floats = (expr for expr in walk([*spec.left, *spec.right]) if is_float(expr.dtype))
+    fusable = any(expr.op == "mul" or is_costly(expr.op) for expr in floats)  # exp ends in a product
     return bool(spec.accumulator.ranked and extremum_of(spec) and spec.product) and not fusable
 
 

@@ -76,16 +76,25 @@ class NumPy(Library):
             raise DomainError(
                 f"{name} has masked elements; pass {name}.filled(zero), with the semiring's zero"
             )
-        try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise ShapeError(f"{name} cannot be made an array: {error}") from error
+        array = as_array(value, name)
         signature, address, owner = self.view(array, name)
         return (
             signature._replace(writable=signature.writable and isinstance(value, np.ndarray)),
             address,
             owner,
         )
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    if hasattr(value, "toarray"):
+        raise DomainError(f"{name} is sparse; pass a dense array, with the semiring's zero in its gaps")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ShapeError(f"{name} cannot be made an array: {error}") from error
+    if array.dtype == object and not array.ndim:
+        raise DomainError(f"{name} is a {type(value).__name__}, which is not an array or a supported number")
+    return array
 
 
 NUMPY = NumPy()

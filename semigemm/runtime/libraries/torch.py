@@ -31,6 +31,8 @@ class Torch(Library):
     def view(self, array: Any, name: str) -> View:
         if array.layout is not torch.strided:
             raise DomainError(f"{name} has layout {array.layout}; pass {name}.to_dense()")
+        if array.is_nested:
+            raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:

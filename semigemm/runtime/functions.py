@@ -1,0 +1,44 @@
+"""Traces the Python functions that a call gives by keyword."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from semigemm.errors import NotationError
+from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subscripts
+from semigemm.scalar.trace import Traced, trace
+from semigemm.semiring.definition import Semiring, element_type
+
+
+def traced(statement: Contraction, semiring: Semiring, given: Mapping[str, Any], name: str) -> Traced:
+    """Traced at every call, since the values that a function closes over may have changed."""
+    call = statement.mentions[name]
+    if call.kind != "call":
+        message = f"{name} is used as a value, but what was given is a function"
+        raise NotationError(statement.pointing(message, [call]))
+    found = _among_tuples(statement, element_type(semiring.fields), given) if semiring.fields else {}
+    return found.get(name) or trace(given[name], [None] * len(call.children), f"function {name}")
+
+
+def _among_tuples(statement: Contraction, element: Any, given: Mapping[str, Any]) -> dict[str, Traced]:
+    """The functions outside subscripts. What one returns decides whether the next takes an `element`."""
+    functions: dict[str, Traced] = {}
+    takes: dict[str, list[Any]] = {}
+    kinds: dict[Node, Any] = {}  # `element`, or None for a number
+    hole = element
+    for root in (statement.term, *statement.finalisers):
+        for node in reversed(list(root.walk(outside_subscripts))):
+            name, arguments = node.value, [kinds[child] for child in outside_subscripts(node)]
+            if node.kind == "call" and callable(given.get(name)):
+                if takes.setdefault(name, arguments) != arguments:
+                    raise NotationError(
+                        statement.pointing(f"{name} is used with different arguments", [node])
+                    )
+                functions[name] = functions.get(name) or trace(given[name], arguments, f"function {name}")
+                is_element = len(functions[name].results) > 1
+            elif arguments:
+                is_element = any(arguments) or (root is statement.term and name in ("*", "⊗", "⊕"))
+            else:
+                is_element = bool(hole) if name == HOLE else isinstance(given.get(name), tuple)
+            kinds[node] = element if is_element else None
+        hole = element if root is statement.term else kinds[root]
+    return functions
