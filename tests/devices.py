@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import semigemm as sg
 
@@ -113,6 +114,12 @@ def arrays_in(value):
     found = []
     _mapped(lambda leaf: found.append(leaf) if isinstance(leaf, np.ndarray) else None, value)
     return found
+
+
+def seeds(device, quick, total, *marks):
+    """Parameters for a seeded test, of which those after the `quick` ones need `--full`."""
+    rest = [*marks, pytest.mark.full]
+    return [pytest.param(device, seed, marks=marks if seed < quick else rest) for seed in range(total)]
 
 
 def whole_numbers(seed, *shape, low=-9, high=9, dtype=np.float64):

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -182,13 +181,11 @@ def test_a_term_that_may_round_differently_is_not_computed_twice(left, searched)
 
 
 def test_a_card_that_does_not_report_its_memory_clock(monkeypatch):
-    api = SimpleNamespace(CUdevice_attribute=type("Names", (), {"__getattr__": lambda self, name: name})())
-    answers = {
-        "cuDeviceGetName": lambda *_: b"card",
-        "cuDeviceGetAttribute": lambda name, _: "MEMORY_CLOCK" not in name,
-    }
-    monkeypatch.setattr(driver, "_api", lambda: api)
-    monkeypatch.setattr(driver, "_call", lambda name, *arguments: answers[name](*arguments))
+    def answer(function, attribute, handle):
+        return b"card" if function == "cuDeviceGetName" else "MEMORY_CLOCK" not in attribute.name
+
+    monkeypatch.setattr(driver, "_api", lambda: pytest.importorskip("cuda.bindings.driver"))
+    monkeypatch.setattr(driver, "_call", answer)
     assert driver._properties(0).bytes_per_cycle > 0
 
 

@@ -66,7 +66,7 @@ def test_a_warm_program_checks_each_new_scalar(dtype, large, limit):
     ("text", "fine", "expected"),
     [
         ("y[i] = x[i]**p", 2, [4, 16]),
-        ("y[i] = x[2**(p + i) // 2]", 0, [2, 4]),
+        ("y[i] = x[2**($p + i) // 2]", 0, [2, 4]),
         ("y[i] = x[i] + p |> 2**_", 1, [8, 32]),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests import oracle, paths_cpu, paths_cuda
-from tests.devices import On, assert_same, device_named
+from tests.devices import On, assert_same, device_named, seeds
 from tests.statements import Statement
 
 
@@ -60,11 +60,6 @@ def forced_path(name, statement):
     if statement.scatters:
         able = [path for path in able if not path.startswith(("tiled", "outputs-whole"))]
     return paths[statement.rng.choice(able)]
-
-
-def seeds(device, quick, total, *marks):
-    rest = [*marks, pytest.mark.full]
-    return [pytest.param(device, seed, marks=marks if seed < quick else rest) for seed in range(total)]
 
 
 @pytest.mark.parametrize(
