@@ -1,5 +1,8 @@
 """Machine code for generated modules. Numba is imported only when the disk cache lacks it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +20,7 @@ def cubin(source: str, capability: tuple[int, int]) -> bytes:
             "kernels need compute capability {}.{}; this GPU has {}.{}".format(*OLDEST, *capability)
         )
 
+    @_without_collection()
     def build() -> bytes:
         from semigemm.cuda.primitives import compiler
 
@@ -30,6 +34,18 @@ def versions() -> dict[str, str]:
         return {name: metadata.version(name) for name in ("numba-cuda", "cuda-bindings")}
     except metadata.PackageNotFoundError as error:
         raise DeviceError(f"{error.name} is not installed: {INSTALL}") from error
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Numba makes so many objects that the cycle collector would take a tenth of a compile."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache

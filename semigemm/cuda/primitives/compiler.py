@@ -1,5 +1,6 @@
 """Compiles a generated module with Numba, for any architecture, with or without a GPU."""
 
+from functools import lru_cache
 from typing import Any
 
 from cuda.bindings import nvjitlink
@@ -8,9 +9,20 @@ from numba.cuda import types
 from numba.cuda.compiler import compile_cuda, kernel_fixup
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
+from numba.cuda.descriptor import cuda_target
 
 from semigemm.cuda.primitives.lowering import I32, current
 from semigemm.cuda.primitives.memory import Words
+
+_OPTIONS = {"opt": 3}
+_TYPING = cuda_target.typing_context
+_resolve_afresh = _TYPING.resolve_function_type
+_resolve_once = lru_cache(maxsize=4096)(lambda function, args: _resolve_afresh(function, args, {}))
+
+
+def _resolve(function: Any, args: Any, keywords: Any) -> Any:
+    """A call's signature. Numba would search its overloads again for each use, in each round of inference."""
+    return _resolve_afresh(function, args, keywords) if keywords else _resolve_once(function, tuple(args))
 
 
 class _UntypedByValue(ir.ArgumentAttributes):
@@ -25,7 +37,11 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
     exec(compile(source, "<semigemm kernel>", "exec"), module)
     current.capability, current.loops = capability, {}
     arguments = (Words(module["WORDS"]),)
-    compiled = compile_cuda(module["kernel"], types.void, arguments, nvvm_options={"opt": 3}, cc=capability)
+    _TYPING.resolve_function_type = _resolve  # for this compile alone, since the user's kernels share it
+    try:
+        compiled = compile_cuda(module["kernel"], types.void, arguments, nvvm_options=_OPTIONS, cc=capability)
+    finally:
+        del _TYPING.resolve_function_type
     kernel = compiled.library.get_function(compiled.fndesc.llvm_func_name)
     kernel_fixup(kernel, debug=False)
     kernel.args[0].attributes = (_UntypedByValue if capability < (10, 0) else ir.ArgumentAttributes)(
