@@ -31,6 +31,13 @@ def test_a_product_of_indices_does_not_wrap(on, term):
     assert_same(on.contract(f"(max) s := {term}", x=x, dtype="i8"), 69_999**2)
 
 
+def test_a_finaliser_of_indices_must_fit_the_output():
+    text, x = "y[i] = x[i] |> where(_ > 0, 100 * i, 0)", np.ones(3, "i1")
+    assert_same(sg.contract(text, x=x, y=np.zeros(3, "i2")), [0, 100, 200])
+    with pytest.raises(OverflowError, match="int8"):
+        sg.contract(text, x=x, y=np.zeros(3, "i1"))
+
+
 def test_bounds_that_are_not_reached_refuse_nothing():
     assert_same(sg.contract("(max) s := x[i] + i * (20 - i)", x=np.zeros(21, "i1")), 100, np.int8)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.contraction import Contraction, Node
 from semigemm.problem.guards import integer_guards
-from semigemm.problem.operands import Operand
+from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Check, Factor, Problem, result_variables
 from semigemm.problem.promotion import Promotion
 from semigemm.problem.ranges import infer_ranges
@@ -14,7 +14,8 @@ from semigemm.problem.subscripts import affine_uses, constant
 from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
-from semigemm.scalar.build import FALSE, TRUE, all_of, apply
+from semigemm.scalar import dtypes
+from semigemm.scalar.build import FALSE, TRUE, all_of, apply, cast
 from semigemm.scalar.expr import Expr, variables
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for
@@ -39,6 +40,10 @@ def bind(
     _guard(translator, statement.target, subscripts)
     algebra, factors = _factors(translator)
     finaliser = _finaliser(translator, algebra)
+    outputs = output_arrays(translator, finaliser or _unfinalised(algebra), shape)
+    if finaliser:
+        finaliser = tuple(map(_as_stored, finaliser, outputs))
+        _guard(translator, statement.finalisers[-1], finaliser)
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
     return Problem(
         title=title if statement.reducer else f"{title} over {semiring.name}",
@@ -49,7 +54,7 @@ def bind(
         algebra=algebra,
         factors=factors,
         finaliser=finaliser,
-        outputs=output_arrays(translator, finaliser or _unfinalised(algebra), shape),
+        outputs=outputs,
         subscripts=subscripts,
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
@@ -110,6 +115,11 @@ def _unfinalised(algebra: Algebra) -> Element:
     return variables("r", ("bool" if working == "bool" else dtype for dtype, working in pairs))
 
 
+def _as_stored(value: Expr, output: Array) -> Expr:
+    """A weak integer takes the output's dtype, which it must fit."""
+    return cast(value, dtypes.computed_in(output.dtype)) if value.dtype == "int" else value
+
+
 def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
     statement, result = translator.statement, result_variables(algebra)
     for finaliser in statement.finalisers:
@@ -119,5 +129,4 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
                 raise NotationError("a finaliser has no terms for pad to leave out")
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
-        _guard(translator, finaliser, result)
     return result if statement.finalisers else None
