@@ -99,9 +99,10 @@ def test_memory_maps(device, tmp_path):
     assert_same(np.load(tmp_path / "c.npy"), max_plus(A, B))
 
 
-def test_a_mask_is_not_dropped_silently():
+@pytest.mark.parametrize("form", [np.ma.asarray, list])
+def test_a_mask_is_not_dropped_silently(form):
     with pytest.raises(sg.SemigemmError, match="mask"):
-        sg.einsum("ik->i", np.ma.masked_less(A, 0))
+        sg.einsum("ik->i", form(np.ma.masked_less(A, 0)))
 
 
 def test_an_output_whose_elements_overlap_is_refused():

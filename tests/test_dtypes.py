@@ -269,3 +269,57 @@ def test_a_scalar_beyond_the_dtype_still_compares():
 
 def test_a_scalar_beyond_float32_is_infinite(on_any):
     assert_same(on_any.contract("y[i] := c * x[i]", c=1e300, x=np.float32([1, -1])), [inf, -inf], np.float32)
+
+
+STAMPS = 1_700_000_000_000_000_000 + np.array([0, 100, 7 * 10**9])
+GAPS = (STAMPS[:, None] - STAMPS).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("(t[i] - t[j]) * w[j]", GAPS),
+        ("(t[i] + c - t[j])**2 * w[j]", (GAPS + 1) ** 2),
+        ("where(t[i] - t[j] > 0, w[j], 0)", GAPS > 0),
+        ("(where(i < j, t[j], t[i]) - min(t[i], t[j])) * w[j]", abs(GAPS)),
+        ("(t[i] % 7) * w[j]", STAMPS[:, None] % 7 * np.ones(3)),
+        ("f(t[i], t[j]) * w[j]", GAPS**2),
+        ("(t[i] + t[i] + t[i] + t[i] + t[i] + t[i]) * w[j]", 6.0 * STAMPS[:, None] * np.ones(3)),
+        ("w[j] |> where(_ > 0, t[i] - t[j], 0) (i in 0:3)", GAPS),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_64_bit_integers_keep_their_digits_among_floats(on_any, term, expected, dtype):
+    extras = {"c": 1} if "+ c" in term else {"f": lambda a, b: (a - b) ** 2} if "f(" in term else {}
+    result = on_any.contract(f"y[i,j] := {term}", t=STAMPS.astype(dtype), w=np.ones(3), **extras)
+    assert_same(result, expected, np.float64, tolerance=1e-15)
+
+
+def test_a_uint64_compares_with_a_scalar(on_any):
+    assert_same(on_any.contract("y[i] := x[i] > n", x=np.uint64([0, 2**64 - 1]), n=-1), [1, 1])
+
+
+HASHES = np.uint64([0x9E3779B97F4A7C15, 3])
+
+
+@pytest.mark.parametrize(
+    ("subscript", "expected"),
+    [
+        ("h[n] % 1000", HASHES % 1000),
+        ("mod(h[n])", HASHES % 1000),
+        ("clamp(h[n])", [999, 3]),
+        ("clamp(h[n] % 10 - 4)", [1, 0]),
+        ("f(h[n])", HASHES >> 60),
+        ("h[n] % 10 + n", HASHES % 10 + [0, 1]),
+    ],
+)
+def test_a_uint64_subscript_keeps_its_top_bit(on_any, subscript, expected):
+    extras = {"f": lambda h: h >> 60} if "f(" in subscript else {}
+    assert_same(on_any.contract(f"y[n] := T[{subscript}]", T=np.arange(1000), h=HASHES, **extras), expected)
+
+
+@pytest.mark.parametrize(("subscript", "error"), [("h[n]", IndexError), ("mod(h[n] - n)", OverflowError)])
+def test_a_uint64_subscript_is_not_taken_for_a_negative_one(subscript, error):
+    assert_same(sg.contract(f"y[n] := T[{subscript}]", T=np.arange(9), h=np.uint64([4])), [4])
+    with pytest.raises(error):
+        sg.contract(f"y[n] := T[{subscript}]", T=np.arange(9), h=HASHES)

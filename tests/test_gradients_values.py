@@ -176,3 +176,11 @@ def test_a_shift_is_undone_by_a_gather(ran):
     x, w = tensors((6,), (3,))
     sg.contract("y[i+_] := x[pad(i-a, 2)] * w[a]", x=x, w=w).sum().backward()
     assert [subscript.op for problem in ran[1:] for subscript in problem.subscripts] == ["index"] * 2
+
+
+def test_what_pad_leaves_out_of_a_network_has_no_value_and_no_gradient():
+    A, v, s = leaf([[1, 2], [3, 4]]), leaf([1, 1]), leaf([inf, 2])
+    y = sg.contract("y[i] := A[pad(i-1, 1),k] * v[k] * s[i]", A=A, v=v, s=s, optimize=False)
+    y.sum().backward()
+    assert y.tolist() == [0, 6]
+    assert [x.grad.tolist() for x in (A, v, s)] == [[[2, 2], [0, 0]], [2, 4], [0, 3]]

@@ -134,3 +134,12 @@ def test_overflow_in_a_network(on):
     with pytest.raises(OverflowError):
         on.einsum("ab,bc,cd->ad", big, big, big, semiring="min_plus")
     assert_same(on.einsum("ab,bc,cd->ad", big, big, -big, semiring="min_plus"), big)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("plus_times", [0, 5, 5]), ("max_plus", [-inf, 3, 3])])
+@pytest.mark.parametrize("term", ["A[pad(i-1, 1),k] * v[k]", "A[pad(i+a-2, 2),k] * v[k]"])
+@pytest.mark.parametrize("stray", [inf, np.nan])
+def test_what_pad_leaves_out_of_an_intermediate_stays_out(on_any, name, expected, term, stray):
+    text = f"y[i] := {term} * s[i]" + " (a in 1:2)" * ("+a" in term)
+    operands = {"A": np.ones((3, 5)), "v": np.ones(5), "s": np.array([stray, 1, 1])}
+    assert_same(on_any.contract(text, **operands, semiring=name, optimize=False), expected)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 
-from semigemm.planning.lowering import check_countable
+from semigemm.planning.lowering import check_countable, lower
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import is_scatter, plan_output
@@ -13,10 +13,10 @@ from semigemm.planning.strategies import plan_nest
 from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
-from semigemm.scalar.build import TRUE, all_of
+from semigemm.scalar.build import FALSE, TRUE, all_of
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring import laws
-from semigemm.semiring.accumulator import Accumulator, Element, with_arg
+from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
 
 MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
 _LEAST_SAVING = 1 << 20  # terms that an extra step must save
@@ -158,13 +158,24 @@ class _Builder:
     def _store(self, tensor: Tensor, nest: Nest) -> Tensor:
         self.made += 1
         arrays, element = temporaries(str(self.made), nest.extents, nest.free, self.algebra.working)
+        masks, valid = self._any_valid(nest)
         targets = (*element, self._table(nest)) if nest.accumulator.ranked else element
         self.actions += [
             Allocate(arrays),
             *plan_nest(nest.writing(targets), self.settings),
             Free(tensor.arrays),
         ]
-        return Tensor(element, TRUE, nest.free, arrays)
+        return Tensor(element, valid, nest.free, (*arrays, *masks))
+
+    def _any_valid(self, nest: Nest) -> tuple[tuple[Array, ...], Expr]:
+        """Where the nest has a term at all. Elsewhere its zero must not meet an infinity or a NaN."""
+        if nest.valid is TRUE:
+            return (), TRUE
+        kept = [name for name in indices_in([nest.valid]) if name in nest.free]
+        arrays, mask = temporaries(f"mask {self.made}", nest.extents, kept, ["bool"])
+        scan = nest.scanning("find what pad leaves", (nest.valid,), reducing("or", FALSE), kept)
+        self.actions += [Allocate(arrays), lower(replace(scan, shared=self.shared).writing(mask))]
+        return arrays, mask[0]
 
     def _table(self, nest: Nest) -> Expr:
         """Where the nest records its winners, which are kept until the traceback."""

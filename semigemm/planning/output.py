@@ -19,7 +19,7 @@ from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.build import FALSE, all_of, any_of, apply, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Element
-from semigemm.semiring.algebra import identity
+from semigemm.semiring.algebra import combined, identity
 
 
 def arg_outputs(problem: Problem) -> tuple[Array, ...]:
@@ -69,6 +69,13 @@ def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | 
     return _Output(problem, nest, settings).plan(table)
 
 
+def _adds_exactly(problem: Problem) -> bool:
+    """Whether `+=` can take the old values into the wider dtypes that integers are worked in."""
+    pairs = zip(result_dtypes(problem), problem.algebra.working, strict=True)
+    holds = all(dtypes.promote(dtype, working) == working for dtype, working in pairs)
+    return any(problem.algebra.exact) and not problem.finaliser and holds
+
+
 class _Output:
     """The values on their way out: expressions of the state of `nest`, which is replaced at each spill."""
 
@@ -83,7 +90,10 @@ class _Output:
         subscripts, values = (
             self._scatter() if is_scatter(problem) else (problem.subscripts, self.nest.accumulator.finish)
         )
-        into = result_dtypes(problem)
+        into, targets = result_dtypes(problem), tuple(array.at(*subscripts) for array in problem.outputs)
+        adds = problem.assignment == "+="
+        if adds and _adds_exactly(problem):  # before the check, since a result that loses need not fit
+            values, adds = algebra.plus(algebra.lift(targets), values), False
         if self.settings.check and algebra.misfit(values[:fields], into) is not FALSE:
             values = self._spill("exact", values)
             message = f"a finite result of {problem.title} does not fit {into[0]}"
@@ -95,13 +105,12 @@ class _Output:
             winner = (where(is_zero, -1, *winner),)
         if problem.finaliser:
             result, winner = self._finalised(problem.finaliser, result, winner)
-        targets = [array.at(*subscripts) for array in problem.outputs]
         values = (*(cast(value, dtypes.WEAK.get(value.dtype, value.dtype)) for value in result), *winner)
 
         def finished(values: Element) -> Nest:
             result, winner = values[: len(targets)], values[len(targets) :]
-            if problem.assignment == "+=":
-                result = algebra.semiring._plus(*targets, *result)
+            if adds:
+                result = combined(algebra.semiring, targets, result)
             if table:
                 return self.nest.writing([*targets, table], [*result, *winner])
             winners = [array.at(*subscripts) for array in arg_outputs(problem)] if winner else []

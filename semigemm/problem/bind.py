@@ -129,4 +129,5 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
                 raise NotationError("a finaliser has no terms for pad to leave out")
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
+    result = tuple(translator.promotion.widened(x) if x.dtype == "int128" else x for x in result)
     return result if statement.finalisers else None

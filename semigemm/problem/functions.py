@@ -21,17 +21,18 @@ class Function(NamedTuple):
     build: Callable[..., Expr]
     arities: range
     arithmetic: bool = True
+    op: str | None = None
 
 
 def _operation(op: str) -> Function:
     arity = OPERATIONS[op].arity
     return Function(
-        partial(apply, op), range(arity, arity + 1), OPERATIONS[op].rule not in ("compare", "bits")
+        partial(apply, op), range(arity, arity + 1), OPERATIONS[op].rule not in ("compare", "bits"), op
     )
 
 
 def _variadic(op: str) -> Function:
-    return Function(lambda *args: reduce(partial(apply, op), args), range(2, 1001))
+    return Function(lambda *args: reduce(partial(apply, op), args), range(2, 1001), op=op)
 
 
 def _numpy(function: object, arity: int = 1, arithmetic: bool = True) -> Function:

@@ -8,8 +8,10 @@ from semigemm.errors import DomainError
 from semigemm.notation.contraction import Contraction, Node, outside_subscripts
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import apply, cast, const, where
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.build import apply, cast, const, rebuilt, where
+from semigemm.scalar.expr import Expr, fold
+from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for, identity
 from semigemm.semiring.catalogue import REDUCERS
@@ -51,9 +53,42 @@ class Promotion:
     def widened(self, field: Expr) -> Expr:
         """An array's element or a condition, in the statement's dtype. A real one stays real."""
         base = dtypes.computed_in(self.base[0])
-        if field.op != "load" and field.dtype != "bool":
+        is_pending = field.op == "load" or field.dtype == "bool" or self.keeps_digits([field])
+        if not is_pending:
             return field
         return cast(field, base if dtypes.is_complex(field.dtype) else dtypes.real_part(base))
+
+    def keeps_digits(self, fields: Sequence[Expr]) -> bool:
+        """Whether these are integers, some of 64 bits or more, which the statement's floats would round."""
+        wide = any(field.dtype in ("int64", "uint64", "int128") for field in fields)
+        among_floats = dtypes.kind(self.base[0]) > 1 and not (self.forced or self.semiring.fields)
+        return wide and among_floats and all(dtypes.is_integer(field.dtype) for field in fields)
+
+    def arguments(self, op: str | None, fields: Sequence[Expr]) -> list[Expr]:
+        """Those of arithmetic: widened, unless it is exact on integers and that keeps more digits."""
+        if self.keeps_digits(fields):
+            if op in ("add", "sub", "neg", "abs", "max", "min", "where"):
+                return [cast(field, "int128") for field in fields]
+            if op in ("mod", "floordiv") and dtypes.promote(*(f.dtype for f in fields)) in dtypes.INTEGERS:
+                return list(fields)
+        return list(map(self.widened, fields))
+
+    def called(self, function: Traced, arguments: Sequence[Element]) -> Element:
+        """The results of a function given by keyword. Conditions and tuples reach it as they are."""
+        given: list[Expr] = []
+        for argument in arguments:
+            kept = len(argument) > 1 or argument[0].dtype == "bool" or self.keeps_digits(argument)
+            given += argument if kept else map(self.widened, argument)
+        leaves = dict(zip(function.arguments, given, strict=True))
+
+        def visit(expr: Expr, args: list[Expr]) -> Expr:
+            first = expr.op == "where"
+            computes = expr.op in OPERATIONS and OPERATIONS[expr.op].rule not in ("compare", "bits")
+            if computes and any(self.keeps_digits([arg]) for arg in args[first:]):
+                args[first:] = self.arguments(expr.op, args[first:])
+            return leaves.get(expr) or rebuilt(expr, args)
+
+        return fold(function.results, visit)
 
     def branch(self, field: Expr) -> Expr:
         """A branch of `where`. Among integers, an infinity that is the zero is the dtype's limit."""

@@ -23,7 +23,7 @@ def integer(translator: "Translator", root: Node, what: str = "a subscript") -> 
         message = f"{what} must be an integer, but this one is {'a tuple' if fields else value.dtype}"
         error = DomainError if value.op == "load" else NotationError
         raise error(translator.statement.pointing(message, [root]))
-    return value if value.dtype == "int" else cast(value, "int64")
+    return value if value.dtype in ("int", "uint64") else cast(value, "int64")
 
 
 def constant(translator: "Translator", root: Node, what: str) -> int:
@@ -60,6 +60,10 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
         return const(0) if stretched else translator.index(subscript.value)
     boundary = subscript.value if is_boundary(subscript) else None
     wanted = integer(translator, subscript.children[0] if boundary else subscript)
+    extent = size(f"{access.value}.shape[{axis}]", length)
+    if wanted.dtype == "uint64":
+        signed = apply("mod", wanted, extent) if boundary == "mod" else apply("min", wanted, 2**63 - 1)
+        wanted = cast(signed, "int64")
     if not boundary and affine(wanted):
         return wanted
 
@@ -78,7 +82,7 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
             Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted)
         )
     if boundary == "mod":
-        return apply("mod", wanted, size(f"{access.value}.shape[{axis}]", length))
+        return apply("mod", wanted, extent)
     return apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
 
 

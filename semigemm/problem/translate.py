@@ -13,7 +13,7 @@ from semigemm.problem.promotion import Promotion, admit
 from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
 from semigemm.scalar.build import FALSE, all_of, apply, cast, const, where
-from semigemm.scalar.expr import Expr, node
+from semigemm.scalar.expr import Expr, indices_in, node
 from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra
@@ -110,13 +110,12 @@ class Translator:
 
     def _applied(self, part: Node, args: list[Element], subscript: bool) -> Element:
         """An ordinary operator or function."""
-        widened = _as_position if subscript else self.promotion.widened
         given = self.operands.get(part.value) if part.kind == "call" else None
         if isinstance(given, Traced):
             fields = [field for arg in args for field in arg]
             if len(fields) != given.width:
                 raise NotationError(f"{part.value} is used with different numbers of arguments or fields")
-            return given(*(field if field.dtype == "bool" else widened(field) for field in fields))
+            return given(*self._positions(fields, part)) if subscript else self.promotion.called(given, args)
         function = function_of(part)
         if part.value == "where" and not subscript and len(args[0]) == 1:
             return tuple(
@@ -126,7 +125,12 @@ class Translator:
             raise NotationError(
                 f"ordinary arithmetic does not take the tuples of {self.promotion.semiring.name}"
             )
-        result = function.build(*(widened(field) if function.arithmetic else field for (field,) in args))
+        fields = [field for (field,) in args]
+        if function.arithmetic:
+            fields = (
+                self._positions(fields, part) if subscript else self.promotion.arguments(function.op, fields)
+            )
+        result = function.build(*fields)
         return (_settled(result, part) if subscript else result,)
 
     def _branches(self, part: Node, branches: list[Element]) -> list[Element]:
@@ -135,7 +139,21 @@ class Translator:
             return [self.admitted(branch, self.promotion.algebra(branches), part) for branch in branches]
         if all(field.dtype == "bool" for (field,) in branches):
             return branches
-        return [(self.promotion.branch(field),) for (field,) in branches]
+        if self.promotion.keeps_digits(fields := [field for (field,) in branches]):
+            return [(field,) for field in self.promotion.arguments("where", fields)]
+        return [(self.promotion.branch(field),) for field in fields]
+
+    def _positions(self, fields: list[Expr], origin: Node) -> list[Expr]:
+        """In a subscript, arrays' integers are widened so as not to wrap. A uint64 hash keeps its top bit."""
+        hashes = [field for field in fields if field.dtype == "uint64"]
+        if hashes and origin.value != "-" and not any(map(_is_signed, fields)):
+            return fields
+        for field in hashes:
+            message = self.statement.pointing(
+                "this is signed arithmetic, and a uint64 does not fit it", [origin]
+            )
+            self.checks.append(Check(apply("le", 2**63, field), IntegerOverflowError, message))
+        return [cast(field, "int64") if field.dtype in dtypes.INTEGERS else field for field in fields]
 
     def _in_semiring(self, part: Node, args: list[Element]) -> Element:
         semiring = self.promotion.semiring
@@ -157,6 +175,6 @@ def _settled(value: Expr, part: Node) -> Expr:
     return affine.size(f"at {part.span.start}", known.value) if is_known else value
 
 
-def _as_position(field: Expr) -> Expr:
-    """An array's integer, widened so that arithmetic on it in a subscript does not wrap."""
-    return cast(field, "int64") if field.op == "load" and dtypes.is_integer(field.dtype) else field
+def _is_signed(field: Expr) -> bool:
+    """Whether it is an index or of a signed dtype, rather than a number or an unsigned array."""
+    return bool(indices_in([field])) if field.dtype == "int" else dtypes.is_signed(field.dtype)

@@ -59,7 +59,8 @@ def cast(expr: Expr, dtype: str) -> Expr:
     if expr.op == "const" and (expr.dtype in WEAK or _holds(dtype, expr.value)):
         return const(expr.value != 0 if dtype == "bool" else expr.value, dtype)
     if expr.op == "scalar" and expr.dtype in WEAK and dtypes.kind(dtype) >= dtypes.kind(expr.dtype):
-        return node("scalar", (), dtype, expr.value)
+        held = node("scalar", (), "int64" if dtype == "int128" else dtype, expr.value)  # kernels take no pair
+        return cast(held, dtype)
     if expr.dtype == UNKNOWN:
         return node("cast", (expr,), UNKNOWN, dtype)
     if dtype == "bool":

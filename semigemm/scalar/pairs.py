@@ -35,6 +35,9 @@ def cast_parts(parts: Parts, source: str, target: str) -> Parts:
     if target == "int128":
         low = cast(parts[0], "int64")
         return low, apply("shr", low, 63) if dtypes.is_signed(source) else const(0, "int64")
+    if source == "int128" and dtypes.kind(target) > 1:
+        wraps = cast(_add(parts[1], apply("lt", parts[0], 0)), "float64")  # of the low part, read as signed
+        return cast_parts((_add(cast(parts[0], "float64"), _mul(wraps, 2.0**64)),), "float64", target)
     padded = (*parts, const(0)) if source != "int128" else (parts[0], const(0))
     return tuple(map(cast, padded, part_dtypes(target)))
 

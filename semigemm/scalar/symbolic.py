@@ -56,7 +56,6 @@ NUMPY_RULES: dict[Any, Rule] = {
     np.round: _operation("rint"),
     np.positive: lambda x: x,
     np.square: lambda x: apply("mul", x, x),
-    np.reciprocal: lambda x: apply("div", 1, x),
     np.exp2: lambda x: apply("pow", 2.0, x),
     np.trunc: lambda x: where(apply("lt", x, 0), apply("ceil", x), apply("floor", x)),
     np.clip: lambda x, low, high: apply("min", apply("max", x, low), high),

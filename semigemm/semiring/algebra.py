@@ -12,15 +12,18 @@ from semigemm.scalar.expr import Expr, variables, walk
 from semigemm.scalar.pairs import WIDE_RULES
 from semigemm.semiring.accumulator import Accumulator, Element, folding, log_sum_exp
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.infinities import ARITHMETIC, extended
+
+_LOGIC = ("var", "const", "where", "and", "or", "not", "cast")  # a traced function casts only to bool
 
 
 @dataclass(frozen=True)
 class Algebra:
     """Elements come in with `dtypes`, are `lift`ed to the `working` dtypes, combined, and `lower`ed again.
 
-    On integers an infinite zero is the dtype's limit. A field that plus compares and times adds or
-    multiplies is `exact`: it is worked in a wider dtype, where that zero absorbs and nothing wraps, and a
-    result that does not fit is a `misfit`.
+    On integers an infinite zero is the dtype's limit. A field that plus compares, and that has
+    arithmetic done on it, is `exact`: it is worked in a wider dtype, where that zero absorbs and nothing
+    wraps, and a result that does not fit is a `misfit`.
     """
 
     semiring: Semiring
@@ -37,18 +40,16 @@ class Algebra:
         return tuple(map(identity, self.semiring._one, self.working))
 
     def plus(self, a: Element, b: Element) -> Element:
-        return tuple(map(cast, self.semiring._plus(*a, *b), self.working))
+        return tuple(map(cast, extended(self.semiring._plus, (*a, *b), self.semiring), self.working))
 
     def times(self, a: Element, b: Element) -> Element:
-        product = list(map(cast, self.semiring._times(*a, *b), self.working))
-        absorbed = []
+        product = list(map(cast, extended(self.semiring._times, (*a, *b), self.semiring), self.working))
         for at in (at for at, exact in enumerate(self.exact) if exact):
             if _uses(self.semiring._times.results[at], "mul"):  # saturate, or a long product would wrap
                 low, high = dtypes.limits(self.dtypes[at])
-                product[at] = apply("min", apply("max", product[at], low - 1), high + 1)
-            if self._has_sentinel(at):
-                absorbed += [apply("eq", factor[at], self.zero[at]) for factor in (a, b)]
-        return tuple(where(any_of(absorbed), *pair) for pair in zip(self.zero, product, strict=True))
+                saturated = apply("min", apply("max", product[at], low - 1), high + 1)
+                product[at] = where(self._is_sentinel(at, product[at]), product[at], saturated)
+        return tuple(product)
 
     def lift(self, element: Element) -> Element:
         return tuple(self.convert(at, field, self.working[at]) for at, field in enumerate(element))
@@ -73,8 +74,8 @@ class Algebra:
                 (low, high), (least, greatest) = self.finite_range(at, dtype), dtypes.limits(field.dtype)
                 under = apply("lt", field, low) if low > least else FALSE
                 over = apply("lt", high, field) if high < greatest else FALSE
-                finite = apply("not", self._is_sentinel(at, field))
-                conditions.append(apply("and", apply("or", under, over), finite))
+                infinite = apply("or", self._is_sentinel(at, field), self._is_infinite_one(at, field))
+                conditions.append(apply("and", apply("or", under, over), apply("not", infinite)))
             elif _is_truncated(field, dtype) and _is_compared(self.semiring, at):
                 low, high = self.finite_range(at, dtype)
                 inside = apply("and", apply("lt", low - 1, field), apply("lt", field, high + 1))  # NaN is not
@@ -109,7 +110,9 @@ class Algebra:
         return folding(self.zero, self.plus)
 
     def without_times(self) -> "Algebra":
-        """The algebra of a lone factor, which cannot overflow."""
+        """The algebra of a lone factor, which cannot overflow unless plus computes."""
+        if _plus_computes(self.semiring):
+            return self
         working = (
             d if exact else w for d, w, exact in zip(self.dtypes, self.working, self.exact, strict=True)
         )
@@ -125,7 +128,7 @@ class Algebra:
 
     def _is_infinite_one(self, at: int, field: Expr) -> Expr:
         one = self.semiring._one[at]
-        return apply("eq", field, one) if abs(one) == math.inf else FALSE
+        return apply("eq", field, identity(one, field.dtype)) if abs(one) == math.inf else FALSE
 
     def _can_misfit(self, at: int, field: Expr, dtype: str) -> bool:
         integers = dtypes.is_integer(field.dtype) and dtypes.is_integer(dtype) and field.dtype != dtype
@@ -138,8 +141,9 @@ def algebra_for(semiring: Semiring, given: tuple[str, ...]) -> Algebra:
     kinds = [dtypes.promote(d, "bool") for d in given]
     for _ in range(len(given) + 2):
         kinds = [dtypes.computed_in(WEAK.get(dtype, dtype)) for dtype in kinds]
-        a, b = variables("a", kinds), variables("b", kinds)
-        results = list(zip(semiring._plus(*a, *b), semiring._times(*a, *b), strict=True))
+        pair = *variables("a", kinds), *variables("b", kinds)
+        plus, times = (extended(f, pair, semiring) for f in (semiring._plus, semiring._times))
+        results = list(zip(plus, times, strict=True))
         needed = zip(kinds, results, semiring._zero, semiring._one, strict=True)
         kinds = [dtypes.promote(d, p.dtype, t.dtype, _least_dtype(z, o)) for d, (p, t), z, o in needed]
     fields = range(len(kinds))
@@ -155,6 +159,15 @@ def algebra_for(semiring: Semiring, given: tuple[str, ...]) -> Algebra:
         return _wider(semiring, at, kinds[at]) if exact[at] else kinds[at]
 
     return Algebra(semiring, tuple(kinds), tuple(map(working, fields)), tuple(exact))
+
+
+def combined(semiring: Semiring, old: Element, new: Element) -> Element:
+    """`old ⊕ new`, in their common dtypes."""
+    if not _plus_computes(semiring):
+        return extended(semiring._plus, (*old, *new), semiring)
+    common = tuple(dtypes.promote(a.dtype, b.dtype) for a, b in zip(old, new, strict=True))
+    algebra = algebra_for(semiring, common)
+    return algebra.lower(algebra.plus(algebra.lift(old), algebra.lift(new)), algebra.dtypes)
 
 
 def identity(value: complex, dtype: str) -> Expr:
@@ -184,12 +197,23 @@ def _is_compared(semiring: Semiring, at: int) -> bool:
     return any(plus.arguments[at] in walk(expr.args) for expr in comparisons)
 
 
+def _plus_computes(semiring: Semiring) -> bool:
+    """Whether plus does arithmetic on a field that it compares, as `a if a - b > 0 else b` does."""
+    results = enumerate(semiring._plus.results)
+    return any(_is_compared(semiring, at) and _uses(result, *ARITHMETIC) for at, result in results)
+
+
 def _can_overflow(semiring: Semiring, at: int) -> bool:
     results = semiring._plus.results[at], semiring._times.results[at]
-    plain = all(
-        expr.op in (*WIDE_RULES, "var", "const", "where", "and", "or", "not") for expr in walk(results)
-    )
-    return plain and _is_compared(semiring, at) and _uses(results[1], "add", "sub", "mul")
+    if not (_is_compared(semiring, at) and any(_uses(result, *ARITHMETIC) for result in results)):
+        return False
+    others = {expr.op for expr in walk(results)} - {*WIDE_RULES, *_LOGIC}
+    if others and abs(semiring._zero[at]) == math.inf:
+        raise DomainError(
+            f"semiring {semiring.name} cannot keep its infinite zero through '{min(others)}' on integers; "
+            "pass floats, or a float dtype="
+        )
+    return not others
 
 
 def _wider(semiring: Semiring, at: int, dtype: str) -> str:

@@ -14,7 +14,7 @@ from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
 
-SUM, MAXIMUM = REDUCERS["+"][0], REDUCERS["max"][0]
+SUM, MAXIMUM, ANY = (REDUCERS[name][0] for name in ("+", "max", "|"))
 
 
 def contraction(

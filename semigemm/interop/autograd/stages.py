@@ -5,6 +5,8 @@ from typing import Any
 
 from semigemm.errors import SemiringError
 from semigemm.interop.autograd.problems import (
+    ANY,
+    contraction,
     extents_of,
     factor_indices,
     is_log_sum,
@@ -17,6 +19,7 @@ from semigemm.planning.output import is_scatter
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.affine import affine, index
+from semigemm.scalar.build import TRUE, all_of
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring import laws
 
@@ -104,6 +107,12 @@ def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
                 checks=(),
             )
         )
-        products.append((Factor((entry,)),))
+        valid = all_of(factor.valid for factor in factors)
+        if valid is not TRUE:  # where `pad` leaves no term, the zero must not meet an infinity or a NaN
+            loops = extents_of(problem, indices_in([valid]))
+            mask = new_element(f"mask {len(stages)}", "bool", [n for n in loops if n in free], loops)
+            stages.append(contraction(problem.title, mask, [Factor((valid,))], loops, ANY))
+            valid = mask
+        products.append((Factor((entry,), valid),))
     factors = tuple(factor for at in root.operands for factor in products[at])
     return [*stages, replace(problem, reduced=tuple(sorted(root.reduced)), factors=factors)]

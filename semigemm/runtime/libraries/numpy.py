@@ -72,10 +72,6 @@ class NumPy(Library):
             array[...] = owner
 
     def _converted(self, value: Any, name: str) -> View:
-        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-            raise DomainError(
-                f"{name} has masked elements; pass {name}.filled(zero), with the semiring's zero"
-            )
         array = as_array(value, name)
         signature, address, owner = self.view(array, name)
         return (
@@ -94,7 +90,15 @@ def as_array(value: Any, name: str) -> np.ndarray:
         raise ShapeError(f"{name} cannot be made an array: {error}") from error
     if array.dtype == object and not array.ndim:
         raise DomainError(f"{name} is a {type(value).__name__}, which is not an array or a supported number")
+    if _is_masked(value):
+        raise DomainError(f"{name} has masked elements; use .filled(zero), with the semiring's zero")
     return array
+
+
+def _is_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= {bool, int, float} and any(map(_is_masked, value))
+    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
 
 
 NUMPY = NumPy()
