@@ -64,6 +64,13 @@ BREAKAGES = [
         "where(all_of(map(apply, ['eq'] * len(merged), merged, second)), second_at, first_at)",
         ["tests/test_conformance.py", "-k", "split and arg"],
     ),
+    Breakage(
+        "rank two terms as one",
+        "cuda/kernels/folds.py",
+        "ranked and not can_search(step)",
+        "ranked and False",
+        ["tests/test_conformance.py", "-k", "test_form and simulator"],
+    ),
     Breakage("drop the NaN check", "cpu/emit/packed.py", "if {quick.hazard}:", "if 0 > width:", CPU),
     Breakage(
         "pad K with 0",

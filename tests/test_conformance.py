@@ -200,3 +200,89 @@ def test_path(device, paths, path, name, dtype, mode, verdicts):
                 assert_same(result[1]["k"], winners, np.int64)
             assert_guards_are_intact(given["C"])
     assert verdicts, "the path was never asked for"
+
+
+def several_axes(a, b, c, algebra):
+    """M, N and K each as two axes, which lie too far apart in memory to be merged."""
+    halved = (x.reshape(BATCHES, -1, 3, x.shape[2] // 3, 3) for x in (a, b, c))
+    return "C[e,i,h,j,g]", "A[e,i,h,k,l] * B[e,k,l,j,g]", dict(zip("ABC", halved, strict=True)), {}
+
+
+def gathered(a, b, c, algebra):
+    order = np.random.default_rng(0).permutation(a.shape[2])
+    return "C[e,i,j]", "A[e,i,T[k]] * B[e,k,j]", {"A": a[..., order], "B": b, "C": c}, {"T": order.argsort()}
+
+
+def fused(a, b, c, algebra):
+    return "C[e,i,j]", "mul(u, A[e,i,k]) * B[e,k,j]", {"A": a, "B": b, "C": c}, {"u": 1}
+
+
+def padded(a, b, c, algebra):
+    a[..., 0] = a[..., -1] = algebra.zero
+    return "C[e,i,j]", "A[e,i,pad(k-1,1)] * B[e,k,j]", {"A": a[..., 1:-1], "B": b, "C": c}, {}
+
+
+def long_network(a, b, c, algebra):
+    """So many factors that the steps share kernels."""
+    ones = np.full(a.shape[2], algebra.one, object)
+    return "C[e,i,j]", "A[e,i,k] * B[e,k,j]" + " * U[k]" * 5, {"A": a, "B": b, "C": c, "U": ones}, {}
+
+
+FORMS = [several_axes, gathered, fused, padded, long_network]
+FORM_ROWS = [
+    ("max_plus", "float32", "arg"),
+    ("min_plus", "float64", "arg"),
+    ("min_plus", "float32", "+="),
+    ("max_plus", "int16", "="),
+    ("plus_times", "float64", "="),
+    ("log", "float32", "="),
+]
+
+
+def form_cases(device, paths, *marks):
+    for path, form, row in product(paths.PATHS, FORMS, FORM_ROWS):
+        extra = [] if path in ("tiled", "packed") and row == FORM_ROWS[0] else [pytest.mark.full]
+        name = "-".join([device, path, form.__name__, *row])
+        yield pytest.param(device, paths, path, form, *row, marks=[*marks, *extra], id=name)
+
+
+@pytest.mark.parametrize(
+    ("device", "paths", "path", "form", "name", "dtype", "mode"),
+    [
+        *form_cases("cpu", paths_cpu),
+        *form_cases("simulator", paths_cuda),
+        *form_cases("cuda", paths_cuda, pytest.mark.gpu),
+    ],
+)
+def test_form(device, paths, path, form, name, dtype, mode, verdicts):
+    """The same product, spelled in each of the ways that make a kernel address or fold it differently."""
+    on, algebra, dtype = On(device_named(device)), ALGEBRAS[name], np.dtype(dtype)
+    m, n, k = (3 * (length // 3 + 2) for length in np.multiply(paths.TILES[path], (1, 1, 2)))
+    for shift in (0, -20, 20, -41, 41)[: 5 if name in SIGNED else 1]:
+        a, b, old = (
+            random_elements(name, dtype, (BATCHES, *shape), seed, zeros=0)
+            for seed, shape in enumerate([(m, k), (k, n), (m, n)])
+        )
+        a, b = a + shift, b + shift
+        left, right, elements, others = form(a, b, old, algebra)
+        given = {
+            key: guarded(algebras.arrays(name, x, dtype), np.argsort([0, 1, 3, 2, 4][: x.ndim]), 1)
+            for key, x in elements.items()
+        }
+        sums = oracle.matmul(algebra, a, b)
+        expected = np.frompyfunc(algebra.plus, 2, 1)(old, sums) if mode == "+=" else sums
+        text = f"{left} {'+=' if mode == '+=' else '='} {right}"
+        options = {"semiring": name, "schedule": paths.PATHS[path]}
+        try:
+            result = (on.argcontract if mode == "arg" else on.contract)(text, **given, **others, **options)
+        except sg.DeviceError:
+            if not verdicts or verdicts[-1]:
+                raise
+            continue
+        expected = algebras.arrays(name, expected, dtype).reshape(given["C"].shape)
+        assert_same(given["C"], expected, dtype, algebras.tolerance(name, dtype))
+        if mode == "arg":
+            found = 3 * result[1]["k"] + result[1]["l"] if "l" in result[1] else result[1]["k"]
+            assert_same(found.reshape(sums.shape), oracle.matmul(algebra, a, b, oracle.first_winner))
+        assert_guards_are_intact(given["C"])
+    assert verdicts, "the path was never asked for"

@@ -176,8 +176,9 @@ def test_tuning_counts_towards_the_memory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("left", "searched"), [("abs", True), ("exp", False)])
 def test_a_term_that_may_round_differently_is_not_computed_twice(left, searched):
-    spec = square(plus="max", times="add", arg=True).spec
-    assert folds.can_search(replace(spec, left=(apply(left, *spec.left),))) == searched
+    step = square(plus="max", times="add", arg=True)
+    spec = replace(step.spec, left=(apply(left, *step.spec.left),))
+    assert folds.can_search(replace(step, spec=spec)) == searched
 
 
 def test_a_card_that_does_not_report_its_memory_clock(monkeypatch):

@@ -295,6 +295,15 @@ def test_64_bit_integers_keep_their_digits_among_floats(on_any, term, expected, 
     assert_same(result, expected, np.float64, tolerance=1e-15)
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_the_compiler_knows_that_arithmetic_wraps(on_any, dtype):
+    x, y = np.array([np.iinfo(dtype).max, np.iinfo(dtype).min, 5], dtype), np.array([1, -1, 1], dtype)
+    expected = (x + y > x) + 2 * (x - -y > x) + 4 * (x * (y + y) > 0)
+    term = "where(x[i] + y[i] > x[i], 1, 0) + where(x[i] - -y[i] > x[i], 2, 0)"
+    result = on_any.contract(f"(max) z[i] := {term} + where(x[i] * (y[i] + y[i]) > 0, 4, 0)", x=x, y=y)
+    assert_same(result, expected, dtype)
+
+
 def test_a_uint64_compares_with_a_scalar(on_any):
     assert_same(on_any.contract("y[i] := x[i] > n", x=np.uint64([0, 2**64 - 1]), n=-1), [1, 1])
 

@@ -81,9 +81,7 @@ class CudaBackend:
         work = prod(sizes) * (4 if step.spec.accumulator.dtypes[0] == "float64" else 1)
         if work < _WORTH_A_SCAN or min(sizes[1:3]) < _WIDE:
             return False
-        return folds.kind_for(step.spec, Signs.PLUS_ZERO, device) != folds.kind_for(
-            step.spec, Signs.ANY, device
-        )
+        return folds.kind_for(step, Signs.PLUS_ZERO, device) != folds.kind_for(step, Signs.ANY, device)
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         return isinstance(self.prepare(step, replace(preferences, tune=False)).schedule, Batched)

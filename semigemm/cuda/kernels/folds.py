@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.axes import is_flat
 from semigemm.cuda.kernels.module import Module, cells
-from semigemm.planning.step import KernelSpec, Signs, forms_in
+from semigemm.planning.step import KernelSpec, Signs, Step, forms_in
 from semigemm.scalar.build import TRUE, apply, substitute
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, walk
@@ -34,7 +35,8 @@ def extremum_of(spec: KernelSpec) -> str | None:
     return operation if operation in ("max", "min") and spec.valid is TRUE else None
 
 
-def kind_for(spec: KernelSpec, signs: Signs, device: Device) -> Kind:
+def kind_for(step: Step, signs: Signs, device: Device) -> Kind:
+    spec = step.spec
     extremum, start = extremum_of(spec), spec.accumulator.init[0]
     if extremum is None:
         return "plain"
@@ -45,6 +47,8 @@ def kind_for(spec: KernelSpec, signs: Signs, device: Device) -> Kind:
     if start.dtype == "int16" and spec.product == "add" and not spec.accumulator.ranked:
         return "paired"
     if start.dtype != "float32":
+        return "plain"
+    if spec.accumulator.ranked and not can_search(step):  # nothing would tell which of two terms had won
         return "plain"
     if signs in _ORDERED[extremum][0] and (start.value <= 0 if extremum == "max" else start.value >= 0):
         return "ordered"
@@ -57,8 +61,11 @@ def _gives_one_nan(term: Expr) -> bool:
     return term.op in ("add", "sub", "mul") and not neutral
 
 
-def can_search(spec: KernelSpec) -> bool:
-    """Whether arg can compute a term twice and get the same bits: no product may fuse with a sum."""
+def can_search(step: Step) -> bool:
+    """Whether arg can find a term again by strides, and get the same bits: no product may fuse with a sum."""
+    spec = step.spec
+    if step.shared or not is_flat(step.layout) or not step.layout.sizes[3]:
+        return False
     floats = (expr for expr in walk([*spec.left, *spec.right]) if is_float(expr.dtype))
     fusable = any(expr.op == "mul" or is_costly(expr.op) for expr in floats)  # exp ends in a product
     return bool(spec.accumulator.ranked and extremum_of(spec) and spec.product) and not fusable

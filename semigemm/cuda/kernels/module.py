@@ -101,6 +101,8 @@ class Module(Writer):
     def _spell(self, expr: Expr, args: list[str]) -> str:
         if expr.op == "load":
             return f"{self.buffers[expr.value]}[{args[0]}]"
+        if expr.dtype == "int64" and expr.op in ("add", "sub", "mul"):
+            args = [f"uint64({arg})" for arg in args]  # Numba tells LLVM that signed arithmetic never wraps
         leaves = {"form": f"f{expr.value}", "parameter": f"p{expr.value}", "var": str(expr.value)}
         return leaves.get(expr.op) or scalars.spell(expr, args)
 

@@ -149,10 +149,7 @@ class TiledKernel:
 def fold_for(step: Step, shortcuts: bool, device: Device) -> Fold:
     if not shortcuts:
         return Fold(step.spec)
-    searched = (
-        folds.can_search(step.spec) and is_flat(step.layout) and not step.shared and step.layout.sizes[3] > 0
-    )
-    return Fold(step.spec, folds.kind_for(step.spec, step.signs, device), searched)
+    return Fold(step.spec, folds.kind_for(step, step.signs, device), folds.can_search(step))
 
 
 def state_words(fold: Fold) -> float:
