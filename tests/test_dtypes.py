@@ -284,7 +284,9 @@ GAPS = (STAMPS[:, None] - STAMPS).astype(float)
         ("(where(i < j, t[j], t[i]) - min(t[i], t[j])) * w[j]", abs(GAPS)),
         ("(t[i] % 7) * w[j]", STAMPS[:, None] % 7 * np.ones(3)),
         ("f(t[i], t[j]) * w[j]", GAPS**2),
-        ("(t[i] + t[i] + t[i] + t[i] + t[i] + t[i]) * w[j]", 6.0 * STAMPS[:, None] * np.ones(3)),
+        ("(abs(t[i] + 1) % 10) * w[j]", (STAMPS[:, None] + 1) % 10 * np.ones(3)),
+        ("((t[i] + 1) & 1) * w[j]", np.ones((3, 3))),
+        ("(clamp(t[i], t[0], t[1]) - t[0]) * w[j]", np.outer([0, 100, 100], np.ones(3))),
         ("w[j] |> where(_ > 0, t[i] - t[j], 0) (i in 0:3)", GAPS),
     ],
 )
@@ -293,6 +295,13 @@ def test_64_bit_integers_keep_their_digits_among_floats(on_any, term, expected, 
     extras = {"c": 1} if "+ c" in term else {"f": lambda a, b: (a - b) ** 2} if "f(" in term else {}
     result = on_any.contract(f"y[i,j] := {term}", t=STAMPS.astype(dtype), w=np.ones(3), **extras)
     assert_same(result, expected, np.float64, tolerance=1e-15)
+
+
+def test_signed_arithmetic_on_a_uint64_beside_floats_does_not_wrap(on_any):
+    t, w = np.uint64([2**64 - 1, 0]), np.ones(2)
+    assert_same(on_any.contract("y[i] := (t[i] - 1 + t[i]) * w[i]", t=t, w=w), [2.0**65, -1])
+    with pytest.raises(sg.DomainError, match="uint64"):
+        on_any.contract("y[i] := ((t[i] - 1) % 10) * w[i]", t=t, w=w)
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
@@ -325,6 +334,28 @@ HASHES = np.uint64([0x9E3779B97F4A7C15, 3])
 def test_a_uint64_subscript_keeps_its_top_bit(on_any, subscript, expected):
     extras = {"f": lambda h: h >> 60} if "f(" in subscript else {}
     assert_same(on_any.contract(f"y[n] := T[{subscript}]", T=np.arange(1000), h=HASHES, **extras), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u8"])
+@pytest.mark.parametrize(
+    ("subscript", "extras", "expected"),
+    [
+        ("f(s[n])", {"f": lambda v: (v - 2) % 10}, [9, 0, 1]),
+        ("clamp(f(s[n]))", {"f": lambda v: v - 2}, [0, 0, 1]),
+        ("f(s[n])", {"f": lambda v: max(v - 2, 0)}, [0, 0, 1]),
+        ("s[n] + $o", {"o": -1}, [0, 1, 2]),
+        ("where(s[n] > 1, s[n], -1) + 1", {}, [0, 3, 4]),
+        ("(s[n] + 1) & q[n]", {"q": np.int64([3, 1, 4])}, [2, 1, 4]),
+    ],
+)
+def test_an_unsigned_subscript_may_meet_a_sign(subscript, extras, expected, dtype):
+    s = np.array([1, 2, 3], dtype)
+    assert_same(sg.contract(f"y[n] := T[{subscript}]", T=np.arange(10), s=s, **extras), expected)
+
+
+def test_a_scalar_in_a_subscript_may_be_as_large_as_a_hash(on_any):
+    result = on_any.contract("y[n] := T[h[n] * $m % 10]", T=np.arange(10), h=HASHES, m=int(HASHES[0]))
+    assert_same(result, HASHES * HASHES[0] % 10)
 
 
 @pytest.mark.parametrize(("subscript", "error"), [("h[n]", IndexError), ("mod(h[n] - n)", OverflowError)])

@@ -114,3 +114,43 @@ def test_a_function_gets_each_field_in_its_own_dtype():
     assert_same(
         sg.contract("s := x[i] |> f", x=x, f=lambda e: 2 * e.counts + 1, **options), 2**54 + 1, np.int64
     )
+
+
+FAR, FARTHER = np.iinfo(np.int32).max, np.iinfo(np.int64).max
+ROADS = np.int32([[1, FAR], [FAR, FAR]])
+
+
+def test_fmin_is_min():
+    semiring, long = sg.Semiring("fmin", np.fmin, np.add, inf, 0), np.int32([2 * 10**9, 1])
+    assert_same(sg.matmul(long, long, semiring=semiring), 2, np.int32)
+
+
+def test_an_infinite_one_stays_one_in_another_dtype(on_any):
+    itself = np.int8([[127, 3], [-128, 127]])
+    assert_same(on_any.matmul(itself, np.int32([1000, 5]), semiring="max_min"), [1000, 5], np.int32)
+    assert_same(
+        on_any.matmul(itself, itself, semiring="max_min", out=np.zeros((2, 2))), [[inf, 3], [-inf, inf]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "extras", "expected"),
+    [
+        ("y[i] := min(A[i,k], A[k,i]) * x[k]", {"x": np.int64([1, 2])}, [2, FARTHER]),
+        ("y[i] := f(A[i,k]) * x[k]", {"x": np.int64([1, 2]), "f": lambda a: a}, [2, FARTHER]),
+        ("y[i] = A[i,k] |> min(_, A[i,1])", {"y": np.zeros(2, np.int64)}, [1, FARTHER]),
+        ("y[i] = A[i,k] |> _", {"y": np.zeros(2)}, [1, inf]),
+        ("y[i] := A[i,k] |> where(_ == inf, -1, _)", {}, [1, -1]),
+        ("y[i] := A[i,k] |> f", {"f": lambda d: d if d < inf else -1}, [1, -1]),
+        ("y[i] := A[i,k] |> isinf", {}, [0, 1]),
+        ("y[i] := where(isfinite(A[i,k]), x[k], 9)", {"x": np.int64([1, 2])}, [1, 9]),
+    ],
+)
+def test_the_zero_is_kept_by_selections_and_found_by_comparisons(on_any, statement, extras, expected):
+    assert_same(on_any.contract(statement, A=ROADS, **extras, semiring="min_plus"), expected)
+
+
+def test_a_limit_is_a_number_where_it_is_not_the_zero():
+    assert_same(sg.contract("y[i,k] := A[i,k] < inf", A=ROADS), np.ones((2, 2)))
+    assert_same(sg.contract("(min) y := A[k] < inf", A=np.uint8([255])), 1)
+    assert_same(sg.contract("(max) y := min(a[k], b[k])", a=np.int8([-128]), b=np.int32([0])), -128)

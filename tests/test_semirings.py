@@ -296,3 +296,17 @@ def test_the_fields_of_an_output_may_interleave_but_not_overlap(on_any):
         on_any.contract("C[i] = A[i,k]", C=(memory[:, 0], memory.ravel()[3:]), **options)
     on_any.contract("C[i] = A[i,k]", C=(memory[:, 0], memory[:, 1]), **options)
     assert_same(memory, [[7, 4]] * 3)
+
+
+def test_each_field_keeps_its_own_dtype_through_a_function(on_any):
+    def counted(statement, f=lambda e: e.counts, **keywords):
+        return on_any.contract(statement, f=f, semiring="counting_min_plus", **keywords)
+
+    a, c = ((np.int32([1]), np.array([count])) for count in (2.0, 2.5))
+    assert counted("y[i] := A[i] |> f(_) + f(c[i])", A=a, c=c) == [4.5]
+    narrow = np.int8([100]), np.int8([1])
+    assert (
+        counted("y := f(A[i]) * w[i]", lambda e: (e.values * 2, e.counts), A=narrow, w=np.ones(1))[0] == 201
+    )
+    assert_same(counted("y := A[k] |> f", A=np.zeros(3), dtype="f4"), 3, np.float64)
+    assert_same(counted("y := A[k] |> f", A=(np.float16([1]), np.float32([70_000]))), 70_000, np.float32)

@@ -10,6 +10,7 @@ from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Check, Factor, Problem, result_variables
 from semigemm.problem.promotion import Promotion
 from semigemm.problem.ranges import infer_ranges
+from semigemm.problem.sentinels import picks
 from semigemm.problem.subscripts import affine_uses, constant
 from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
@@ -42,7 +43,9 @@ def bind(
     finaliser = _finaliser(translator, algebra)
     outputs = output_arrays(translator, finaliser or _unfinalised(algebra), shape)
     if finaliser:
-        finaliser = tuple(map(_as_stored, finaliser, outputs))
+        finaliser = tuple(
+            _as_stored(at, *pair, algebra) for at, pair in enumerate(zip(finaliser, outputs, strict=True))
+        )
         _guard(translator, statement.finalisers[-1], finaliser)
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
     return Problem(
@@ -115,9 +118,15 @@ def _unfinalised(algebra: Algebra) -> Element:
     return variables("r", ("bool" if working == "bool" else dtype for dtype, working in pairs))
 
 
-def _as_stored(value: Expr, output: Array) -> Expr:
-    """A weak integer takes the output's dtype, which it must fit."""
-    return cast(value, dtypes.computed_in(output.dtype)) if value.dtype == "int" else value
+def _as_stored(at: int, value: Expr, output: Array, algebra: Algebra) -> Expr:
+    """A weak integer takes the output's dtype, which it must fit. A zero passed on stays the zero."""
+    dtype = dtypes.computed_in(output.dtype)
+    if value.dtype == "int":
+        return cast(value, dtype)
+    widens = dtypes.is_float(dtype) or dtypes.promote(value.dtype, dtype) == dtype
+    if widens and dtypes.is_integer(value.dtype) and picks(value, result_variables(algebra)[at]):
+        return algebra.convert(at, value, dtype)
+    return value
 
 
 def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
@@ -129,5 +138,8 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
                 raise NotationError("a finaliser has no terms for pad to leave out")
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
-    result = tuple(translator.promotion.widened(x) if x.dtype == "int128" else x for x in result)
+    promotion = translator.promotion
+    result = tuple(
+        promotion.widened(x) if promotion.keeps_digits([x]) and x.op != "load" else x for x in result
+    )
     return result if statement.finalisers else None

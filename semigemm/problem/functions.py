@@ -62,7 +62,7 @@ FUNCTIONS = {
     **{op: _operation(op) for op in _NAMED},
     **{op: _variadic(op) for op in ("max", "min", "mul")},
     **{f.__name__: _numpy(f) for f in (np.isnan, np.isinf, np.isfinite, np.exp2, np.trunc, np.round)},
-    "clamp": _numpy(np.clip, 3),
+    "clamp": _numpy(np.clip, 3)._replace(op="max"),
 }
 
 

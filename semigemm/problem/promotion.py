@@ -6,16 +6,20 @@ from math import inf
 
 from semigemm.errors import DomainError
 from semigemm.notation.contraction import Contraction, Node, outside_subscripts
-from semigemm.problem.operands import Number, Operand, arrays_of
+from semigemm.problem.operands import Array, Number, Operand, arrays_of
+from semigemm.problem.sentinels import compared
+from semigemm.problem.subscripts import with_sizes_known
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import apply, cast, const, rebuilt, where
-from semigemm.scalar.expr import Expr, fold
+from semigemm.scalar.expr import Expr, fold, valued_loads, variables, walk
 from semigemm.scalar.operations import OPERATIONS
 from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for, identity
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
+
+_EXACT = ("add", "sub", "neg", "abs", "max", "min", "where", "mod", "floordiv")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Promotion:
     semiring: Semiring
     base: tuple[str, ...]
     forced: bool
+    has_reducer: bool
+    fields: Mapping[Array, int]  # of the arrays that come in tuples
 
     @classmethod
     def of(
@@ -48,11 +54,12 @@ class Promotion:
             if dtype and (not at or (found and dtypes.kind(common) == dtypes.kind(dtype))):
                 common = dtype
             base.append(dtypes.WEAK.get(common, common))
-        return cls(semiring, tuple(base), dtype is not None)
+        fields = {array: at for value in values for at, array in enumerate(arrays_of(value))}
+        return cls(semiring, tuple(base), dtype is not None, statement.reducer is not None, fields)
 
     def widened(self, field: Expr) -> Expr:
-        """An array's element or a condition, in the statement's dtype. A real one stays real."""
-        base = dtypes.computed_in(self.base[0])
+        """An array's element or a condition, in the statement's dtype for it. A real one stays real."""
+        base = dtypes.computed_in(self.base[self.fields.get(field.value, 0) if field.op == "load" else 0])
         is_pending = field.op == "load" or field.dtype == "bool" or self.keeps_digits([field])
         if not is_pending:
             return field
@@ -66,19 +73,28 @@ class Promotion:
 
     def arguments(self, op: str | None, fields: Sequence[Expr]) -> list[Expr]:
         """Those of arithmetic: widened, unless it is exact on integers and that keeps more digits."""
-        if self.keeps_digits(fields):
-            if op in ("add", "sub", "neg", "abs", "max", "min", "where"):
-                return [cast(field, "int128") for field in fields]
-            if op in ("mod", "floordiv") and dtypes.promote(*(f.dtype for f in fields)) in dtypes.INTEGERS:
-                return list(fields)
-        return list(map(self.widened, fields))
+        if op not in _EXACT or not self.keeps_digits(fields):
+            return list(map(self.widened, fields))
+        found = {field.dtype for field in fields}
+        has_sign = op in ("sub", "neg") or not all(map(is_natural, fields))
+        if "int128" not in found and not ("uint64" in found and has_sign):
+            return list(fields)
+        if op not in ("mod", "floordiv"):
+            return [cast(field, "int128") for field in fields]
+        if "int128" in found:
+            raise DomainError("beside floats, % and // cannot follow signed arithmetic on uint64; use int64")
+        return list(fields)
+
+    def compared(self, expr: Expr) -> Expr:
+        """Among integers, a comparison with `inf` finds the limit that stands for the zero or the one."""
+        ends = (x.real for x in (*self.semiring._zero, *self.semiring._one) if abs(x) == inf)
+        among_integers = dtypes.is_integer(self.base[0])
+        return compared(expr, sorted(set(ends)), not self.has_reducer) if among_integers else expr
 
     def called(self, function: Traced, arguments: Sequence[Element]) -> Element:
-        """The results of a function given by keyword. Conditions and tuples reach it as they are."""
-        given: list[Expr] = []
-        for argument in arguments:
-            kept = len(argument) > 1 or argument[0].dtype == "bool" or self.keeps_digits(argument)
-            given += argument if kept else map(self.widened, argument)
+        """The results of a function given by keyword. Conditions reach it as they are."""
+        fields = (field for argument in arguments for field in argument)
+        given = (x if x.dtype == "bool" or self.keeps_digits([x]) else self.widened(x) for x in fields)
         leaves = dict(zip(function.arguments, given, strict=True))
 
         def visit(expr: Expr, args: list[Expr]) -> Expr:
@@ -86,7 +102,7 @@ class Promotion:
             computes = expr.op in OPERATIONS and OPERATIONS[expr.op].rule not in ("compare", "bits")
             if computes and any(self.keeps_digits([arg]) for arg in args[first:]):
                 args[first:] = self.arguments(expr.op, args[first:])
-            return leaves.get(expr) or rebuilt(expr, args)
+            return leaves.get(expr) or self.compared(rebuilt(expr, args))
 
         return fold(function.results, visit)
 
@@ -114,9 +130,13 @@ class Promotion:
             given.append(base if any(map(dtypes.is_complex, found)) else dtypes.real_part(base))
         return algebra_for(self.semiring, tuple(given))
 
-    def stored(self, at: int, value: Expr) -> str:
-        """The dtype of a new output for this field's values."""
-        dtype, base = dtypes.WEAK.get(value.dtype, value.dtype), self.base[at]
+    def stored(self, at: int | None, value: Expr) -> str:
+        """The dtype of a new output for this field's values, or for a plain value if `at` is None."""
+        results = {expr.value for expr in walk([value]) if expr.op == "var"}
+        read = {n for n, result in enumerate(variables("r", self.base)) if result.value in results}
+        read |= {self.fields.get(load.value, 0) for load in valued_loads([value])}
+        dtype = dtypes.WEAK.get(value.dtype, value.dtype)
+        base = dtypes.promote(*(self.base[n] for n in read or {0})) if at is None else self.base[at]
         kept = dtype in (dtypes.computed_in(base), "bool")
         return base if kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
 
@@ -136,6 +156,14 @@ def admit(element: Element, algebra: Algebra) -> tuple[Element, Expr]:
     one = tuple(map(identity, algebra.semiring._one, algebra.dtypes))
     rest = (where(apply("eq", fields[0], zero[0]), zero[at], one[at]) for at in range(len(fields), len(zero)))
     return (*fields, *rest), algebra.misfit(tuple(narrowed), algebra.dtypes[: len(fields)])
+
+
+def is_natural(field: Expr) -> bool:
+    """Whether it is unsigned, or a number that is known not to be negative."""
+    if field.dtype != "int":
+        return not dtypes.is_signed(field.dtype)
+    known = with_sizes_known(field)
+    return known.op == "const" and known.value >= 0
 
 
 def _can_hold_a_zero(dtype: str) -> bool:

@@ -48,9 +48,8 @@ def output_arrays(translator: Translator, result: Element, shape: tuple[int, ...
     name, fields = statement.target.value, promotion.semiring.fields
     if statement.assignment == ":=":
         names = [f"{name}'.{field}" for field in fields] if fields and len(result) > 1 else [f"{name}'"]
-        return tuple(
-            Array.contiguous(names[at], promotion.stored(at, v), shape) for at, v in enumerate(result)
-        )
+        stored = (promotion.stored(at if len(result) > 1 else None, v) for at, v in enumerate(result))
+        return tuple(Array.contiguous(name, dtype, shape) for name, dtype in zip(names, stored, strict=True))
     given = arrays_of(translator.operands[name])
     if len(given) != len(result) or (statement.assignment == "+=" and len(result) != len(promotion.base)):
         message = f"the result has {len(result)} fields, and {name} must be a tuple of as many arrays"

@@ -9,11 +9,13 @@ from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subsc
 from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.problem.problem import Check
-from semigemm.problem.promotion import Promotion, admit
+from semigemm.problem.promotion import Promotion, admit, is_natural
+from semigemm.problem.sentinels import through_selections
 from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
-from semigemm.scalar.build import FALSE, all_of, apply, cast, const, where
-from semigemm.scalar.expr import Expr, indices_in, node
+from semigemm.scalar.build import FALSE, all_of, apply, cast, const, rebuilt, where
+from semigemm.scalar.expr import Expr, fold, node
+from semigemm.scalar.operations import OPERATIONS
 from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra
@@ -63,6 +65,9 @@ class Translator:
 
     def admitted(self, element: Element, algebra: Algebra, origin: Node) -> Element:
         with self.blaming(origin):
+            if not self.statement.reducer:
+                fields = enumerate(element[: len(algebra.dtypes)])
+                element = tuple(through_selections(at, field, algebra) for at, field in fields)
             element, misfit = admit(element, algebra)
         self._check_fit(misfit, algebra, origin)
         return element
@@ -100,7 +105,8 @@ class Translator:
             return (const(CONSTANTS[part.value]),)
         if isinstance(operand, Number):
             if subscript and operand.value is not None:
-                return (affine.size(part.value, operand.value),)
+                fits = abs(operand.value) < 2**63  # a kernel's sizes are int64
+                return (affine.size(part.value, operand.value) if fits else const(operand.value),)
             return (node("scalar", (), dtypes.weakened(operand.dtype), part.value),)
         arrays = arrays_of(operand)
         subscripts = [position(self, part, axis, length) for axis, length in enumerate(arrays[0].shape)]
@@ -115,7 +121,11 @@ class Translator:
             fields = [field for arg in args for field in arg]
             if len(fields) != given.width:
                 raise NotationError(f"{part.value} is used with different numbers of arguments or fields")
-            return given(*self._positions(fields, part)) if subscript else self.promotion.called(given, args)
+            return (
+                self._called_in_subscript(given, fields, part)
+                if subscript
+                else self.promotion.called(given, args)
+            )
         function = function_of(part)
         if part.value == "where" and not subscript and len(args[0]) == 1:
             return tuple(
@@ -126,12 +136,20 @@ class Translator:
                 f"ordinary arithmetic does not take the tuples of {self.promotion.semiring.name}"
             )
         fields = [field for (field,) in args]
-        if function.arithmetic:
-            fields = (
-                self._positions(fields, part) if subscript else self.promotion.arguments(function.op, fields)
-            )
-        result = function.build(*fields)
-        return (_settled(result, part) if subscript else result,)
+        if subscript:
+            if function.arithmetic or function.op:
+                fields = self._positions(function.op, fields, part)
+            return (_settled(function.build(*fields), part),)
+        fields = self.promotion.arguments(function.op, fields) if function.arithmetic else fields
+        return (self.promotion.compared(function.build(*fields)),)
+
+    def _called_in_subscript(self, function: Traced, fields: list[Expr], origin: Node) -> Element:
+        leaves = dict(zip(function.arguments, fields, strict=True))
+
+        def visit(expr: Expr, args: list[Expr]) -> Expr:
+            return leaves.get(expr) or rebuilt(expr, self._positions(expr.op, args, origin))
+
+        return fold(function.results, visit)
 
     def _branches(self, part: Node, branches: list[Element]) -> list[Element]:
         if max(map(len, branches)) > 1:
@@ -143,10 +161,12 @@ class Translator:
             return [(field,) for field in self.promotion.arguments("where", fields)]
         return [(self.promotion.branch(field),) for field in fields]
 
-    def _positions(self, fields: list[Expr], origin: Node) -> list[Expr]:
+    def _positions(self, op: str | None, fields: list[Expr], origin: Node) -> list[Expr]:
         """In a subscript, arrays' integers are widened so as not to wrap. A uint64 hash keeps its top bit."""
+        if op in OPERATIONS and OPERATIONS[op].rule == "compare":
+            return fields
         hashes = [field for field in fields if field.dtype == "uint64"]
-        if hashes and origin.value != "-" and not any(map(_is_signed, fields)):
+        if hashes and op not in ("sub", "neg") and all(map(is_natural, fields)):
             return fields
         for field in hashes:
             message = self.statement.pointing(
@@ -173,8 +193,3 @@ def _settled(value: Expr, part: Node) -> Expr:
     known = with_sizes_known(value)
     is_known = known.op == "const" and abs(known.value) < 2**62
     return affine.size(f"at {part.span.start}", known.value) if is_known else value
-
-
-def _is_signed(field: Expr) -> bool:
-    """Whether it is an index or of a signed dtype, rather than a number or an unsigned array."""
-    return bool(indices_in([field])) if field.dtype == "int" else dtypes.is_signed(field.dtype)

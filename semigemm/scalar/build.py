@@ -79,6 +79,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     common = _common_dtype(op, args)
     if common == "bool":
         op = _ON_BOOLEANS.get(op, op)
+    elif op in ("fmax", "fmin") and dtypes.is_integer(common):
+        op = op[1:]
     args = tuple(cast(arg, common) for arg in args)
     dtype = "bool" if rule == "compare" else dtypes.real_part(common) if rule == "real" else common
     if common != "int128" and all(arg.op == "const" for arg in args):

@@ -15,6 +15,7 @@ from semigemm.semiring.definition import Semiring
 from semigemm.semiring.infinities import ARITHMETIC, extended
 
 _LOGIC = ("var", "const", "where", "and", "or", "not", "cast")  # a traced function casts only to bool
+_ORDERING = ("max", "min", "fmax", "fmin", "lt", "le", "logaddexp")
 
 
 @dataclass(frozen=True)
@@ -84,17 +85,14 @@ class Algebra:
         return any_of(conditions)
 
     def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
-        """`value` (by default the field) in another dtype, or that dtype's zero if the field is zero."""
+        """`value` (by default the field) in another dtype, where an infinite zero or one stays what it is."""
         converted = cast(value or field, dtype)
-        if _is_truncated(field, dtype):
-            converted = where(
-                self._is_infinite_one(at, field), identity(self.semiring._one[at], dtype), converted
-            )
-        if field.dtype == dtype or not self._has_sentinel(at):
-            return converted
-        if not (dtypes.is_integer(dtype) or dtypes.is_integer(field.dtype)) or field.dtype == "bool":
-            return converted
-        return where(self._is_sentinel(at, field), identity(self.semiring._zero[at], dtype), converted)
+        if field.dtype not in (dtype, "bool") and any(map(dtypes.is_integer, (dtype, field.dtype))):
+            for end in (self.semiring._one[at], self.semiring._zero[at]):
+                if end in (math.inf, -math.inf):
+                    is_end = apply("eq", field, identity(end, field.dtype))
+                    converted = where(is_end, identity(end, dtype), converted)
+        return converted
 
     def finite_range(self, at: int, dtype: str) -> tuple[int, int]:
         """The values of an integer dtype that do not stand for an infinite zero."""
@@ -193,7 +191,7 @@ def _uses(result: Expr, *ops: str) -> bool:
 def _is_compared(semiring: Semiring, at: int) -> bool:
     """Whether plus orders elements by this field."""
     plus = semiring._plus
-    comparisons = (expr for expr in walk(plus.results) if expr.op in ("max", "min", "lt", "le", "logaddexp"))
+    comparisons = (expr for expr in walk(plus.results) if expr.op in _ORDERING)
     return any(plus.arguments[at] in walk(expr.args) for expr in comparisons)
 
 
@@ -207,7 +205,7 @@ def _can_overflow(semiring: Semiring, at: int) -> bool:
     results = semiring._plus.results[at], semiring._times.results[at]
     if not (_is_compared(semiring, at) and any(_uses(result, *ARITHMETIC) for result in results)):
         return False
-    others = {expr.op for expr in walk(results)} - {*WIDE_RULES, *_LOGIC}
+    others = {expr.op for expr in walk(results)} - {*WIDE_RULES, *_LOGIC, "fmax", "fmin"}
     if others and abs(semiring._zero[at]) == math.inf:
         raise DomainError(
             f"semiring {semiring.name} cannot keep its infinite zero through '{min(others)}' on integers; "
