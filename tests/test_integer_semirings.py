@@ -154,3 +154,24 @@ def test_a_limit_is_a_number_where_it_is_not_the_zero():
     assert_same(sg.contract("y[i,k] := A[i,k] < inf", A=ROADS), np.ones((2, 2)))
     assert_same(sg.contract("(min) y := A[k] < inf", A=np.uint8([255])), 1)
     assert_same(sg.contract("(max) y := min(a[k], b[k])", a=np.int8([-128]), b=np.int32([0])), -128)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("i8", "i2"), ("u4", "u1")])
+def test_a_plus_that_mixes_fields_of_two_widths_keeps_both_zeros(on_any, wide, narrow):
+    far, near = np.iinfo(wide).max, np.iinfo(narrow).max
+    semiring = sg.Semiring(
+        "two least",
+        two_least,
+        lambda a, b: (a[0] + b[0], min(a[0] + b[1], a[1] + b[0])),
+        (inf, inf),
+        (0, inf),
+        fields=("first", "second"),
+    )
+
+    def added(new, old):
+        a, z = ((np.array(first, wide), np.full(len(first), near, narrow)) for first in (new, old))
+        return on_any.contract("Z[i] += A[i]", A=a, Z=z, semiring=semiring)
+
+    assert_same(added([far, 3, 3], [far, far, 4]).second, [near, near, 4])
+    with pytest.raises(OverflowError):
+        added([40_000], [4])

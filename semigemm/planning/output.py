@@ -71,9 +71,10 @@ def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | 
 
 def _adds_exactly(problem: Problem) -> bool:
     """Whether `+=` can take the old values into the wider dtypes that integers are worked in."""
-    pairs = zip(result_dtypes(problem), problem.algebra.working, strict=True)
+    pairs = list(zip(result_dtypes(problem), problem.algebra.working, strict=True))
     holds = all(dtypes.promote(dtype, working) == working for dtype, working in pairs)
-    return any(problem.algebra.exact) and not problem.finaliser and holds
+    wider = any(dtypes.is_integer(working) and working != dtype for dtype, working in pairs)
+    return wider and not problem.finaliser and holds
 
 
 class _Output:

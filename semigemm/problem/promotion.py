@@ -141,15 +141,17 @@ class Promotion:
         return base if kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
 
 
-def admit(element: Element, algebra: Algebra) -> tuple[Element, Expr]:
+def admit(element: Element, algebra: Algebra, base: Sequence[str]) -> tuple[Element, Expr]:
     """The element in the algebra's dtypes, and whether it does not fit them.
 
-    A plain value gets the other fields of one, or of zero.
+    A plain value gets the other fields of one, or of zero. In the statement's `base` dtype for its field, an
+    unsigned limit is the zero too, and stays so where the semiring mixes that field with a wider one.
     """
     fields, narrowed = [], []
     for at, (field, dtype) in enumerate(zip(element, algebra.dtypes, strict=False)):
         strong = field.dtype not in dtypes.WEAK
-        keeps_zero = strong and _can_hold_a_zero(field.dtype) and dtypes.is_integer(dtype)
+        has_zero = _can_hold_a_zero(field.dtype) or field.dtype == base[at]
+        keeps_zero = strong and has_zero and dtypes.is_integer(dtype)
         fields.append(algebra.convert(at, field, dtype) if keeps_zero else cast(field, dtype))
         narrowed.append(field if strong and dtypes.promote(field.dtype, dtype) != dtype else fields[-1])
     zero = tuple(map(identity, algebra.semiring._zero, algebra.dtypes))

@@ -68,7 +68,7 @@ class Translator:
             if not self.statement.reducer:
                 fields = enumerate(element[: len(algebra.dtypes)])
                 element = tuple(through_selections(at, field, algebra) for at, field in fields)
-            element, misfit = admit(element, algebra)
+            element, misfit = admit(element, algebra, self.promotion.base)
         self._check_fit(misfit, algebra, origin)
         return element
 
