@@ -189,9 +189,9 @@ def test_the_allocator_runs_out():
         assert_same(sg.einsum("i,j->ij", x[:2], x[:3], semiring="max_plus").get(), np.full((2, 3), 2))
 
 
-def blocks_after(device, shapes, rounds):
-    """The Python allocations alive after so many products of each shape."""
-    for _, (m, k, n) in product(range(rounds), shapes):
+def blocks_after(device, shapes, rounds, repeats=1):
+    """The Python allocations alive after these products. Of a shape's repeats, only the first is planned."""
+    for _, (m, k, n), _ in product(range(rounds), shapes, range(repeats)):
         result = sg.matmul(np.ones((m, k), "f4"), np.ones((k, n), "f4"), semiring="max_plus", device=device)
         assert result[-1, -1] == 2
     gc.collect()
@@ -214,11 +214,11 @@ def device_bytes():
 SHAPES = list(product(range(2, 22), repeat=3))
 
 
-@pytest.mark.parametrize(("shapes", "rounds"), [(20, 100), pytest.param(1000, 100, marks=pytest.mark.full)])
-def test_repeated_calls_leak_nothing(device, shapes, rounds):
-    blocks, resident = blocks_after(device, SHAPES[:shapes], 2), psutil.Process().memory_info().rss
+@pytest.mark.parametrize("shapes", [20, pytest.param(1000, marks=pytest.mark.full)])
+def test_repeated_calls_leak_nothing(device, shapes):
+    blocks, resident = blocks_after(device, SHAPES[:shapes], 2, 2), psutil.Process().memory_info().rss
     pooled = device_bytes() if device == "cuda" else None
-    assert blocks_after(device, SHAPES[:shapes], rounds) - blocks < 1000
+    assert blocks_after(device, SHAPES[:shapes], 10, 10) - blocks < 1000
     assert psutil.Process().memory_info().rss - resident < 2**22  # 42 bytes for each of 100,000 calls
     assert pooled is None or device_bytes() <= pooled
 
