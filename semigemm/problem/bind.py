@@ -131,6 +131,8 @@ def _as_stored(at: int, value: Expr, output: Array, algebra: Algebra) -> Expr:
 
 def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
     statement, result = translator.statement, result_variables(algebra)
+    if not statement.finalisers:
+        return None
     for finaliser in statement.finalisers:
         result = translator.value(finaliser, hole=result)
         with translator.blaming(finaliser):
@@ -139,7 +141,6 @@ def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
             if len(result) not in (1, len(algebra.dtypes)):
                 raise NotationError("a finaliser must give a number or an element")
     promotion = translator.promotion
-    result = tuple(
+    return tuple(
         promotion.widened(x) if promotion.keeps_digits([x]) and x.op != "load" else x for x in result
     )
-    return result if statement.finalisers else None

@@ -76,13 +76,12 @@ class Promotion:
         if op not in _EXACT or not self.keeps_digits(fields):
             return list(map(self.widened, fields))
         found = {field.dtype for field in fields}
-        has_sign = op in ("sub", "neg") or not all(map(is_natural, fields))
-        if "int128" not in found and not ("uint64" in found and has_sign):
-            return list(fields)
-        if op not in ("mod", "floordiv"):
+        if op in ("mod", "floordiv"):
+            if "int128" in found:
+                message = "beside floats, % and // cannot follow signed arithmetic on uint64; use int64"
+                raise DomainError(message)
+        elif "int128" in found or ("uint64" in found and has_sign(op, fields)):
             return [cast(field, "int128") for field in fields]
-        if "int128" in found:
-            raise DomainError("beside floats, % and // cannot follow signed arithmetic on uint64; use int64")
         return list(fields)
 
     def compared(self, expr: Expr) -> Expr:
@@ -132,13 +131,16 @@ class Promotion:
 
     def stored(self, at: int | None, value: Expr) -> str:
         """The dtype of a new output for this field's values, or for a plain value if `at` is None."""
+        dtype = dtypes.WEAK.get(value.dtype, value.dtype)
+        base = self._base_of_fields_in(value) if at is None else self.base[at]
+        kept = dtype in (dtypes.computed_in(base), "bool")
+        return base if kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
+
+    def _base_of_fields_in(self, value: Expr) -> str:
         results = {expr.value for expr in walk([value]) if expr.op == "var"}
         read = {n for n, result in enumerate(variables("r", self.base)) if result.value in results}
         read |= {self.fields.get(load.value, 0) for load in valued_loads([value])}
-        dtype = dtypes.WEAK.get(value.dtype, value.dtype)
-        base = dtypes.promote(*(self.base[n] for n in read or {0})) if at is None else self.base[at]
-        kept = dtype in (dtypes.computed_in(base), "bool")
-        return base if kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
+        return dtypes.promote(*(self.base[n] for n in read or {0}))
 
 
 def admit(element: Element, algebra: Algebra, base: Sequence[str]) -> tuple[Element, Expr]:
@@ -160,7 +162,12 @@ def admit(element: Element, algebra: Algebra, base: Sequence[str]) -> tuple[Elem
     return (*fields, *rest), algebra.misfit(tuple(narrowed), algebra.dtypes[: len(fields)])
 
 
-def is_natural(field: Expr) -> bool:
+def has_sign(op: str | None, fields: Sequence[Expr]) -> bool:
+    """Whether this arithmetic may meet or make a negative number, which a uint64 cannot hold."""
+    return op in ("sub", "neg") or not all(map(_is_natural, fields))
+
+
+def _is_natural(field: Expr) -> bool:
     """Whether it is unsigned, or a number that is known not to be negative."""
     if field.dtype != "int":
         return not dtypes.is_signed(field.dtype)

@@ -9,7 +9,7 @@ from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subsc
 from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.problem.problem import Check
-from semigemm.problem.promotion import Promotion, admit, is_natural
+from semigemm.problem.promotion import Promotion, admit, has_sign
 from semigemm.problem.sentinels import through_selections
 from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
@@ -166,7 +166,7 @@ class Translator:
         if op in OPERATIONS and OPERATIONS[op].rule == "compare":
             return fields
         hashes = [field for field in fields if field.dtype == "uint64"]
-        if hashes and op not in ("sub", "neg") and all(map(is_natural, fields)):
+        if hashes and not has_sign(op, fields):
             return fields
         for field in hashes:
             message = self.statement.pointing(

@@ -75,13 +75,12 @@ class Algebra:
                 (low, high), (least, greatest) = self.finite_range(at, dtype), dtypes.limits(field.dtype)
                 under = apply("lt", field, low) if low > least else FALSE
                 over = apply("lt", high, field) if high < greatest else FALSE
-                infinite = apply("or", self._is_sentinel(at, field), self._is_infinite_one(at, field))
+                infinite = any_of(self._infinite_ends(at, field))
                 conditions.append(apply("and", apply("or", under, over), apply("not", infinite)))
             elif _is_truncated(field, dtype) and _is_compared(self.semiring, at):
                 low, high = self.finite_range(at, dtype)
                 inside = apply("and", apply("lt", low - 1, field), apply("lt", field, high + 1))  # NaN is not
-                identities = self._is_sentinel(at, field), self._is_infinite_one(at, field)
-                conditions.append(apply("not", any_of([inside, *identities])))
+                conditions.append(apply("not", any_of([inside, *self._infinite_ends(at, field)])))
         return any_of(conditions)
 
     def convert(self, at: int, field: Expr, dtype: str, value: Expr | None = None) -> Expr:
@@ -90,8 +89,7 @@ class Algebra:
         if field.dtype not in (dtype, "bool") and any(map(dtypes.is_integer, (dtype, field.dtype))):
             for end in (self.semiring._one[at], self.semiring._zero[at]):
                 if end in (math.inf, -math.inf):
-                    is_end = apply("eq", field, identity(end, field.dtype))
-                    converted = where(is_end, identity(end, dtype), converted)
+                    converted = where(_is_infinite(end, field), identity(end, dtype), converted)
         return converted
 
     def finite_range(self, at: int, dtype: str) -> tuple[int, int]:
@@ -116,17 +114,11 @@ class Algebra:
         )
         return replace(self, working=tuple(working), exact=(False,) * len(self.exact))
 
-    def _has_sentinel(self, at: int) -> bool:
-        return self.semiring._zero[at] in (math.inf, -math.inf)
-
     def _is_sentinel(self, at: int, field: Expr) -> Expr:
-        if not self._has_sentinel(at):
-            return FALSE
-        return apply("eq", field, identity(self.semiring._zero[at], field.dtype))
+        return _is_infinite(self.semiring._zero[at], field)
 
-    def _is_infinite_one(self, at: int, field: Expr) -> Expr:
-        one = self.semiring._one[at]
-        return apply("eq", field, identity(one, field.dtype)) if abs(one) == math.inf else FALSE
+    def _infinite_ends(self, at: int, field: Expr) -> list[Expr]:
+        return [_is_infinite(end, field) for end in (self.semiring._zero[at], self.semiring._one[at])]
 
     def _can_misfit(self, at: int, field: Expr, dtype: str) -> bool:
         integers = dtypes.is_integer(field.dtype) and dtypes.is_integer(dtype) and field.dtype != dtype
@@ -171,6 +163,11 @@ def combined(semiring: Semiring, old: Element, new: Element) -> Element:
 def identity(value: complex, dtype: str) -> Expr:
     """A zero or a one in a dtype. As in C, -1 is an unsigned dtype's greatest value."""
     return const(math.inf if value == -1 and dtype.startswith("uint") else value, dtype)
+
+
+def _is_infinite(end: complex, field: Expr) -> Expr:
+    """Whether the field is this zero or one, if that is an infinity."""
+    return apply("eq", field, identity(end, field.dtype)) if abs(end) == math.inf else FALSE
 
 
 def _is_truncated(field: Expr, dtype: str) -> bool:
