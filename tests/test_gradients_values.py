@@ -1,6 +1,6 @@
 """Gradients against known values and plain PyTorch, on each device."""
 
-from math import inf
+from math import inf, nan
 
 import pytest
 import torch
@@ -184,3 +184,16 @@ def test_what_pad_leaves_out_of_a_network_has_no_value_and_no_gradient():
     y.sum().backward()
     assert y.tolist() == [0, 6]
     assert [x.grad.tolist() for x in (A, v, s)] == [[[2, 2], [0, 0]], [2, 4], [0, 3]]
+
+
+@pytest.mark.parametrize("stray", [inf, nan])
+@pytest.mark.parametrize(
+    ("semiring", "value", "expected"),
+    [("plus_times", 30, [[15], [[0, 10]], [6]]), ("log", 10, [[1], [[0, 1]], [1]])],
+)
+def test_what_a_later_factor_pads_out_has_no_gradient(device, semiring, value, expected, stray):
+    v, A, w = leaf([2], device), leaf([[stray, 3]], device), leaf([5], device)
+    y = sg.contract("y := v[j] * A[j,k] * w[pad(k-1, 1)]", v=v, A=A, w=w, semiring=semiring, optimize=False)
+    y.backward()
+    assert y.item() == value
+    assert [x.grad.tolist() for x in (v, A, w)] == expected

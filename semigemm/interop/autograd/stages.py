@@ -1,5 +1,6 @@
 """Cuts a problem into stages that each have a rule for their gradient. Autograd chains them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -84,15 +85,33 @@ def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
     network = network_of(problem)
     *inner, root = network.merges(find_order(network, optimize, problem.algebra.semiring.commutative))
     products: list[tuple[Factor, ...]] = [(factor,) for factor in problem.factors]
+    covered = [{at} for at in range(count)]  # the problem's own factors in each product
     stages: list[Problem] = []
+
+    def any_valid(factors: Iterable[Factor], free: tuple[str, ...]) -> Expr:
+        """Where `pad` leaves these factors a term. Elsewhere, a zero must not meet an infinity or a NaN."""
+        conditions = list(dict.fromkeys(factor.valid for factor in factors if factor.valid is not TRUE))
+        if not conditions:
+            return TRUE
+        loops = extents_of(problem, indices_in(conditions))
+        mask = new_element(f"mask {len(stages)}", "bool", [name for name in loops if name in free], loops)
+        stages.append(
+            contraction(problem.title, mask, [Factor((valid,)) for valid in conditions], loops, ANY)
+        )
+        return mask
+
     for merge in inner:
         factors = tuple(factor for at in merge.operands for factor in products[at])
+        covered.append({own for at in merge.operands for own in covered[at]})
         if count <= MOST_FUSED and not merge.reduced:
             products.append(factors)
             continue
         first, last = (factor_indices(*products[merge.operands[at]]) for at in (0, -1))
         ordered = dict.fromkeys((*(name for name in first if name in last), *first, *last))
         free, reduced = tuple(name for name in ordered if name in merge.kept), tuple(sorted(merge.reduced))
+        # An entry that the other factors never use has a gradient of zero, so its terms are left out too.
+        used = any_valid((f for at, f in enumerate(problem.factors) if at not in covered[-1]), free)
+        valid, (lead, *others) = any_valid(factors, free), factors
         entry = new_element(f"step {len(stages) + 1}", problem.algebra.dtypes[0], free, problem.extents)
         stages.append(
             replace(
@@ -101,18 +120,12 @@ def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
                 extents=extents_of(problem, (*free, *reduced)),
                 free=free,
                 reduced=reduced,
-                factors=factors,
+                factors=(Factor(lead.element, all_of([lead.valid, used])), *others),
                 outputs=(entry.value,),
                 subscripts=entry.args,
                 checks=(),
             )
         )
-        valid = all_of(factor.valid for factor in factors)
-        if valid is not TRUE:  # where `pad` leaves no term, the zero must not meet an infinity or a NaN
-            loops = extents_of(problem, indices_in([valid]))
-            mask = new_element(f"mask {len(stages)}", "bool", [n for n in loops if n in free], loops)
-            stages.append(contraction(problem.title, mask, [Factor((valid,))], loops, ANY))
-            valid = mask
         products.append((Factor((entry,), valid),))
     factors = tuple(factor for at in root.operands for factor in products[at])
     return [*stages, replace(problem, reduced=tuple(sorted(root.reduced)), factors=factors)]
