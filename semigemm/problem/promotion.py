@@ -18,6 +18,7 @@ from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for, identity
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.infinities import carried
 
 _EXACT = ("add", "sub", "neg", "abs", "max", "min", "where", "mod", "floordiv")
 
@@ -113,9 +114,7 @@ class Promotion:
         if field is const(zero):
             return cast(field, base)
         if field.op == "load" and field.dtype != base and _can_hold_a_zero(field.dtype):
-            return where(
-                apply("eq", field, identity(zero, field.dtype)), identity(zero, base), cast(field, base)
-            )
+            return carried([zero.real], field, cast(field, base))
         return self.widened(field)
 
     def algebra(self, elements: Sequence[Element]) -> Algebra:

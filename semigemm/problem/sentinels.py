@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from math import inf
 
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import apply, cast, const, rebuilt, where
+from semigemm.scalar.build import rebuilt
 from semigemm.scalar.expr import Expr, fold
 from semigemm.semiring.algebra import Algebra
+from semigemm.semiring.infinities import carried
 
 _SELECTIONS = ("max", "min", "where")
 
@@ -39,9 +40,7 @@ def compared(expr: Expr, infinities: Iterable[float], unsigned_too: bool) -> Exp
         while integer.op in ("cast", "abs") and integer.args[0].dtype in dtypes.INTEGERS:
             integer, absolute = integer.args[0], absolute or integer.op == "abs"
         if dtypes.is_signed(integer.dtype) or (unsigned_too and integer.dtype in dtypes.INTEGERS):
-            for end in infinities:
-                is_end = apply("eq", integer, const(end, integer.dtype))
-                side = where(is_end, cast(const(abs(end) if absolute else end), side.dtype), side)
+            return carried(infinities, integer, side, abs if absolute else float)
         return side
 
     return rebuilt(expr, map(as_float, expr.args))

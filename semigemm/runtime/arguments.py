@@ -14,6 +14,7 @@ from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.options import NAMES
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import weak_dtype
+from semigemm.scalar.trace import Traced
 from semigemm.semiring.definition import Semiring
 
 
@@ -26,7 +27,7 @@ class Fields(NamedTuple):
 class Arguments:
     """One call's operands. `key` pairs each name with a `Signature`, `Fields`, `Number` or `Traced`."""
 
-    __slots__ = ("addresses", "given", "key", "owners", "scalars")
+    __slots__ = ("_functions", "addresses", "given", "key", "owners", "scalars")
 
     def __init__(self, statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> None:
         if statement.aliases:
@@ -35,6 +36,7 @@ class Arguments:
         self.addresses: dict[str, int] = {}
         self.owners: dict[str, Any] = {}
         self.scalars: dict[str, Any] = {}
+        self._functions: dict[str, Traced] | None = None
         key: list[tuple[str, Hashable]] = []
         for name, value in given.items():
             library = BY_TYPE.get(type(value))
@@ -59,7 +61,8 @@ class Arguments:
             self.scalars[name] = value
             return Number(weak_dtype(value))
         if callable(value):
-            return traced(statement, semiring, self.given, name)
+            self._functions = self._functions or traced(statement, semiring, self.given)
+            return self._functions[name]
         if semiring.fields and isinstance(value, tuple):
             if len(value) != len(semiring.fields):
                 wanted = f"an array, or a tuple of arrays for {', '.join(semiring.fields)}"

@@ -9,14 +9,18 @@ from semigemm.scalar.trace import Traced, trace
 from semigemm.semiring.definition import Semiring, element_type
 
 
-def traced(statement: Contraction, semiring: Semiring, given: Mapping[str, Any], name: str) -> Traced:
+def traced(statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> dict[str, Traced]:
     """Traced at every call, since the values that a function closes over may have changed."""
-    call = statement.mentions[name]
-    if call.kind != "call":
-        message = f"{name} is used as a value, but what was given is a function"
-        raise NotationError(statement.pointing(message, [call]))
+    calls = {name: call for name, call in statement.mentions.items() if callable(given.get(name))}
+    for name, call in calls.items():
+        if call.kind != "call":
+            message = f"{name} is used as a value, but what was given is a function"
+            raise NotationError(statement.pointing(message, [call]))
     found = _among_tuples(statement, element_type(semiring.fields), given) if semiring.fields else {}
-    return found.get(name) or trace(given[name], [None] * len(call.children), f"function {name}")
+    return {
+        name: found.get(name) or trace(given[name], [None] * len(call.children), f"function {name}")
+        for name, call in calls.items()
+    }
 
 
 def _among_tuples(statement: Contraction, element: Any, given: Mapping[str, Any]) -> dict[str, Traced]:

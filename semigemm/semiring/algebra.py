@@ -12,7 +12,7 @@ from semigemm.scalar.expr import Expr, variables, walk
 from semigemm.scalar.pairs import WIDE_RULES
 from semigemm.semiring.accumulator import Accumulator, Element, folding, log_sum_exp
 from semigemm.semiring.definition import Semiring
-from semigemm.semiring.infinities import ARITHMETIC, extended
+from semigemm.semiring.infinities import ARITHMETIC, carried, extended
 
 _LOGIC = ("var", "const", "where", "and", "or", "not", "cast")  # a traced function casts only to bool
 _ORDERING = ("max", "min", "fmax", "fmin", "lt", "le", "logaddexp")
@@ -87,9 +87,8 @@ class Algebra:
         """`value` (by default the field) in another dtype, where an infinite zero or one stays what it is."""
         converted = cast(value or field, dtype)
         if field.dtype not in (dtype, "bool") and any(map(dtypes.is_integer, (dtype, field.dtype))):
-            for end in (self.semiring._one[at], self.semiring._zero[at]):
-                if end in (math.inf, -math.inf):
-                    converted = where(_is_infinite(end, field), identity(end, dtype), converted)
+            ends = self.semiring._one[at], self.semiring._zero[at]
+            return carried((end.real for end in ends if end in (math.inf, -math.inf)), field, converted)
         return converted
 
     def finite_range(self, at: int, dtype: str) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Applies a semiring's function to integers whose limits stand for infinities, as it would act on floats."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -11,6 +11,15 @@ from semigemm.scalar.trace import Traced
 from semigemm.semiring.definition import Semiring
 
 ARITHMETIC = ("add", "sub", "mul", "neg", "abs")
+
+
+def carried(
+    infinities: Iterable[float], source: Expr, finite: Expr, image: Callable[[float], float] = float
+) -> Expr:
+    """`finite`, but where `source` is one of these infinities, its `image`. An integer's are its limits."""
+    for x in infinities:
+        finite = where(apply("eq", source, const(x, source.dtype)), const(image(x), finite.dtype), finite)
+    return finite
 
 
 class _Extended(NamedTuple):
@@ -25,9 +34,7 @@ class _Extended(NamedTuple):
 
     def mapped(self, finite: Expr, sign: int = 1) -> "_Extended":
         """`finite`, but where this is an infinity, that times `sign`."""
-        for x in sorted(self.infinities):
-            is_it = apply("eq", self.value, const(x, self.value.dtype))
-            finite = where(is_it, const(sign * x, finite.dtype), finite)
+        finite = carried(sorted(self.infinities), self.value, finite, lambda x: sign * x)
         limits = self.infinities if dtypes.is_integer(finite.dtype) else ()
         return _Extended(finite, frozenset(sign * x for x in limits))
 
