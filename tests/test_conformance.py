@@ -157,6 +157,16 @@ def verdicts(device, paths, path, monkeypatch):
     return taken
 
 
+def unless_refused(verdicts, on, mode, text, **keywords):
+    """The call's output and its winners, if any. None if the path refused a step, as it had to."""
+    try:
+        return on.argcontract(text, **keywords) if mode == "arg" else (on.contract(text, **keywords), {})
+    except sg.DeviceError:
+        if not verdicts or verdicts[-1]:
+            raise
+        return None
+
+
 @pytest.mark.parametrize(
     ("device", "paths", "path", "name", "dtype", "mode"),
     [
@@ -189,11 +199,8 @@ def test_path(device, paths, path, name, dtype, mode, verdicts):
             }
             for field in arrays_in(given["C"]) if mode != "+=" else ():
                 field[...] = poison(field.shape, dtype)
-            try:
-                result = (on.argcontract if mode == "arg" else on.contract)(text, **given, **options)
-            except sg.DeviceError:
-                if not verdicts or verdicts[-1]:
-                    raise
+            result = unless_refused(verdicts, on, mode, text, **given, **options)
+            if result is None:
                 continue
             assert_same(given["C"], expected, dtype, algebras.tolerance(name, dtype))
             if mode == "arg":
@@ -273,11 +280,8 @@ def test_form(device, paths, path, form, name, dtype, mode, verdicts):
         expected = np.frompyfunc(algebra.plus, 2, 1)(old, sums) if mode == "+=" else sums
         text = f"{left} {'+=' if mode == '+=' else '='} {right}"
         options = {"semiring": name, "schedule": paths.PATHS[path]}
-        try:
-            result = (on.argcontract if mode == "arg" else on.contract)(text, **given, **others, **options)
-        except sg.DeviceError:
-            if not verdicts or verdicts[-1]:
-                raise
+        result = unless_refused(verdicts, on, mode, text, **given, **others, **options)
+        if result is None:
             continue
         expected = algebras.arrays(name, expected, dtype).reshape(given["C"].shape)
         assert_same(given["C"], expected, dtype, algebras.tolerance(name, dtype))

@@ -214,11 +214,18 @@ def device_bytes():
 SHAPES = list(product(range(2, 22), repeat=3))
 
 
-@pytest.mark.parametrize("shapes", [20, pytest.param(1000, marks=pytest.mark.full)])
-def test_repeated_calls_leak_nothing(device, shapes):
+@pytest.mark.parametrize(
+    ("shapes", "rounds", "repeats"),
+    [
+        (20, 10, 10),
+        pytest.param(1000, 10, 10, marks=pytest.mark.full, id="mostly warm"),
+        pytest.param(1000, 100, 1, marks=pytest.mark.full, id="every call planned"),
+    ],
+)
+def test_repeated_calls_leak_nothing(device, shapes, rounds, repeats):
     blocks, resident = blocks_after(device, SHAPES[:shapes], 2, 2), psutil.Process().memory_info().rss
     pooled = device_bytes() if device == "cuda" else None
-    assert blocks_after(device, SHAPES[:shapes], 10, 10) - blocks < 1000
+    assert blocks_after(device, SHAPES[:shapes], rounds, repeats) - blocks < 1000
     assert psutil.Process().memory_info().rss - resident < 2**22  # 42 bytes for each of 100,000 calls
     assert pooled is None or device_bytes() <= pooled
 

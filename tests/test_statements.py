@@ -64,7 +64,7 @@ def forced_path(name, statement):
 
 @pytest.mark.parametrize(
     ("name", "seed"),
-    seeds("cpu", 40, 1000) + seeds("simulator", 100, 1000) + seeds("cuda", 28, 200, pytest.mark.gpu),
+    seeds("cpu", 40, 1000) + seeds("simulator", 100, 1000) + seeds("cuda", 28, 1000, pytest.mark.gpu),
 )
 def test_statement(name, seed):
     on, statement = On(device_named(name)), Statement(seed, longest=6 if name == "simulator" else 70)
