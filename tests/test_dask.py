@@ -148,6 +148,7 @@ X = lazy(A[0], 8)
 REFUSALS = {
     "reach into other chunks": lambda: sg.contract("y[i] := x[i+1] - x[i]", x=X),
     "only plain indices": lambda: sg.contract("y[i] := x[at[i]]", x=X, at=np.arange(3)),
+    "c decides which chunks": lambda: sg.contract("s := x[$c]", x=X, c=X.argmax()),
     "has a diagonal": lambda: sg.contract("D[i,i] := x[i]", x=X),
     "cannot be written in place": lambda: sg.einsum("i->i", X, out=np.empty(30)),
     "arg is not supported": lambda: sg.argeinsum("i->", X, semiring="max_plus"),

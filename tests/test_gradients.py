@@ -99,8 +99,14 @@ def test_a_real_tensor_in_a_complex_product():
 
 
 @pytest.mark.parametrize("semiring", MAIN)
-def test_second_derivatives(semiring):
-    check_statement(f"{PRODUCT} |> sin", STATEMENTS[PRODUCT], checker=gradgradcheck, semiring=semiring)
+@pytest.mark.parametrize(
+    "text", [t if t == PRODUCT or "+=" in t else pytest.param(t, marks=pytest.mark.full) for t in STATEMENTS]
+)
+def test_second_derivatives(text, semiring):
+    def curved(function, inputs):
+        return gradgradcheck(lambda *arrays: function(*arrays).exp(), inputs)
+
+    check_statement(text, STATEMENTS[text], checker=curved, semiring=semiring)
 
 
 @pytest.mark.parametrize(

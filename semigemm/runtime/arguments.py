@@ -50,7 +50,7 @@ class Arguments:
     def _describe(self, statement: Contraction, semiring: Semiring, name: str, value: Any) -> Hashable:
         check_known(statement, name)
         if name in statement.positional:
-            value = value.item() if getattr(value, "shape", None) == () else value
+            value = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
             if isinstance(value, int):
                 self.scalars[name] = value
                 return Number("int", int(value))

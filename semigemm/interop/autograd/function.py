@@ -25,6 +25,7 @@ from semigemm.runtime.backend import Backend, Frame, Preferences, Target
 from semigemm.runtime.eager import eager
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
+from semigemm.scalar import dtypes
 from semigemm.scalar.expr import valued_loads
 
 Tensors = dict[str, torch.Tensor]
@@ -100,6 +101,8 @@ class Stage:
 
     @cached_property
     def _valued(self) -> set[str]:
+        if dtypes.kind(self.problem.outputs[0].dtype) < 2:  # such as a search for winners
+            return set()
         values = (*(factor.element[0] for factor in self.problem.factors), *(self.problem.finaliser or ()))
         return {load.value.name for load in valued_loads(values)}
 

@@ -1,6 +1,6 @@
 """A statement on Dask arrays: a task for each combination of chunks, and a tree of ⊕ for each result."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, product
 from typing import Any, NoReturn
@@ -49,7 +49,7 @@ class Distributed(Bound):
         method: Method,
         arg: bool,
     ) -> None:
-        _check_distributable(statement, options, method, arg)
+        _check_distributable(statement, options, key, method, arg)
         on_host = tuple((name, _as_host_array(described)) for name, described in key)
         super().__init__(statement, semiring, options, on_host, backend_for, method, arg)
 
@@ -188,7 +188,9 @@ def _as_host_array(described: Any) -> Any:
     return Signature(NUMPY, "cpu", described.dtype, described.shape, strides)
 
 
-def _check_distributable(statement: Contraction, options: Options, method: Method, arg: bool) -> None:
+def _check_distributable(
+    statement: Contraction, options: Options, key: Iterable[tuple[str, Hashable]], method: Method, arg: bool
+) -> None:
     def refuse(reason: str, *nodes: Node) -> NotationError:
         return NotationError(
             statement.pointing(f"this cannot be distributed over Dask arrays: {reason}", nodes)
@@ -208,6 +210,10 @@ def _check_distributable(statement: Contraction, options: Options, method: Metho
         raise refuse(
             "the result is lazy, so it cannot be written in place; use := and no out=", statement.target
         )
+    for name, described in key:
+        if name in statement.positional and isinstance(described, Signature):
+            reason = f"{name} decides which chunks are read, so it must be a number; compute it first"
+            raise refuse(reason, statement.mentions[name])
     for access in statement.accesses:
         for subscript in access.children:
             is_fixed = subscript.kind in ("number", "given") and access is not statement.target
