@@ -104,6 +104,13 @@ def test_a_statement_with_functions_scalars_indices_and_a_finaliser():
         assert_same(found, ((abs(a - c) + 1) * np.arange(7) * a[3]).sum(1) ** 2 + a[:, 0] + np.arange(5))
 
 
+def test_bfloat16_blocks():
+    a = A[:4, :4].astype(pytest.importorskip("ml_dtypes").bfloat16)
+    assert_same(
+        computed(sg.matmul(lazy(a, 2, 3), a, semiring="max_plus")), (a[:, :, None] + a).max(1), a.dtype
+    )
+
+
 def test_a_tuple_valued_semiring():
     counts = abs(A) + 1
     result = sg.matmul((lazy(A, 12, 4), lazy(counts, 23, 15)), lazy(B, 10, 17), semiring="counting_max_plus")
@@ -149,6 +156,7 @@ REFUSALS = {
     "reach into other chunks": lambda: sg.contract("y[i] := x[i+1] - x[i]", x=X),
     "only plain indices": lambda: sg.contract("y[i] := x[at[i]]", x=X, at=np.arange(3)),
     "c decides which chunks": lambda: sg.contract("s := x[$c]", x=X, c=X.argmax()),
+    "operand 1 has torch.Tensor": lambda: sg.einsum("i,i->", X, pytest.importorskip("torch").ones(30)),
     "has a diagonal": lambda: sg.contract("D[i,i] := x[i]", x=X),
     "cannot be written in place": lambda: sg.einsum("i->i", X, out=np.empty(30)),
     "arg is not supported": lambda: sg.argeinsum("i->", X, semiring="max_plus"),

@@ -76,6 +76,29 @@ def test_minus_infinity_has_zero_gradients(semiring, any_device):
     assert (value.item(), a.grad.tolist(), b.grad.tolist()) == (-inf, [0, 0], [0, 0])
 
 
+@pytest.mark.parametrize(("semiring", "zero", "slope"), [("max_plus", -inf, 1), ("max_times", 0, 3)])
+@pytest.mark.parametrize(
+    "text",
+    ["y[i] = a[i] * 3", "y[i] = a[i] * 3 (k in 0:1)", "y[i] += a[i] * 3", "y[i] += a[i+k] * 3 (k in 0:1)"],
+)
+def test_the_zero_and_nan_have_no_winner_in_any_form(text, semiring, zero, slope, device):
+    a, old = leaf([zero, nan, 2, 2], device), leaf([zero, 1, 1, nan], device)
+    y = sg.contract(text, a=a, y=old.clone(), semiring=semiring)
+    y.backward(torch.ones_like(y))
+    assert (a.grad.tolist(), old.grad.tolist()) == ([0, 0, slope, 0 if "+=" in text else slope], [0] * 4)
+
+
+@pytest.mark.parametrize("semiring", ["max_times", "max_plus", "log", "plus_times"])
+@pytest.mark.parametrize("target", ["y[i,i+1]", "y[1-i,2]", "y[2i,i*i]"])
+def test_adding_in_place_leaves_the_rest_and_its_gradient(target, semiring, device):
+    v, old = leaf([2, 3], device), leaf([[0, 0, 0], [-1, -inf, 0], [0, 0, 0], [-1, -inf, nan]], device)
+    program = sg.compile(f"{target} += v[i+0] (i in 0:2)", semiring=semiring)
+    y = program(y=old.clone(), v=v)
+    assert_close(y, program(y=old.detach().clone(), v=v.detach()), equal_nan=True)
+    y.backward(torch.ones_like(y))
+    assert (old.grad[1, :2].tolist(), old.grad[3].tolist()) == ([1, 1], [1, 1, 1])
+
+
 def test_terms_that_do_not_count_bring_no_nan():
     p = leaf([0, 4])
     sg.contract("(logsumexp) s := log(p[k])", p=p).backward()

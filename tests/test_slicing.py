@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import semigemm as sg
-from tests.devices import assert_same, whole_numbers
+from tests.devices import assert_same, python, whole_numbers
 from tests.memories import Card, Watched, cut_at_random
 from tests.statements import Statement
 from tests.test_statements import check_winners, expected_output
@@ -229,6 +229,18 @@ def test_threads_give_the_same_bits_however_many_they_are():
             results.append(sg.einsum("ij,jk,ki->", a, b, c, executor=pool, memory_limit=6000))
     assert results[0] == results[1] == pytest.approx(np.trace(a @ b @ c))
     assert len(names) > 1
+
+
+def test_an_executor_takes_bfloat16_that_numpy_does_not_know():
+    program = """
+        from concurrent.futures import ThreadPoolExecutor
+        import torch
+
+        a = torch.ones(2, 2, dtype=torch.bfloat16)
+        product = sg.matmul(a, a, executor=ThreadPoolExecutor(1))
+        print(product.dtype, product.tolist())
+    """
+    assert python(program) == "torch.bfloat16 [[2.0, 2.0], [2.0, 2.0]]"
 
 
 def test_an_executor_gets_slices_with_no_limit():

@@ -142,7 +142,10 @@ class _Closure:
         diverges = apply(
             "and", _differ(inner.plus(inner.one, cycle), inner.one), apply("not", _differ(cycle, cycle))
         )
-        message = f"the closure diverges: under {inner.semiring.name}, going round some cycle improves a path"
+        message = (
+            f"under {inner.semiring.name}, going round some cycle improves a path: "
+            "the closure diverges, or needs paths that repeat a vertex, which it does not try"
+        )
         check = plan_checks([Check(diverges, DomainError, message)], {**self.extents, _PIVOT: width})
         term = inner.times(self._at(self.columns, k, i), self._at(rows, k, j))
         update = self._relax(

@@ -98,7 +98,8 @@ class Job:
 
 
 def _container(array: Array) -> str:
-    return "complex128" if array.dtype == "int128" else array.dtype
+    """A dtype of the same size that NumPy always has."""
+    return {"int128": "complex128", "bfloat16": "uint16"}.get(array.dtype, array.dtype)
 
 
 @lru_cache(maxsize=16)

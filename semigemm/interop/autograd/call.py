@@ -11,14 +11,12 @@ import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
 from semigemm.interop.autograd.function import Site, Stage, Tensors
-from semigemm.interop.autograd.problems import contraction, new_element
 from semigemm.interop.autograd.rules import needs_winners
-from semigemm.interop.autograd.stages import positions_written, stages_of
+from semigemm.interop.autograd.stages import OLD, added_to_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.planning.output import is_scatter
 from semigemm.planning.plan import Settings, peak_memory
 from semigemm.problem.operands import Array, Operand, size_of
-from semigemm.problem.problem import Factor, Problem
 from semigemm.runtime import fitting
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Target
@@ -28,8 +26,6 @@ from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
 from semigemm.scalar.expr import valued_loads
-
-_RESULT, _OLD, _COMBINED = "the result", "the old output", "the new output"
 
 
 class Tracked(Bound):
@@ -45,7 +41,7 @@ class Tracked(Bound):
         with nullcontext() if stream is None else TORCH.using(stream, self.device):
             tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
             if self.statement.assignment == "+=":
-                tensors[_OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
+                tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
             for stage in self._stages:
                 values = stage(tensors, arguments.scalars)
             winners = self._winners(tensors)
@@ -70,11 +66,11 @@ class Tracked(Bound):
     def _stages(self) -> list[Stage]:
         problem, options, (output,) = self.problem, self.options, self.problem.outputs
         dtype = dtypes.computed_in(output.dtype) if problem.assignment == "+=" else output.dtype
-        result = Array.contiguous(_RESULT, dtype, output.shape)
+        result = Array.contiguous("the result", dtype, output.shape)
         apart = replace(problem, outputs=(result,), assignment=":=", starts=dict.fromkeys(problem.starts, 0))
         problems = stages_of(apart, self._reduces_tracked, options.optimize)
         if problem.assignment == "+=":
-            problems.append(_combining(problem, result))
+            problems += added_to_old(apart, output.dtype)
         target, is_whole = Target(self.backend, options.preferences), problems[0].factors is problem.factors
         shared = len(problem.factors) > MOST_FUSED
         settings = Settings(target, options.check, memory_limit=options.memory_limit, shared=shared)
@@ -130,20 +126,6 @@ class Tracked(Bound):
         if problem.assignment == "=" and prod(positions_written(problem)[1].values()) != prod(output.shape):
             return NotationError, f"= writes only a part of {output.name}; write := or += instead"
         return None
-
-
-def _combining(problem: Problem, result: Array) -> Problem:
-    """The old output plus the result."""
-    extents = {f"axis {axis}": length for axis, length in enumerate(result.shape)}
-    old, new, combined = (
-        new_element(name, dtype, list(extents), extents)
-        for name, dtype in (
-            (_OLD, problem.outputs[0].dtype),
-            (result.name, result.dtype),
-            (_COMBINED, problem.outputs[0].dtype),
-        )
-    )
-    return contraction(problem.title, combined, [Factor(problem.algebra.semiring._plus(old, new))], extents)
 
 
 def _as_tensor(array: Any) -> torch.Tensor:

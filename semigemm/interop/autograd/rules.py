@@ -12,6 +12,7 @@ from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Problem
 from semigemm.scalar.build import TRUE, all_of, apply, const, substitute, where
 from semigemm.scalar.expr import Expr
+from semigemm.semiring import laws
 
 ONE = const(1)
 
@@ -80,8 +81,12 @@ def _pointwise(problem: Problem) -> Iterator[Share]:
     if problem.finaliser:
         yield Share(substitute(problem.finaliser, {problem.result[0]: term})[0], ONE, TRUE)
         return
-    present = apply("ne", term, zero) if math.isinf(zero.value.real) else TRUE
-    yield from (Share(value, ONE, all_of([present, _valid(problem)])) for value in _addends(problem))
+    counts = [_valid(problem)]
+    if laws.is_selective(problem.algebra.semiring._plus, problem.algebra.working):
+        counts += [apply("ne", term, zero), apply("eq", term, term)]  # as if it had to win a reduction
+    elif math.isinf(zero.value.real):
+        counts.append(apply("ne", term, zero))
+    yield from (Share(value, ONE, all_of(counts)) for value in _addends(problem))
 
 
 def _selected(problem: Problem, wanted: Collection[str]) -> Backward:

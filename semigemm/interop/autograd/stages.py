@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from semigemm.errors import SemiringError
@@ -20,9 +21,11 @@ from semigemm.planning.output import is_scatter
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.affine import affine, index
-from semigemm.scalar.build import TRUE, all_of
+from semigemm.scalar.build import TRUE, all_of, where
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring import laws
+
+OLD = "the old output"
 
 
 def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem]:
@@ -39,6 +42,27 @@ def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem
             "and does not pick one of its arguments; pass tensor.detach() for the values alone"
         )
     return [reduction, *finishing]
+
+
+def added_to_old(problem: Problem, dtype: str) -> list[Problem]:
+    """The stages of `+=`: the array `OLD` plus the problem's output, where the problem writes that."""
+    (result,), semiring, title = problem.outputs, problem.algebra.semiring, problem.title
+    extents = {f"axis {axis}": length for axis, length in enumerate(result.shape)}
+
+    def element(name: str, dtype: str) -> Expr:
+        return new_element(name, dtype, list(extents), extents)
+
+    old, new = element(OLD, dtype), element("the new output", dtype)
+    total = Factor(semiring._plus(old, element(result.name, result.dtype)))
+    subscripts, written = positions_written(problem)
+    if prod(written.values()) == prod(result.shape):
+        return [contraction(title, new, [total], extents, semiring)]
+    mask, summed = element("the written part", "bool"), element("the sum", dtype)
+    return [
+        contraction(title, mask.value.at(*subscripts), [Factor((TRUE,))], written, ANY),
+        contraction(title, summed, [total._replace(valid=mask)], extents, semiring),
+        contraction(title, new, [Factor((where(mask, summed, old),))], extents),
+    ]
 
 
 def is_pointwise(problem: Problem) -> bool:

@@ -1,7 +1,7 @@
 """What the graphs of statements and of closures share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from operator import getitem
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -25,9 +25,11 @@ def block_kind(arrays: Mapping[str, Any]) -> Any:
     metas = {name: meta_from_array(array, ndim=1) for name, array in arrays.items()}
     kinds = {type(meta).__module__.partition(".")[0]: name for name, meta in metas.items()}
     if unknown := kinds.keys() - {"numpy", "cupy"}:
-        package = unknown.pop()
+        name = kinds[unknown.pop()]
+        found = type(metas[name] if isinstance(arrays[name], da.Array) else arrays[name])
         raise DomainError(
-            f"beside Dask arrays, blocks are NumPy's or CuPy's, but {kinds[package]} has {package}'s"
+            f"beside Dask arrays, blocks are NumPy's or CuPy's, but {name} has "
+            f"{found.__module__}.{found.__name__}"
         )
     if len(kinds) > 1:
         places = f"{kinds['numpy']} has NumPy's and {kinds['cupy']} has CuPy's"
@@ -55,10 +57,13 @@ def arrays_from(
     """One array for each field, from a layer whose task `(name, *block)` gives a block of every field."""
     graph, arrays = HighLevelGraph.from_collections(name, layer, dependencies=operands), []
     for at, dtype in enumerate(dtypes):
-        field = f"field{at}-{name}"
-        tasks: Any = {
-            (field, *block): (getitem, (name, *block), at) for block in np.ndindex(*map(len, chunks))
-        }
+        field, meta = f"field{at}-{name}", meta_from_array(kind, len(chunks), dtype)
+        take = partial(_field, at, meta.dtype)
+        tasks: Any = {(field, *block): (take, (name, *block)) for block in np.ndindex(*map(len, chunks))}
         own = HighLevelGraph({**graph.layers, field: tasks}, {**graph.dependencies, field: {name}})
-        arrays.append(da.Array(own, field, tuple(chunks), meta=meta_from_array(kind, len(chunks), dtype)))
+        arrays.append(da.Array(own, field, tuple(chunks), meta=meta))
     return arrays
+
+
+def _field(at: int, dtype: np.dtype, blocks: Sequence[Any]) -> Any:
+    return blocks[at].view(dtype)  # a task gives bfloat16 as its bits
