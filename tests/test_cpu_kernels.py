@@ -164,12 +164,15 @@ def test_vectorised_stencils_at_the_boundary(edge, mode):
     assert_same(program(x=x, w=w), np.correlate(np.pad(x, 3, mode), w))
 
 
-def test_long_float32_sums_stay_accurate():
+@pytest.mark.parametrize("target", TARGETS)
+def test_long_float32_sums_stay_accurate(target):
     ones, tenths = np.broadcast_to(np.float32(1), (2**25 + 64, 2)), np.full((2**22, 2), 0.1, np.float32)
-    assert sg.einsum("k->", ones[:, 0]) == 2**25 + 64
-    assert_same(sg.einsum("kj->j", ones), [2**25 + 64] * 2)
-    np.testing.assert_allclose(sg.einsum("kj->", tenths), 2**23 / 10, rtol=2e-6)
-    np.testing.assert_allclose(sg.einsum("kj->j", tenths), 2**22 / 10, rtol=5e-6)
+    on = CpuBackend(target)
+    assert sg.einsum("k->", ones[:, 0], device=on) == 2**25 + 64
+    assert_same(sg.einsum("kj->j", ones, device=on), [2**25 + 64] * 2)
+    chain = 64 // target.vector_bytes  # with half the lanes, each adds twice as many of a run's terms
+    np.testing.assert_allclose(sg.einsum("kj->", tenths, device=on), 2**23 / 10, rtol=2e-6 * chain)
+    np.testing.assert_allclose(sg.einsum("kj->j", tenths, device=on), 2**22 / 10, rtol=5e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
