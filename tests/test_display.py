@@ -46,6 +46,8 @@ def chain(length):
             None,
             r"\min_{a} {\left({x}_{2 \, {i} + {a}} - {\alpha}\right)}^{2}",
         ),
+        ("y[i'] := x[i',k] |> _ + b[_]", None, r"{y}_{{i'}} = \sum_{k} {x}_{{i'},{k}} + {b}_{{\_}}"),
+        ("s := x[i] |> _ * _", None, r"= \square_{1} \cdot \square_{1} \quad \square_{1} = \sum_{i} {x}"),
         (
             "y[i] += a_b[i,k] * x[k]",
             "max_min",
@@ -60,6 +62,16 @@ def chain(length):
 )
 def test_a_program_shows_its_formula(text, semiring, latex):
     assert latex in sg.compile(text, semiring=semiring)._repr_latex_()
+
+
+def test_what_is_shown_grows_in_step_with_the_finalisers():
+    def lengths(count):
+        program = sg.compile("s := x[i]" + " |> _ * _" * count)
+        explanation = program.explain(x=np.ones(3))
+        shown = program._repr_latex_(), repr(explanation), explanation._repr_html_(), explanation.source
+        return np.array(list(map(len, shown)))
+
+    assert all(lengths(16) < 2.1 * lengths(8))
 
 
 def test_a_semiring_shows_its_operations():

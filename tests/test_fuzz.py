@@ -17,6 +17,7 @@ TOKEN = re.compile(r":=|\+=|\|>|\*\*|[<>=!]=|\w+|\s+|.", re.DOTALL)
 WORDS = """
     [ ] ( ) , := = += |> ** * / + - ⊗ ⊕ $ _ : < == & | ~ % // in i j k out A1 A2 0 1 -1 2i i+_ 0.5 1j
     mod( clamp( pad( where( exp max( conj( (max) (*) (logsumexp) [] () inf nan True 1e999 1e-999
+    <| i' ′ 2( end -2 [_] 1.5j
     é ² ٣ ' " \\ # {0} ; . __import__('os') **99999999 9**9**9 /0
 """
 PIECES = [*WORDS.split(), " ", "\n", "\0", "\ud800", "9" * 19, "9" * 5000, f"(i in 0:{10**19})", "(k in 3:1)"]

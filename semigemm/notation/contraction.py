@@ -48,6 +48,16 @@ def is_boundary(node: Node) -> bool:
     return node.kind == "call" and (unary or node.value == "pad")
 
 
+def is_hole(node: Node) -> bool:
+    return node.kind == "name" and node.value == HOLE
+
+
+def counts_from_end(subscript: Node) -> bool:
+    """Whether a subscript is a negative literal, as in `A[i,-1]`."""
+    is_negated = subscript.kind == "operator" and subscript.value == "-" and len(subscript.children) == 1
+    return is_negated and subscript.children[0].kind == "number" and subscript.children[0].value > 0
+
+
 def outside_subscripts(node: Node) -> tuple[Node, ...]:
     """For `Node.walk`: leaves subscripts out."""
     return () if node.kind == "access" else node.children

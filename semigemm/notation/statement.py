@@ -8,19 +8,23 @@ from lark import Token, Transformer, v_args
 
 from semigemm.errors import NotationError, Span, pointing
 from semigemm.notation import parsing
-from semigemm.notation.contraction import HOLE, Contraction, Kind, Node, Range
+from semigemm.notation.contraction import HOLE, Contraction, Kind, Node, Range, is_hole, outside_subscripts
 from semigemm.semiring.catalogue import REDUCERS
 
 _OPERATORS = ("COMPARE", "OR", "AND", "OPLUS", "OTIMES", "PLUS", "MINUS", "STAR", "DIVIDE", "POWER", "NOT")
+_NO_PRIME = "only an index takes a prime; write conj(z) for a conjugate"
+_ENDS = {"begin": "0 for the first position", "end": "-1 for the last position, and -2 for the one before"}
+_IMAGINARY_UNIT = re.compile(r"[jJ](?![\w'′]|\s*\[)")
 _WORDS = {
     **dict.fromkeys(_OPERATORS, "an operator"),
     **dict.fromkeys(("NUMBER", "COEFFICIENT"), "a number"),
-    "NAME": "a name",
+    **dict.fromkeys(("NAME", "PRIMED"), "a name"),
     "ASSIGN": "':=', '=', '+='",
     "_RANGES": "ranges such as (i in 0:n)",
     "^": "write ** for a power, or xor(a, b)",
     "!": "write ~ for not",
-    "'": "write conj(z) for a conjugate",
+    "'": _NO_PRIME,
+    ":": "there are no slices: give the axis an index, and the index a range, as in x[i+0] (i in 2:5)",
     ".": "names take no prefix and operators no dot: write exp(x[i]) for np.exp(x[i]), and * for .*",
     "@": "the text has no macro and no matrix product: write C[i,j] := A[i,k] * B[k,j]",
 }
@@ -30,12 +34,14 @@ _WORDS = {
 def _parse(text: str) -> Contraction:
     parsing.check_operand_count(text.partition("=")[2].count("["))
     _check_brackets(text)
-    reducer, target, assignment, term, finalisers, ranges = parsing.parse(
+    reducer, target, assignment, (*before, term), after, ranges = parsing.parse(
         text, "statement", "statement", _Builder, _WORDS
     )
+    finalisers = tuple(map(_as_finaliser, (*after, *reversed(before))))  # f <| x |> g is f(g(x))
     target = Node("access", target.value, target.span, target.children)
-    contraction = Contraction(text, target, str(assignment), term, reducer, finalisers, ranges or ())
+    contraction = Contraction(text, target, str(assignment), term, reducer, finalisers, ranges)
     _check(contraction)
+    _check_foreign_spellings(contraction)
     return contraction
 
 
@@ -50,27 +56,25 @@ def _node(kind: Kind, token: Token, children: tuple[Node, ...] = (), value: Any 
     return Node(kind, str(token) if value is None else value, span, children)
 
 
+def _as_finaliser(node: Node) -> Node:
+    """A bare function `f` is short for `f(_)`."""
+    if node.kind == "name" and not is_hole(node):
+        return Node("call", node.value, node.span, (Node("name", HOLE, node.span),))
+    return node
+
+
 @v_args(inline=True)
 class _Builder(Transformer):
     def statement(self, *parts: Any) -> tuple[Any, ...]:
         return parts
 
-    ranges = arguments = statement
+    piped = finalisers = ranges = arguments = statement
 
-    def finalisers(self, *expressions: Node) -> tuple[Node, ...]:
-        """A bare function `f` is short for `f(_)`."""
-        return tuple(
-            Node("call", node.value, node.span, (Node("name", HOLE, node.span),))
-            if node.kind == "name" and node.value != HOLE
-            else node
-            for node in expressions
-        )
-
-    def range(self, index: Token, start: Node, stop: Node) -> Range:
-        return Range(_node("name", index), (start, stop))
+    def range(self, index: Node, start: Node, stop: Node) -> Range:
+        return Range(index, (start, stop))
 
     def name(self, token: Token) -> Node:
-        return _node("name", token)
+        return _node("name", token, value=token.replace("′", "'"))
 
     reducer = name
 
@@ -134,8 +138,34 @@ def _check(statement: Contraction) -> None:
             raise refuse(f"index {index.value} is given two ranges", seen[index.value], index)
     for finaliser in statement.finalisers:
         names = [node for node in finaliser.walk() if node.kind == "name"]
-        if not any(node.value == HOLE for node in names):
+        if not any(map(is_hole, finaliser.walk(outside_subscripts))):
             raise refuse("a finaliser must be a function's name, or use _ for the reduced value", finaliser)
         for node in names:
             if node.value in statement.indices and node.value not in statement.free:
                 raise refuse(f"a finaliser runs once per output, so it cannot use index {node.value}", node)
+
+
+def _check_foreign_spellings(statement: Contraction) -> None:
+    """Refuses what Julia or Python would read in one way, and this notation in another."""
+
+    def refuse(message: str, node: Node, *advice: str) -> NotationError:
+        return NotationError(statement.pointing(message, [node], *advice))
+
+    for node in statement.nodes:
+        if node.kind != "number" and node.value.endswith("'") and not statement.is_index(node):
+            raise refuse(_NO_PRIME, node)
+    on_the_right = statement.indices_in(statement.term)
+    for name, spelling in _ENDS.items():
+        is_kept = name in statement.free and name in on_the_right  # as in y[end] := x[end]
+        if name in statement.indices and not is_kept:
+            message = f"{name} would be an index here, which runs over the whole axis"
+            advice = f"write {spelling}; or ${name} for a number given by keyword; or rename the index"
+            raise refuse(message, statement.indices[name], advice)
+    for root in (statement.term, *statement.finalisers):
+        for node in root.walk(outside_subscripts):
+            is_scaled = (node.kind, node.value) == ("operator", "mul")
+            if is_scaled and (unit := _IMAGINARY_UNIT.match(statement.text, node.span.end)):
+                number, letter = statement.text[node.span.start : node.span.end], unit[0]
+                message = f"{number}{letter} could be an imaginary number or a multiple of {letter}"
+                advice = f"write {number}*im and pass im=1j for the one, or {number}*{letter} for the other"
+                raise refuse(message, node, advice)

@@ -1,5 +1,7 @@
 """Refuses statements that parse, but would silently mean something other than what they seem to."""
 
+from collections import Counter
+
 from semigemm.errors import NotationError
 from semigemm.notation.contraction import Contraction, Node, outside_subscripts
 from semigemm.semiring.definition import Semiring
@@ -12,7 +14,7 @@ def check_traps(statement: Contraction, semiring: Semiring) -> None:
         _check_ambiguous_products(statement, semiring)
     for root in (*statement.finalisers, *statement.accesses):
         _check_no_semiring_operators(statement, root, "in a subscript or a finaliser")
-    if semiring._plus.operation == "add":
+    if semiring._plus.operation == "add" and statement.reduced and not statement.reducer:
         _check_repeated_addends(statement)
 
 
@@ -42,16 +44,64 @@ def _check_ambiguous_products(statement: Contraction, semiring: Semiring) -> Non
 
 
 def _check_repeated_addends(statement: Contraction) -> None:
-    addends = statement.term.terms("+", "-", "⊕")
+    """Refuses an addend that seems to be added once, as the `b` of `y[i] := A[i,j] * x[j] + b` does."""
+    addends = _addends(statement)
+    contracted = [index for addend in addends for index in _contracted(statement, addend)]
     for addend in addends if len(addends) > 1 else ():
-        arrays = [node for node in addend.walk(outside_subscripts) if node.kind == "access"]
-        present = set(statement.indices_in(addend))
-        missing = next((index for index in statement.reduced if index not in present), None)
-        if arrays and missing:
-            first = arrays[0]
-            written = statement.text[first.span.start : statement.text.index("]", first.span.start) + 1]
-            message = (
-                f"this term lacks the summed index {missing}, so it would be added once for each {missing}"
-            )
-            advice = f"to add it once, write it as a finaliser: … |> _ + {written}"
-            raise NotationError(statement.pointing(message, [first], advice))
+        arrays, present = _arrays(addend), statement.indices_in(addend)
+        if arrays:
+            missing = [index for index in statement.reduced if index not in present]
+        else:  # x[i] - mean plainly shifts each term, so a constant is a trap only beside a product
+            missing = [] if present else contracted
+        if missing:
+            index, first = missing[0], (arrays or [node for node in addend.walk() if not node.children])[0]
+            message = f"this term lacks the summed index {index}, so it would be added once for each {index}"
+            once = f"to add it once, write it as a finaliser, as in … |> _ + {_written(statement, first)}"
+            each = f"to add it for each {index}, start the statement with (+)"
+            raise NotationError(statement.pointing(message, [first], once, each))
+
+
+def _addends(statement: Contraction) -> list[Node]:
+    """The parts that the term adds or subtracts, seen through signs and through scaling by a constant."""
+    varying: set[Node] = set()
+    for node in reversed(list(statement.term.walk())):
+        if statement.is_index(node) or not varying.isdisjoint(node.children):
+            varying.add(node)
+
+    def parts(node: Node) -> list[Node]:
+        if _is_operator(node, "+", "-", "⊕"):
+            return list(node.children)
+        scaled = [child for child in node.children if child in varying]
+        return scaled if len(scaled) == 1 and scaled[0] in _multiplied(node) else []
+
+    return [node for node in statement.term.walk(parts) if not parts(node)]
+
+
+def _multiplied(node: Node) -> tuple[Node, ...]:
+    """The operands to which a node is proportional: those of a product or a sign, or a numerator."""
+    is_sign = _is_operator(node, "+", "-") and len(node.children) == 1
+    if is_sign or _is_operator(node, "*", "⊗", "mul") or (node.kind, node.value) == ("call", "mul"):
+        return node.children
+    return node.children[:1] if _is_operator(node, "/") else ()
+
+
+def _contracted(statement: Contraction, addend: Node) -> list[str]:
+    """The summed indices that the arrays of two or more of an addend's factors share."""
+    uses: Counter[str] = Counter()
+    for factor in addend.walk(_multiplied):
+        if not _multiplied(factor):
+            uses.update({index for array in _arrays(factor) for index in statement.indices_in(array)})
+    return [index for index in statement.reduced if uses[index] > 1]
+
+
+def _arrays(root: Node) -> list[Node]:
+    return [node for node in root.walk(outside_subscripts) if node.kind == "access"]
+
+
+def _written(statement: Contraction, leaf: Node) -> str:
+    """The text of a number, a name, or an array with its subscripts."""
+    start, end = leaf.span
+    for node in leaf.walk():
+        if node.kind == "access":
+            end = statement.text.index("]", end) + 1
+    return statement.text[start:end]

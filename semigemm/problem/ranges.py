@@ -65,9 +65,7 @@ def infer_ranges(
         candidates = [use for name in found for use in users[name]]
     for name, node in statement.indices.items():
         if name not in ranges:
-            message = f"the range of index {name} cannot be inferred"
-            advice = f"give it at the end, as in ({name} in 0:n); mod, clamp and gathers give no range"
-            raise NotationError(statement.pointing(message, [node], advice))
+            raise _unknown_range(statement, node)
     for use in shifted:
         _check_bounds(statement, use, ranges)
     return ranges
@@ -75,6 +73,19 @@ def infer_ranges(
 
 def _common(a: range, b: range) -> range:
     return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def _unknown_range(statement: Contraction, index: Node) -> NotationError:
+    name = index.value
+    message = f"the range of index {name} cannot be inferred"
+    advice = [f"give it at the end, as in ({name} in 0:n); mod, clamp and gathers give no range"]
+    for access in statement.accesses[1:]:
+        for axis, subscript in enumerate(access.children):
+            match sorted(subscript.terms("+"), key=lambda addend: addend.kind):
+                case [Node(kind="access", value=positions), Node(kind="name", value=added)] if added == name:
+                    widest = f"n={access.value}.shape[{axis}] - {positions}.max()"
+                    advice[1:] = [f"the longest range that stays in {access.value} has {widest}"]
+    return NotationError(statement.pointing(message, [index], *advice))
 
 
 def _disagreement(statement: Contraction, use: Use, span: range) -> ShapeError:
@@ -139,5 +150,5 @@ def _check_bounds(statement: Contraction, use: Use, ranges: Mapping[str, range])
         reached = low if low < use.allowed.start else high
         allowed = f"{use.allowed.start}:{use.allowed.stop}"
         message = f"this subscript of {use.access.value} reaches {reached}, outside {allowed}"
-        advice = "negative positions never wrap; mod(…), clamp(…) and pad(…, margin) go past the edges"
+        advice = "only a literal such as -1 counts from the end; mod, clamp and pad go past the edges"
         raise OutOfBoundsError(statement.pointing(message, [use.subscript], use.note, advice))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from semigemm.errors import DomainError, NotationError, OutOfBoundsError
-from semigemm.notation.contraction import HOLE, Node, is_boundary
+from semigemm.notation.contraction import Node, counts_from_end, is_boundary, is_hole
 from semigemm.problem.operands import arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.ranges import Use
@@ -58,9 +58,13 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     if statement.is_index(subscript):
         stretched = statement.broadcasts and len(translator.ranges[subscript.value]) != length
         return const(0) if stretched else translator.index(subscript.value)
+    if is_hole(subscript):
+        return const(0)
     boundary = subscript.value if is_boundary(subscript) else None
     wanted = integer(translator, subscript.children[0] if boundary else subscript)
     extent = size(f"{access.value}.shape[{axis}]", length)
+    if counts_from_end(subscript):
+        return apply("add", extent, wanted)
     if wanted.dtype == "uint64":
         signed = apply("mod", wanted, extent) if boundary == "mod" else apply("min", wanted, 2**63 - 1)
         wanted = cast(signed, "int64")
@@ -99,9 +103,10 @@ def affine_uses(translator: "Translator") -> Iterator[Use]:
                 continue
             padded = is_boundary(subscript) and subscript.value == "pad"
             low, high = margins(translator, subscript) if padded else (0, 0)
+            low = length if counts_from_end(subscript) else low
             inner = subscript.children[0] if padded else subscript
             shifted = access is statement.target and without_hole(subscript)
-            if not (shifted or is_boundary(inner) or _has_array(inner)) and (
+            if not (shifted or is_hole(subscript) or is_boundary(inner) or _has_array(inner)) and (
                 form := affine(integer(translator, inner))
             ):
                 yield Use(access, subscript, shape, form, range(-low, length + high))
@@ -110,7 +115,7 @@ def affine_uses(translator: "Translator") -> Iterator[Use]:
 def without_hole(subscript: Node) -> Node | None:
     """The `i` of `i+_`."""
     if subscript.kind == "operator" and subscript.value == "+" and len(subscript.children) == 2:
-        rest = [child for child in subscript.children if (child.kind, child.value) != ("name", HOLE)]
+        rest = [child for child in subscript.children if not is_hole(child)]
         return rest[0] if len(rest) == 1 else None
     return None
 

@@ -1,7 +1,7 @@
 """Binds the left side of a statement."""
 
 from semigemm.errors import DomainError, NotationError, ShapeError
-from semigemm.notation.contraction import Contraction, is_boundary
+from semigemm.notation.contraction import Contraction, counts_from_end, is_boundary, is_hole
 from semigemm.problem.operands import Array, arrays_of
 from semigemm.problem.ranges import is_empty
 from semigemm.problem.subscripts import integer, position, without_hole
@@ -20,11 +20,12 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
     subscripts, shape = [], []
     for axis, subscript in enumerate(target.children):
         shifted = without_hole(subscript)
-        if given is not None and not shifted:
-            subscripts.append(position(translator, target, axis, given[axis]))
-            shape.append(given[axis])
+        if (given is not None and not shifted) or is_hole(subscript):
+            shape.append(1 if given is None else given[axis])
+            subscripts.append(position(translator, target, axis, shape[-1]))
             continue
-        wanted = None if is_boundary(subscript) else integer(translator, shifted or subscript)
+        needs_length = is_boundary(subscript) or counts_from_end(subscript)
+        wanted = None if needs_length else integer(translator, shifted or subscript)
         if wanted is None or not (form := affine(wanted)):
             message = "the length of this axis cannot be inferred from its subscript"
             advice = f"pass an array as {target.value}=…, and write = or += instead of :="

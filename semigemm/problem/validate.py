@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from semigemm.errors import NotationError, ShapeError
-from semigemm.notation.contraction import HOLE, Contraction, Node
+from semigemm.notation.contraction import Contraction, Node, is_hole
 from semigemm.problem.functions import CONSTANTS
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.scalar.trace import Traced
@@ -11,8 +11,7 @@ from semigemm.scalar.trace import Traced
 
 def check_operands(statement: Contraction, operands: Mapping[str, Operand]) -> None:
     for node in statement.nodes[statement.assignment == ":=" :]:
-        is_hole = (node.kind, node.value) == ("name", HOLE)
-        if node.kind not in ("number", "operator") and not statement.is_index(node) and not is_hole:
+        if node.kind not in ("number", "operator") and not statement.is_index(node) and not is_hole(node):
             _check_mention(statement, node, operands.get(node.value))
 
 
@@ -29,10 +28,7 @@ def _check_mention(statement: Contraction, node: Node, operand: Operand | None) 
                 NotationError, f"{statement.assignment} writes into {name}, which was not given", advice
             )
         if node.kind != "call" and not (node.kind == "name" and name in CONSTANTS):
-            imaginary = "; to make 2j an imaginary number, pass j=1j" * (name == "j")
-            raise refuse(
-                NotationError, f"{name} was not given", f"pass it by keyword, as {name}=…{imaginary}"
-            )
+            raise refuse(NotationError, f"{name} was not given", f"pass it by keyword, as {name}=…")
     elif (node.kind == "call") != isinstance(operand, Traced):
         used, given = ("a function", "not one") if node.kind == "call" else ("a value", "a function")
         raise refuse(NotationError, f"{name} is used as {used}, but what was given is {given}")
@@ -49,3 +45,8 @@ def _check_mention(statement: Contraction, node: Node, operand: Operand | None) 
                 f"{name} has {len(arrays[0].shape)} axes but {len(node.children)} subscripts",
                 note,
             )
+        for subscript, length in zip(node.children, arrays[0].shape, strict=True):
+            if is_hole(subscript) and length != 1:
+                message = f"_ stands for an axis of length 1, but this one has length {length}"
+                advice = "write 0 for its first position, or an index to run over it"
+                raise ShapeError(statement.pointing(message, [subscript], note, advice))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from semigemm.notation.contraction import HOLE, Contraction, Node
+from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
 from semigemm.semiring.definition import Semiring
 
 _SUMS = {
@@ -40,7 +40,12 @@ def formula(statement: Contraction, semiring: Semiring) -> str:
     if statement.reduced:
         sign = _SUMS.get(semiring._plus.operation or "", r"\bigoplus")
         value = _Piece(f"{sign}_{{{','.join(map(_name, statement.reduced))}}} {value.within(_PRODUCT)}", _SUM)
+    definitions: list[str] = []
     for finaliser in statement.finalisers:
+        if sum(map(is_hole, finaliser.walk(outside_subscripts))) > 1:  # copies would multiply at each stage
+            name = rf"\square_{{{len(definitions) + 1}}}"
+            definitions.append(rf"\quad {name} = {value.latex}")
+            value = _Piece(name)
         value = _piece(finaliser, "*", hole=value)
     assignment = r"\mathrel{\oplus}=" if statement.assignment == "+=" else "="
     ranges = (
@@ -48,13 +53,14 @@ def formula(statement: Contraction, semiring: Semiring) -> str:
         for r in statement.ranges
     )
     target = _piece(statement.target, "*")
-    return rf"$\displaystyle {target.latex} {assignment} {value.latex} {','.join(ranges)}$"
+    return rf"$\displaystyle {target.latex} {assignment} {value.latex} {','.join([*definitions, *ranges])}$"
 
 
 def _name(name: str) -> str:
-    """Names hold only letters, digits and underscores, which is all that the grammar allows."""
-    escaped = name.replace("_", r"\_")
-    return _SYMBOLS.get(name) or (escaped if len(name) == 1 else rf"\mathrm{{{escaped}}}")
+    """Names hold only letters, digits, underscores and final primes: the grammar allows no more."""
+    stem, prime, more = name.partition("'")
+    escaped = stem.replace("_", r"\_")
+    return (_SYMBOLS.get(stem) or (escaped if len(stem) == 1 else rf"\mathrm{{{escaped}}}")) + prime + more
 
 
 def _piece(root: Node, times: str, hole: _Piece | None = None) -> _Piece:
@@ -69,7 +75,7 @@ def _piece(root: Node, times: str, hole: _Piece | None = None) -> _Piece:
             pieces[node] = _call(node.value, args)
         elif node.kind == "number":
             pieces[node] = _Piece(str(node.value))
-        elif hole and node.value == HOLE:
+        elif hole and is_hole(node) and node not in in_subscripts:
             pieces[node] = hole
         else:
             subscripts = f"_{{{','.join(arg.latex for arg in args)}}}" if args else ""
