@@ -8,8 +8,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import semigemm as sg
-from semigemm.cpu import threads
-from tests.devices import python
+from semigemm.cpu import blas_calls, threads
+from tests.devices import python, whole_numbers
 
 
 @pytest.fixture
@@ -17,9 +17,9 @@ def crews(monkeypatch):
     """The tasks and the threads of each call that shares its work."""
     seen, share = [], threads.share
 
-    def recording(work, tasks, chunks, crew):
+    def recording(work, tasks, chunks, crew, long_tasks):
         seen.append((min(tasks, chunks), crew))
-        share(work, tasks, chunks, crew)
+        share(work, tasks, chunks, crew, long_tasks)
 
     monkeypatch.setattr(threads, "share", recording)
     return seen
@@ -64,6 +64,28 @@ def test_blas_is_held_to_the_number_of_threads_and_then_released(monkeypatch):
         assert counts() == {2}
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "k", "n"),
+    [((3, 5), 40, 50, 40), ((), 301, 20, 203), ((), 17, 9001, 19), ((2,), 70, 999, 45)],
+)
+def test_a_long_blas_product_is_cut_into_short_calls(batch, m, k, n, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    monkeypatch.setattr(blas_calls, "LONGEST_CALL", 30_000)
+    monkeypatch.setattr(blas_calls, "SMALLEST_SIDE", 32)
+    lengths, matmul = [], np.matmul
+
+    def recording(left, right, out):
+        lengths.append(blas_calls.cycles(out.shape, left.shape[-1], out.dtype))
+        return matmul(left, right, out=out)
+
+    monkeypatch.setattr(np, "matmul", recording)
+    a, b = whole_numbers(0, *batch, m, k, dtype="f8"), whole_numbers(1, k, n, dtype="f8")
+    b = np.broadcast_to(b, (*batch, k, n)).copy()
+    np.testing.assert_array_equal(sg.matmul(a, b), matmul(a, b))
+    assert len(lengths) > 4
+    assert max(lengths) < 1.2 * blas_calls.LONGEST_CALL
+
+
 def test_a_bad_number_of_threads(monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "0")
     with pytest.raises(sg.DeviceError, match="NUMBA_NUM_THREADS is '0'"):
@@ -76,7 +98,7 @@ def test_an_interrupted_call_waits_for_its_helpers_and_drops_the_rest():
     interrupted = threading.Event()
     finished = []
 
-    def work(first, last):
+    def work(first, last, stop):
         if threading.current_thread() is caller:
             assert started.wait(60)
             threading.Timer(0.2, interrupted.set).start()
@@ -93,7 +115,7 @@ def test_an_interrupted_call_waits_for_its_helpers_and_drops_the_rest():
 def test_a_helpers_error_reaches_the_caller():
     caller, failed = threading.current_thread(), threading.Event()
 
-    def work(first, last):
+    def work(first, last, stop):
         if threading.current_thread() is not caller:
             failed.set()
             raise MemoryError

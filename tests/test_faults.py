@@ -123,6 +123,87 @@ def test_threads_and_then_a_fork(device):
     assert python(FORK, DEVICE=device, NUMBA_NUM_THREADS=2).split() == ["True", in_the_child, "0", "True"]
 
 
+IN_A_CHILD = """
+    import os, signal, sys, threading
+
+    def call_in_a_child():
+        if os.fork() == 0:
+            signal.alarm(100)
+            import semigemm as sg
+            try:
+                print(sg.einsum("k,k->", np.ones(3), np.ones(3), semiring="max_plus"), flush=True)
+            except sg.DeviceError as error:
+                print("refused" if "forked" in str(error) else error, flush=True)
+            os._exit(0)
+        os.wait()
+
+    # A thread pauses where it holds a lock, until a fork begins or has happened.
+    paused, resume = threading.Event(), threading.Event()
+
+    def pause():
+        if not paused.is_set():
+            paused.set()
+            resume.wait(100)
+
+    def fork_during(work):
+        threading.Thread(target=work).start()
+        assert paused.wait(100)
+        call_in_a_child()
+        resume.set()
+"""
+UNTIL_A_FORK_BEGINS = "    os.register_at_fork(before=resume.set)\n"
+DURING_AN_IMPORT = """
+    sys.addaudithook(lambda event, args: event == "import" and args[0] == os.environ["MODULE"] and pause())
+"""
+DURING_A_COMPILE = """
+    import numba
+
+    def helper():
+        pass
+
+    @numba.extending.overload(helper)
+    def typing_helper():
+        pause()
+        return lambda: 1
+
+    fork_during(numba.njit(lambda: helper()))
+"""
+
+
+@pytest.mark.parametrize("module", ["semigemm.cpu.choice", "numba.core.types"])
+def test_a_fork_during_another_threads_first_call(module, tmp_path):
+    first_call = "    fork_during(lambda: sg.einsum('k->', np.ones(3)))"
+    program = IN_A_CHILD + UNTIL_A_FORK_BEGINS + DURING_AN_IMPORT + first_call
+    assert python(program, MODULE=module, SEMIGEMM_CACHE_DIR=tmp_path) == "2.0"
+
+
+def test_a_fork_while_another_thread_plans():
+    planning = """
+    from semigemm.planning import step
+
+    step.prod = lambda lengths, prod=step.prod: pause() or prod(lengths)  # within a cached_property
+    fork_during(lambda: sg.compile("s := x[k]").explain(x=np.ones(3)))
+    """
+    assert python(IN_A_CHILD + planning) == "2.0"
+
+
+def test_a_fork_waits_for_the_users_own_compile(tmp_path):
+    program = IN_A_CHILD + UNTIL_A_FORK_BEGINS + DURING_A_COMPILE
+    assert python(program, SEMIGEMM_CACHE_DIR=tmp_path) == "2.0"
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        "    sg.runtime.forks._PATIENCE = 0.01" + DURING_A_COMPILE,
+        DURING_AN_IMPORT + "    fork_during(lambda: __import__('numba'))",
+    ],
+    ids=["an endless compile", "an import of Numba"],
+)
+def test_a_child_that_inherits_a_held_lock_says_so(scene):
+    assert python(IN_A_CHILD + scene, MODULE="numba.core.types") == "refused"
+
+
 def test_ctrl_c(device):
     program = """
         import os, signal
@@ -146,6 +227,31 @@ def test_ctrl_c(device):
         print(verdicts)
     """
     assert python(program, DEVICE=device) == "{True}"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_kernels_that_would_run_for_hours(threads):
+    program = """
+        import signal
+        from semigemm.cpu import Schedule
+
+        def operands(rows, terms):
+            a, c = np.broadcast_to(1.0, (rows, terms)), np.zeros((rows, rows))
+            return {"A": a, "B": a.T, "C": c}
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        schedules = [Schedule("scalar"), Schedule("depth", 4), Schedule("outputs", 4), Schedule("packed", 4, 2)]
+        for schedule in [None, *schedules]:
+            product = sg.compile("C[i,j] = A[i,k] * B[k,j]", semiring="max_plus", schedule=schedule)
+            product(**operands(4, 2**26 if schedule is None else 1000))
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.2)
+                product(**operands(4, 2**50))
+            except KeyboardInterrupt as interrupt:
+                print("C may be partly written" in interrupt.__notes__[0])
+            assert (product(**operands(4, 1000)) == 2).all()
+    """
+    assert python(program, NUMBA_NUM_THREADS=threads).split() == ["True"] * 5
 
 
 def test_ctrl_c_while_compiling(tmp_path):

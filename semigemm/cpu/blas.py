@@ -7,7 +7,7 @@ import numpy as np
 
 from semigemm.codegen.names import buffer_names
 from semigemm.codegen.writer import Writer
-from semigemm.cpu.blas_threads import limited
+from semigemm.cpu import blas_calls, blas_threads
 from semigemm.cpu.schedule import Schedule
 from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.runtime.backend import Frame
@@ -60,15 +60,22 @@ class _View:
 
 
 class BlasLaunch:
-    schedule, scratch = Schedule("blas"), 0
+    schedule = Schedule("blas")
 
     def __init__(self, step: Step) -> None:
         self._title, self._views = step.title, _views(step)
+        output, depth = self._views[-1], step.layout.sizes[3]
+        self.scratch = blas_calls.scratch_bytes(output.shape, depth, output.dtype)
+        self._is_long = blas_calls.cycles(output.shape, depth, output.dtype) > blas_calls.LONGEST_CALL
 
     def __call__(self, frame: Frame) -> None:
         left, right, output = (view.array(frame) for view in self._views)
-        with np.errstate(all="ignore"), limited():
-            np.matmul(left, right, out=output)
+        with np.errstate(all="ignore"), blas_threads.limited():
+            if self._is_long:
+                scratch = np.empty(self.scratch // output.itemsize, output.dtype)
+                blas_calls.multiply(left, right, output, scratch, blas_threads.count())
+            else:
+                np.matmul(left, right, out=output)
 
     def sources(self) -> list[str]:
         out, names = Writer(), buffer_names(view.name for view in self._views)

@@ -10,13 +10,15 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from semigemm.cpu import threads
+from semigemm.runtime import forks
 
 
 class _Limit:
     """The setting belongs to the whole process, so only the last of overlapping calls undoes it."""
 
     def __init__(self) -> None:
-        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        with forks.loading():
+            self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         self._lock, self._calls = threading.Lock(), 0
         self._lowered: list[tuple[Any, int]] = []
 
@@ -24,7 +26,7 @@ class _Limit:
     def held(self, count: int) -> Iterator[None]:
         with self._lock:
             self._calls += 1
-            for library in self._libraries:
+            for library in self.libraries:
                 if (before := library.get_num_threads() or 0) > count:
                     self._lowered.append((library, before))
                     library.set_num_threads(count)
@@ -41,6 +43,11 @@ class _Limit:
 @cache
 def _limit(process: int) -> _Limit:
     return _Limit()
+
+
+def count() -> int:
+    """The threads that a BLAS call would now use, or the fewest of them if several libraries are loaded."""
+    return min((library.get_num_threads() or 1 for library in _limit(os.getpid()).libraries), default=1)
 
 
 def limited() -> AbstractContextManager[None]:

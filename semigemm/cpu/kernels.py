@@ -4,8 +4,6 @@ A process that finds its kernels there never imports Numba.
 """
 
 import ctypes
-import os
-import threading
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +13,7 @@ from llvmlite import binding as llvm
 
 from semigemm.cpu.target import Target, host
 from semigemm.runtime import cache as disk
-
-# A fork waits for a compile in another thread, whose locks the child would inherit held.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+from semigemm.runtime import forks
 
 
 class Module:
@@ -32,7 +26,7 @@ class Module:
 
     def function(self, name: str) -> Any:
         """An entry point. It takes two argument blocks as `bytes`, and releases the GIL while it runs."""
-        with _lock:
+        with forks.loading():
             function: Any = ctypes.CFUNCTYPE(None)(self._engine.get_function_address(name))
         function.argtypes, function.module = None, self
         return function
@@ -40,7 +34,7 @@ class Module:
 
 @lru_cache(maxsize=512)
 def load(source: str, target: Target) -> Module:
-    with _lock:
+    with forks.loading():
         name = f"cpu-{disk.digest(source, repr(target), _toolchain())}.o"
         return Module(disk.cached(name, lambda: _compiled(source, target)))
 

@@ -13,7 +13,7 @@ import numpy as np
 from semigemm.codegen.names import anonymous_names, buffer_names
 from semigemm.cpu import emit, kernels, threads
 from semigemm.cpu.emit.packed import panel_bytes
-from semigemm.cpu.emit.variant import Variant
+from semigemm.cpu.emit.variant import Call, Variant
 from semigemm.cpu.nest import Nest
 from semigemm.cpu.target import Target
 from semigemm.cpu.threads import SMALL_WORKSPACE, workspaces
@@ -22,7 +22,8 @@ from semigemm.runtime.backend import Frame
 from semigemm.scalar.dtypes import is_float, is_signed, itemsize
 
 THREAD_CYCLES = 300_000  # the least work that pays for waking a thread
-_CHUNK_CYCLES = 30_000_000  # the most work between two looks for Ctrl-C, if tasks are small enough
+_CHUNK_CYCLES = 30_000_000  # the most work that the calling thread does between two looks for Ctrl-C
+_NEVER_SET = threads.Stop()
 
 
 @dataclass(frozen=True)
@@ -90,30 +91,34 @@ class KernelLaunch:
             "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
             for dtype in step.spec.parameters
         )
-        pack = struct.Struct(f"={4 + len(step.buffers)}Q{''.join(codes)}").pack
+        pack = struct.Struct(f"={Call.OPERANDS + len(step.buffers)}Q{''.join(codes)}").pack
         fixed, groups = kernel.plan
         self._groups.append(groups)
         plan = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
         size = kernel.panel_bytes + (0 if finish or kernel.variant.whole else kernel.state_bytes)
 
+        never = _NEVER_SET.address
+        long_tasks = kernel.cycles > tasks * _CHUNK_CYCLES
+
         def briefly(frame: Frame) -> None:
-            compute(pack(0, tasks, workspaces.small, 0, *operands(frame)), plan)
+            compute(pack(0, tasks, workspaces.small, 0, never, *operands(frame)), plan)
 
         def in_chunks(frame: Frame) -> None:
             words, (_owner, partials) = operands(frame), frame.allocate(scratch) if scratch else (None, 0)
 
-            def work(first: int, last: int) -> None:
+            def work(first: int, last: int, stop: int) -> None:
                 _workspace, address = workspaces.reserve(size)
-                compute(pack(first, last, address, partials, *words), plan)
+                compute(pack(first, last, address, partials, stop, *words), plan)
 
             crew = 1 if step.spec.scatter else min(int(kernel.cycles / THREAD_CYCLES), threads.count())
             if crew <= 1 and kernel.cycles < _CHUNK_CYCLES:
-                work(0, tasks)
+                work(0, tasks, never)
             else:
                 shares = min(8 * crew, int(kernel.cycles / THREAD_CYCLES))
-                threads.share(work, tasks, min(tasks, max(shares, ceil(kernel.cycles / _CHUNK_CYCLES))), crew)
+                chunks = min(tasks, max(shares, ceil(kernel.cycles / _CHUNK_CYCLES)))
+                threads.share(work, tasks, chunks, crew, long_tasks)
             if finish:
-                finish(pack(0, kernel.nest.blocks, 0, partials, *words), plan)
+                finish(pack(0, kernel.nest.blocks, 0, partials, never, *words), plan)
 
         brief = not finish and size <= SMALL_WORKSPACE and kernel.cycles < 2 * THREAD_CYCLES
         return briefly if brief else in_chunks

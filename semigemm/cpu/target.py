@@ -5,6 +5,8 @@ from functools import cache
 
 from llvmlite import binding as llvm
 
+from semigemm.runtime import forks
+
 
 @dataclass(frozen=True)
 class Target:
@@ -42,7 +44,9 @@ class Target:
 
 @cache
 def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    with forks.loading():
+        features = llvm.get_host_cpu_features().flatten()
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 @cache

@@ -4,11 +4,12 @@ Kernels release the GIL, so a plain pool serves. Unlike Numba's threading layers
 several threads at once and starts afresh after a fork.
 """
 
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 
@@ -17,6 +18,10 @@ import numpy as np
 from semigemm.errors import DeviceError
 
 SMALL_WORKSPACE = 1 << 15  # bytes
+_GLANCE = 0.1  # seconds between looks for an interrupt that does not wake the waiting thread
+
+Work = Callable[[int, int, int], None]
+"""Runs the tasks from a first to a last, and returns early once the `Stop` at an address is set."""
 
 
 def aligned(size: int) -> tuple[np.ndarray, int]:
@@ -51,60 +56,99 @@ def count() -> int:
     return int(setting)
 
 
-def share(work: Callable[[int, int], None], tasks: int, chunks: int, threads: int) -> None:
-    """Calls `work(first, last)` on each chunk of the tasks, in this thread and `threads - 1` others.
+class Stop(ctypes.c_bool):
+    """A byte that running kernels watch. They return as soon as it is set."""
 
-    Ctrl-C is noticed between chunks. However this ends, no thread is still working once it has.
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self)
+
+
+def share(work: Work, tasks: int, chunks: int, threads: int, long_tasks: bool = False) -> None:
+    """Calls `work` on each chunk of the tasks, in this thread and `threads - 1` others.
+
+    Python notices Ctrl-C only in the main thread, and only outside a kernel. With `long_tasks`, that thread
+    therefore hands its part to a deputy, and waits. However this ends, no thread is still working once it has.
     """
     job = _Job(work, [(n * tasks // chunks, (n + 1) * tasks // chunks) for n in range(chunks)])
     try:
         with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
             for _ in range(min(threads, chunks) - 1):
                 _pool(os.getpid()).submit(job.help)
-        while chunk := job.take():
-            work(*chunk)
-    finally:
-        job.close()
+        if long_tasks and threading.current_thread() is threading.main_thread():
+            _leave_to_deputy(job)
+        job.work()
+        job.wait()
+    except BaseException:
+        job.abandon()
+        job.wait()
+        raise
+    if job.errors:
+        raise job.errors[0]
+
+
+def _leave_to_deputy(job: "_Job") -> None:
+    try:
+        helping = _deputy(os.getpid()).submit(job.help)
+    except RuntimeError:  # no thread can start, so the caller does the work
+        return
+    while not helping.done():
+        wait([helping], _GLANCE)
 
 
 class _Job:
     """The chunks of one call. The caller waits for helpers that hold a chunk, never for one to start."""
 
-    def __init__(self, work: Callable[[int, int], None], chunks: list[tuple[int, int]]) -> None:
+    def __init__(self, work: Work, chunks: list[tuple[int, int]]) -> None:
         self._work, self._waiting = work, deque(chunks)
         self._busy, self._changed = 0, threading.Condition()
-        self._errors: list[BaseException] = []
+        self.errors: list[BaseException] = []
+        self._stop = Stop()
 
-    def take(self) -> tuple[int, int] | None:
-        try:
-            return self._waiting.popleft()
-        except IndexError:
-            return None
+    def work(self) -> None:
+        """Runs one chunk after another, until none is left to take."""
+        while True:
+            try:
+                first, last = self._waiting.popleft()
+            except IndexError:
+                return
+            self._work(first, last, self._stop.address)
 
     def help(self) -> None:
         with self._changed:
             self._busy += 1
         try:
-            while chunk := self.take():
-                self._work(*chunk)
+            self.work()
         except BaseException as error:
-            self._errors.append(error)
+            self.abandon()
+            self.errors.append(error)
         with self._changed:
             self._busy -= 1
             self._changed.notify()
 
-    def close(self) -> None:
+    def abandon(self) -> None:
+        """Drops the chunks that have not started, and ends those that have."""
+        self._stop.value = True
+        self._waiting.clear()
+
+    def wait(self) -> None:
+        """Returns when no helper holds a chunk. Ctrl-C abandons the job, but does not cut the wait short."""
         try:
-            self._waiting.clear()
             with self._changed:
-                self._changed.wait_for(lambda: not self._busy)
-        except BaseException:  # a second Ctrl-C must wait too: the caller is about to free the arrays
-            self.close()
+                while self._busy:
+                    self._changed.wait(_GLANCE)
+        except BaseException:  # the caller is about to free the arrays
+            self.abandon()
+            self.wait()
             raise
-        if self._errors:
-            raise self._errors[0]
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(count(), os.cpu_count() or 1), "semigemm")
+
+
+@cache
+def _deputy(process: int) -> ThreadPoolExecutor:
+    """The main thread's stand-in. It is not of the pool, where it could queue behind other threads' calls."""
+    return ThreadPoolExecutor(1, "semigemm-deputy")

@@ -18,7 +18,7 @@ from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.schedules import Batched
 from semigemm.errors import DeviceError
 from semigemm.planning.step import Signs, Step
-from semigemm.runtime import backend
+from semigemm.runtime import backend, forks
 from semigemm.runtime.backend import Preferences
 
 _OWN_KERNEL = 2**33  # terms from which even a shared step is worth a kernel of its own
@@ -51,8 +51,7 @@ class CudaBackend:
             raise DeviceError(f"a step with {outputs:,} outputs is beyond any GPU's memory and grid")
         if not preferences.tune or self.device == Device():
             return first
-        from semigemm.cuda import tuning
-
+        tuning = forks.imported("semigemm.cuda.tuning")
         if not tuning.can_tune(step):
             return first
         in_place = isinstance(first.schedule, Batched)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from semigemm.errors import DeviceError
 from semigemm.runtime import cache as disk
+from semigemm.runtime import forks
 
 INSTALL = 'in a clone of semigemm, run: pip install ".[cu13]" (or ".[cu12]" with a CUDA 12 driver)'
 OLDEST = (7, 5)
@@ -26,7 +27,8 @@ def cubin(source: str, capability: tuple[int, int]) -> bytes:
 
         return compiler.to_cubin(compiler.to_ptx(source, capability), capability)
 
-    return disk.cached(f"cuda-{disk.digest(source, str(capability), _toolchain())}.cubin", build)
+    with forks.loading():
+        return disk.cached(f"cuda-{disk.digest(source, str(capability), _toolchain())}.cubin", build)
 
 
 def versions() -> dict[str, str]:

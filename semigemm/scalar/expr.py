@@ -35,8 +35,16 @@ class Expr:
 
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A forked child needs its own lock, since another thread of its parent may have held the old one."""
+    global _lock
+    _lock = threading.RLock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def node(op: str, args: tuple[Expr, ...], dtype: str, value: Hashable = None) -> Expr:
@@ -45,8 +53,9 @@ def node(op: str, args: tuple[Expr, ...], dtype: str, value: Hashable = None) ->
     with _lock:
         expr = _interned.get(key)
         if expr is None:
-            expr = _interned[key] = Expr()
+            expr = Expr()
             expr.op, expr.args, expr.dtype, expr.value = op, args, dtype, value
+            _interned[key] = expr
     return expr
 
 

@@ -47,6 +47,7 @@ def packed(kernel: Phases) -> None:
             if searches:
                 winners.turn_right(kernel)
             with out.block("for top in range(0, height, ROWS):"):
+                kernel.stop_if_interrupted()
                 out("bottom, kept = minimum(top + ROWS, height), remainder(top, held)")
                 with out.block(f"if run == {'first' if variant.split else 0}:"):
                     kernel.fill("kept * pitch", "(kept + ROWS) * pitch")

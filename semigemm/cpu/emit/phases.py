@@ -92,8 +92,14 @@ class Phases(Printer):
     @contextmanager
     def depth_runs(self) -> Iterator[None]:
         with self.out.block(f"for run in range({'first, last' if self.variant.split else 'runs(depth)'}):"):
+            self.stop_if_interrupted()
             self.out("slab, terms = locate(corner, depth, run), length(depth, run)")
             yield
+
+    def stop_if_interrupted(self) -> None:
+        """Writes the test that lets Ctrl-C end a task, however long the task is."""
+        with self.out.block(f"if is_set(word(call, {Call.STOP})):  # Ctrl-C"):
+            self.out("return")
 
     def position(self, lanes: bool = False) -> dict[Expr, str]:
         """The accumulator's `k`, at term `k` of the run."""

@@ -16,7 +16,8 @@ class Call(enum.IntEnum):
     LAST = 1  # task, which is left out
     WORKSPACE = 2  # the thread's own: packed panels, then a block's states
     PARTIALS = 3  # every task's states, where the reduction is in pieces
-    OPERANDS = 4  # the buffers' addresses, then the parameters
+    STOP = 4  # the address of a byte that is set when the call is interrupted
+    OPERANDS = 5  # the buffers' addresses, then the parameters
 
 
 class Plan(enum.IntEnum):

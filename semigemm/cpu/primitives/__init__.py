@@ -9,6 +9,7 @@ from semigemm.cpu.primitives.arithmetic import HIGH, LOW, NAN, bits, lowest, spe
 from semigemm.cpu.primitives.memory import bfloat16, float16, mask, pointer, prefix
 from semigemm.cpu.primitives.memory import load, prefetch, store, store_where
 from semigemm.cpu.primitives.pipeline import kernel
-from semigemm.cpu.primitives.positions import length, locate, move, offsets, point, real, runs, start, word
+from semigemm.cpu.primitives.positions import is_set, point, real, word
+from semigemm.cpu.primitives.positions import length, locate, move, offsets, runs, start
 
 globals().update(_FUNCTIONS)

@@ -43,6 +43,18 @@ def real(address: types.Type, at: types.Type) -> Any:
 
 
 @primitive
+def is_set(address: types.Type) -> Any:
+    """Whether the byte at an address is set. It is read afresh each time, since another thread sets it."""
+
+    def write(builder: ir.IRBuilder, address: Value) -> ir.Value:
+        byte = ir.IntType(8)
+        flag = builder.load_atomic(builder.inttoptr(address.raw, byte.as_pointer()), "monotonic", 1)
+        return builder.icmp_unsigned("!=", flag, byte(0))
+
+    return types.boolean, write
+
+
+@primitive
 def point(address: types.Type, at: types.Type, forms: types.IntegerLiteral) -> Any:
     """The point that an argument block holds from word `at` on."""
     count = forms.literal_value
