@@ -191,6 +191,30 @@ def test_a_card_that_does_not_report_its_memory_clock(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("pools", "expected"),
+    [
+        (1, [("cuMemAllocAsync", 64, 7), ("cuMemFreeAsync", 4096, 7)]),
+        (0, [("cuMemAlloc", 64), ("cuStreamSynchronize", 7), ("cuMemFree", 4096)]),
+    ],
+)
+def test_a_card_with_or_without_memory_pools(pools, expected, monkeypatch):
+    def answer(function, *arguments):
+        if function == "cuDeviceGetAttribute" and "MEMORY_POOLS_SUPPORTED" in arguments[0].name:
+            return pools
+        return b"card" if function == "cuDeviceGetName" else 1
+
+    calls = []
+    monkeypatch.setattr(driver, "_api", lambda: pytest.importorskip("cuda.bindings.driver"))
+    monkeypatch.setattr(driver, "_call", answer)
+    card = driver.Driver(0)
+    card.call = lambda *call: calls.append(call) or 4096
+    owner, address = card.allocate(64, 7)
+    assert (address, calls) == (4096, expected[:1])
+    del owner
+    assert calls == expected
+
+
+@pytest.mark.parametrize(
     ("path", "statement"),
     [("tiled", "cuda.syncthreads()"), ("mma", "cuda.syncthreads()"), ("mma", "wait_for_copies(1)")],
 )

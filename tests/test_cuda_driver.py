@@ -50,6 +50,12 @@ def test_running_out_of_memory_is_an_error_and_the_next_call_works():
     assert sg.einsum("i,i->", np.ones(5), np.ones(5), device="cuda") == 5
 
 
+def test_memory_that_comes_from_no_pool(monkeypatch):
+    monkeypatch.setattr(backend.get(0).runner(), "_has_pools", False)
+    a, b = whole_numbers(1, 20, 30_000), whole_numbers(2, 30_000, 20)
+    assert np.array_equal(sg.matmul(a, b, device="cuda"), a @ b)
+
+
 def test_a_missing_device_is_named():
     with pytest.raises(sg.DeviceError, match="no device cuda:99"):
         sg.einsum("i,i->", np.ones(5), np.ones(5), device="cuda:99")

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from semigemm.cuda import binaries
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.module import Grid, Source
 from semigemm.errors import DeviceError
+from semigemm.runtime import forks
 
 _FORKED = "CUDA cannot be used in a process forked after it was started; use the 'spawn' start method"
 
@@ -22,7 +23,7 @@ _FORKED = "CUDA cannot be used in a process forked after it was started; use the
 @cache
 def _api() -> Any:
     try:
-        from cuda.bindings import driver
+        driver = forks.imported("cuda.bindings.driver")
     except ImportError as error:
         raise DeviceError(f"the CUDA packages are not installed: {binaries.INSTALL}") from error
     try:
@@ -61,7 +62,7 @@ def version() -> str:
 
 
 class Allocation:
-    """Device memory, which returns to its stream's pool when this is dropped."""
+    """Device memory, which is freed when this is dropped and the work queued on its stream is done."""
 
 
 class Driver:
@@ -75,6 +76,7 @@ class Driver:
         self.device = _properties(handle)
         self._api, self._process = _api(), os.getpid()
         self._context = _call("cuDevicePrimaryCtxRetain", handle)
+        self._has_pools = bool(_attribute(handle, "MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self._loading = threading.Lock()  # so that threads which want one kernel compile it once
         self._functions: dict[str, Any] = {}  # never unloaded, since a captured graph may hold any of them
 
@@ -123,15 +125,23 @@ class Driver:
 
     def allocate(self, size: int, stream: int) -> tuple[Any, int]:
         try:
-            owner, address = Allocation(), int(self.call("cuMemAllocAsync", max(size, 1), stream))
+            if self._has_pools:
+                address = int(self.call("cuMemAllocAsync", max(size, 1), stream))
+            else:
+                address = int(self.call("cuMemAlloc", max(size, 1)))
         except DeviceError as error:
             raise DeviceError(f"cannot allocate {size:,} bytes: {error}") from None
+        owner = Allocation()
         weakref.finalize(owner, self._free, address, stream).atexit = False
         return owner, address
 
     def _free(self, address: int, stream: int) -> None:
         with suppress(DeviceError):  # after a fork or a fault, there is nothing left to free
-            self.call("cuMemFreeAsync", address, stream)
+            if self._has_pools:
+                self.call("cuMemFreeAsync", address, stream)
+            else:
+                self.wait(stream)
+                self.call("cuMemFree", address)
 
     def read(self, address: int, into: np.ndarray, stream: int) -> None:
         self.call("cuMemcpyDtoHAsync", into.ctypes.data, address, into.nbytes, stream)
@@ -175,11 +185,13 @@ class Driver:
                 self.call("cuEventDestroy", event)
 
 
-def _properties(handle: Any) -> Device:
-    def read(name: str) -> int:
-        attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_call("cuDeviceGetAttribute", attribute, handle))
+def _attribute(handle: Any, name: str) -> int:
+    attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_call("cuDeviceGetAttribute", attribute, handle))
 
+
+def _properties(handle: Any) -> Device:
+    read = partial(_attribute, handle)
     bandwidth, clock = read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 4, read("CLOCK_RATE")
     return Device(
         name=_call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(),

@@ -2,8 +2,9 @@
 
 - `ordered`: terms of one sign order as their bits do, so a three-way integer extremum takes two at once.
 - `settling`: with nothing known of the signs, the same holds for max from the time that every state of a
-  block is positive, since no negative term can then win and the GPU's NaN is the greatest integer. Min runs
-  as the max of negated terms once its states are negative.
+  block is positive, since no negative term can then win and a NaN with no sign bit beats every number. PTX
+  does not promise such NaNs, so the kernel first tries the card's arithmetic. Min runs as the max of negated
+  terms once its states are negative.
 - `compare`: with no NaN, a float64 extremum is one comparison.
 - `paired`: two int16 share a register and a fused add and extremum.
 - Arg notes only the `chunk` of terms in which a state last changed, and the epilogue searches it again.
@@ -23,6 +24,8 @@ from semigemm.scalar.operations import is_costly
 
 Kind = Literal["plain", "ordered", "settling", "compare", "paired"]
 CHUNK = 4
+NAN_TRIAL = {"SIGNED_NAN": 0xFFC00001, "ZERO": 0, "PLUS_INFINITY": 0x7F800000, "MINUS_INFINITY": 0xFF800000}
+"""The bits of the float32 numbers that `Fold.try_nans` reads."""
 _ORDERED = {  # the terms that an integer extremum ranks as this float one does
     "max": (Signs.MINUS_INFINITY | Signs.NEGATIVE | Signs.MINUS_ZERO | Signs.PLUS_ZERO, "min3_unsigned"),
     "min": (Signs.MINUS_ZERO | Signs.PLUS_ZERO | Signs.POSITIVE | Signs.PLUS_INFINITY, "min3_signed"),
@@ -138,6 +141,16 @@ class Fold:
         if term.op == "sub":
             return (apply("sub", y, x),)
         return (apply("mul" if term.op == "mul" else "sub", apply("neg", x), y),)
+
+    def try_nans(self, out: Module) -> None:
+        """Sets `ready` if arithmetic on this card clears a NaN's sign bit, whether it meets or makes one."""
+        out("""
+            # A NaN must rank above every number. These come as data, so that the card does the arithmetic.
+            signed, zero = reinterpret(SIGNED_NAN, "float32"), reinterpret(ZERO, "float32")
+            high, low = reinterpret(PLUS_INFINITY, "float32"), reinterpret(MINUS_INFINITY, "float32")
+            ready = (bits_of(signed + high) | bits_of(high - signed) | bits_of(high + low)) >= 0
+            ready &= (bits_of(signed * high) | bits_of(zero * low) | bits_of(zero * high + low)) >= 0
+        """)
 
     def settles(self) -> str:
         """Whether state `i, j` lets the integer extremum take over."""

@@ -85,7 +85,7 @@ class TiledKernel:
             with out.block("while k < whole:"):
                 self._fold_tile(out)
                 with out.block("if settled == 0 and k & (k - 1) == 0:"):
-                    out("ready = True")
+                    self.fold.try_nans(out)
                     with out.each_cell(*self._registers()):
                         out(f"ready &= {self.fold.settles()}")
                     out("if cuda.syncthreads_and(narrow(ready)):\n    break")
@@ -169,6 +169,7 @@ def grid(step: Step, schedule: Tiled, device: Device, splits: bool, aligned: boo
 
     table, nested = Table.holding(step, len(spec.forms)), step.shared or not is_flat(step.layout)
     words, blocks = block_words(step, block, schedule.splits, table)
+    words |= folds.NAN_TRIAL
     left = Side("a", spec.left, block[0], block[2], threads, table if nested else None, fold.kind == "paired")
     sides = [left, Side("b", spec.right, block[1], block[2], threads, left.table)]
     alignments: list[Alignment] = []

@@ -8,6 +8,8 @@ import numpy as np
 
 from semigemm.scalar.operations import OPERATIONS
 
+NAN_BITS = np.int32(2**31 - 1)
+
 
 def _cast(dtype: str) -> Callable[[Any], Any]:
     return lambda value: np.array(value).astype(dtype)[()]
@@ -19,7 +21,7 @@ def _extremum(beats: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 def bits_of(x: Any) -> Any:
     """As on a GPU, where arithmetic gives one NaN."""
-    return np.int32(2**31 - 1) if x != x else x.view(np.int32)
+    return NAN_BITS if x != x else x.view(np.int32)
 
 
 def _three_way(extremum: Callable[..., Any], kind: type) -> Callable[..., Any]:
