@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 
@@ -10,13 +11,15 @@ def buffer_names(names: Iterable[str]) -> list[str]:
 
     Each ends in `_ptr`, as no keyword and no other generated name does.
     """
-    taken: list[str] = []
+    taken: dict[str, None] = {}  # an ordered set
+    copies: Counter[str] = Counter()
     for name in names:
         stem = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")[:40]
         stem = stem if stem.isidentifier() else "array"
-        candidates = (f"{stem}{copy or ''}_ptr" for copy in range(len(taken) + 1))
-        taken.append(next(candidate for candidate in candidates if candidate not in taken))
-    return taken
+        while (candidate := f"{stem}{copies[stem] or ''}_ptr") in taken:
+            copies[stem] += 1
+        taken[candidate] = None
+    return list(taken)
 
 
 def anonymous_names(count: int) -> list[str]:
