@@ -15,6 +15,7 @@ from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.target import Target, host
 from semigemm.errors import DeviceError
+from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
 from semigemm.runtime.backend import Backend, Launch, Preferences
 
@@ -37,9 +38,16 @@ class CpuBackend:
             return blas.BlasLaunch(step)
         if not schedule and blas.suits(step):
             return blas.BlasLaunch(step)
-        loops = replace(step.layout, origins=())
-        kernel, transposed = _chosen(step.spec, loops, step.shared, schedule, self.target, threads.count())
+        kernel, transposed = self._choose(step, schedule)
+        roundings = kernel.nest.depth.count / kernel.nest.pieces  # each run of terms is summed from zero
+        if roundings > MOST_ROUNDINGS and drifts(step.spec.accumulator):
+            step = step_in_double(step)
+            kernel, transposed = self._choose(step, schedule)
         return KernelLaunch(step.transposed() if transposed else step, kernel)
+
+    def _choose(self, step: Step, schedule: Schedule | None) -> choice.Choice:
+        loops = replace(step.layout, origins=())
+        return _chosen(step.spec, loops, step.shared, schedule, self.target, threads.count())
 
     def wants_signs(self, step: Step) -> bool:
         return False  # packing sees every value, and notes what matters

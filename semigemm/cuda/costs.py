@@ -10,6 +10,7 @@ from math import prod
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import RESERVED_SHARED
 from semigemm.cuda.kernels.module import registers_of
+from semigemm.cuda.kernels.split import fewest_splits
 from semigemm.cuda.schedules import WARP, Schedule
 from semigemm.planning.step import KernelSpec, Step
 from semigemm.scalar.affine import ceil_div
@@ -63,4 +64,5 @@ def split_counts(step: Step, blocks: int, depth: int, resident: int, device: Dev
     """The numbers of splits worth weighing: a few, and those that just fill the device."""
     room, k = device.multiprocessors * resident, step.layout.sizes[3]
     counts = {1, 2, 3, 4, device.multiprocessors // blocks, room // blocks} if blocks < 2 * room else {1}
-    return sorted({max(1, ceil_div(k, 2**29), min(count, k // (8 * depth))) for count in counts})
+    fewest = max(ceil_div(k, 2**29), fewest_splits(step))
+    return sorted({max(fewest, min(count, k // (8 * depth))) for count in counts})

@@ -9,6 +9,7 @@ from semigemm.cuda.kernels.axes import Table, Traffic, flat_words, log2, power_b
 from semigemm.cuda.kernels.generic import GenericKernel, exchange_bytes
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
 from semigemm.cuda.kernels.module import Grid, Words, registers_of
+from semigemm.cuda.kernels.split import fewest_splits
 from semigemm.cuda.schedules import WARP, Generic
 from semigemm.planning.step import Axis, Step
 from semigemm.scalar.affine import ceil_div
@@ -40,7 +41,7 @@ def spread(step: Step, tile: tuple[int, int], device: Device) -> Generic:
     most = min(threads if along else threads // power_below(min(tiles, WARP)), power_below(k // 8))
     lanes = min(most, max(WARP * along, power_below(2 * full // tiles)))
     splits = min(power_below(full // (tiles * lanes)), power_below(k // (32 * lanes)), 2048)
-    return Generic(tile, threads, lanes, splits if k >= 256 * lanes else 1)
+    return Generic(tile, threads, lanes, max(splits if k >= 256 * lanes else 1, fewest_splits(step, lanes)))
 
 
 def traffic_of(step: Step) -> Traffic:

@@ -6,6 +6,8 @@ from semigemm.cuda.kernels.module import Module
 from semigemm.scalar.build import apply
 from semigemm.scalar.dtypes import itemsize
 
+_TINY = 2.0**-100  # a larger addend absorbs any subnormal number, and its sum with any number is not one
+
 
 def write(out: Module, offsets: Sequence[str], values: Sequence[str]) -> None:
     """By an atomic add, by compare-and-swap, or under the first offset's lock: the first that is possible."""
@@ -16,9 +18,19 @@ def write(out: Module, offsets: Sequence[str], values: Sequence[str]) -> None:
     one_word = len(arrays) == 1 and itemsize(out.spec.buffers[out.spec.stores[0].buffer]) >= 4
     out(*(f"place{at} = {offsets[at]}" for at in fields))
     if one_word and accumulator.merge[0] is apply("add", *accumulator.state, *accumulator.other):
-        out(f"atomic_add({arrays[0]}, place0, {values[0]})")
-        return
-    out("pending = True")
+        out(f"addend = {values[0]}")
+        if accumulator.dtypes[0] != "float32":
+            out(f"atomic_add({arrays[0]}, place0, addend)")
+            return
+        out(f"""
+            # The atomic add flushes subnormal numbers to zero, which only a tiny addend could notice.
+            pending = abs(addend) < float32({_TINY!r})
+            if not pending:
+                atomic_add({arrays[0]}, place0, addend)
+            pending &= addend != 0
+        """)
+    else:
+        out("pending = True")
     with out.block("while pending:"):
         if one_word:
             out(f"old0 = reload({arrays[0]}, place0)")

@@ -3,9 +3,21 @@
 from dataclasses import replace
 from math import prod
 
+from semigemm.planning.precision import MOST_ROUNDINGS, drifts
 from semigemm.planning.step import Axis, KernelSpec, Layout, Role, Step, Store
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import node, variables
+
+_MOST_SPLITS = 2**15  # the largest power of two that a grid's second axis can be
+
+
+def fewest_splits(step: Step, lanes: int = 1) -> int:
+    """The splits, a power of two, that keep each thread's float32 sum short when `lanes` share a split."""
+    if not drifts(step.spec.accumulator):
+        return 1
+    needed = ceil_div(max(step.layout.sizes[3], 1), lanes * MOST_ROUNDINGS)
+    return min(1 << (needed - 1).bit_length(), _MOST_SPLITS)
 
 
 def with_partials(step: Step) -> Step:

@@ -199,7 +199,7 @@ def _ptx_type(kind: Pointer) -> str:
 
 @primitive(types.void)
 def atomic_add(b: Builder, array: Value, at: Value, value: Value) -> None:
-    """Adds to an element of 4 or 8 bytes."""
+    """Adds to an element of 4 or 8 bytes. In float32, it flushes subnormal numbers to zero."""
     place = b.ptrtoint(address(b, array, at), I64)
     text = f"red.global.add.{_ptx_type(array.type)} [$0], $1;"
     b.asm(text, [], place, _to_memory(b, array.type, value), pure=False)

@@ -73,7 +73,12 @@ def copy(target: Pointer, to: Index, source: Pointer, at: Index, size: int) -> N
 
 
 def atomic_add(array: Pointer, at: Index, value: Any) -> None:
-    array[at] += value
+    """As on a GPU, where it flushes subnormal float32 numbers to zero."""
+
+    def flushed(x: Any) -> Any:
+        return x * 0 if isinstance(x, np.float32) and abs(x) < np.finfo(x).smallest_normal else x
+
+    array[at] = flushed(flushed(array[at]) + flushed(value))
 
 
 def compare_and_swap(array: Pointer, at: Index, old: Any, new: Any) -> bool:
