@@ -16,7 +16,9 @@ from semigemm.cuda.schedules import Generic
 from semigemm.planning.step import KernelSpec, Store, forms_in
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.expr import Expr, walk
+
+_LONG_TERM = 100  # nodes, beyond which unrolling a loop only slows its compile
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class GenericKernel:
     def _fold(self, out: Module, first: str, position: str, base: str) -> None:
         spec, k = self.spec, self.spec.accumulator.position
         unroll = 8 if self.tile == (1, 1) and not self.nested else 4
+        if len(walk([*spec.left, *spec.right])) > _LONG_TERM:
+            unroll = 1
         out(f"inner_lane = {first}")
         with out.block(f"for turn in loop((INNER - inner_lane + INNER_LANES - 1) >> INNER_SHIFT, {unroll}):"):
             out("inner = inner_lane + turn * INNER_LANES")
