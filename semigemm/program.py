@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from functools import lru_cache, partial
-from importlib import import_module
 from pickle import PicklingError
 from typing import Any
 
@@ -15,6 +14,7 @@ from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Method, signatures_in
 from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
+from semigemm.runtime.forks import imported
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.semiring.catalogue import DEFAULT, REDUCERS
@@ -84,7 +84,7 @@ class Program:
         return f"<Program {self._statement.text!r} over {self._semiring.name}>"
 
     def _repr_latex_(self) -> str:
-        return import_module("semigemm.interop.display.formula").formula(self._statement, self._semiring)
+        return imported("semigemm.interop.display.formula").formula(self._statement, self._semiring)
 
     def _bound(self, arguments: Arguments, arg: bool = False) -> Bound:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
@@ -112,11 +112,11 @@ def _bind(
     """`current` only keeps apart the plans for different devices."""
     signatures, kind = signatures_in(key).values(), Bound
     if any(signature.device == "dask" for signature in signatures):
-        kind = import_module("semigemm.interop.dask.statements").Distributed
+        kind = imported("semigemm.interop.dask.statements").Distributed
     elif any(signature.tracked for signature in signatures):
         if options.executor is not None:
             raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
-        kind = import_module("semigemm.interop.autograd.call").Tracked
+        kind = imported("semigemm.interop.autograd.call").Tracked
     return kind(statement, semiring, options, key, _backend, method, arg)
 
 
@@ -127,5 +127,5 @@ def _on_host(key: Any) -> bool:
 def _backend(device: str) -> Backend:
     """Back ends are imported when first used, since Numba and CUDA take long to load."""
     kind, _, ordinal = device.partition(":")
-    module = import_module(f"semigemm.{kind}.backend")
+    module = imported(f"semigemm.{kind}.backend")
     return module.get() if kind == "cpu" else module.get(int(ordinal) if ordinal else None)

@@ -240,8 +240,8 @@ def test_ctrl_c_ends_kernels_that_would_run_for_hours(threads):
             return {"A": a, "B": a.T, "C": c}
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        schedules = [Schedule("scalar"), Schedule("depth", 4), Schedule("outputs", 4), Schedule("packed", 4, 2)]
-        for schedule in [None, *schedules]:
+        vectorised = [Schedule(family, 4) for family in ("depth", "outputs", "packed")]
+        for schedule in [None, Schedule("scalar"), *vectorised]:
             product = sg.compile("C[i,j] = A[i,k] * B[k,j]", semiring="max_plus", schedule=schedule)
             product(**operands(4, 2**26 if schedule is None else 1000))
             try:

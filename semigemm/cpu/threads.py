@@ -68,7 +68,7 @@ def share(work: Work, tasks: int, chunks: int, threads: int, long_tasks: bool = 
     """Calls `work` on each chunk of the tasks, in this thread and `threads - 1` others.
 
     Python notices Ctrl-C only in the main thread, and only outside a kernel. With `long_tasks`, that thread
-    therefore hands its part to a deputy, and waits. However this ends, no thread is still working once it has.
+    hands its part to a deputy, and waits. However this ends, no thread is still working once it has.
     """
     job = _Job(work, [(n * tasks // chunks, (n + 1) * tasks // chunks) for n in range(chunks)])
     try:

@@ -86,7 +86,14 @@ class Bound:
         if not executable.fits:
             fitting.require(self, self.memory(executable), sliced=bool(executable.division))
         self._convert(arguments.scalars)
-        made, stream = self.streams.run(partial(self._run, executable, arguments), arguments.owners)
+        try:
+            made, stream = self.streams.run(partial(self._run, executable, arguments), arguments.owners)
+        except KeyboardInterrupt as interrupt:
+            if self.given_outputs:
+                interrupt.add_note(
+                    f"semigemm was stopped, and {self.statement.target.value} may be partly written"
+                )
+            raise
         return self._results(arguments, [self.library.result(array, stream) for array in made])
 
     @property

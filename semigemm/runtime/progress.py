@@ -7,6 +7,8 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, TypeVar
 
+from semigemm.runtime.forks import imported
+
 T = TypeVar("T")
 _PATIENCE = 2.0  # seconds
 
@@ -31,7 +33,7 @@ def _counted(items: Sequence[T], progress: bool | None) -> Generator[T, None, No
 def progress_bar(total: int, progress: bool | None, title: str, done: int = 0) -> Any:
     """A tqdm bar. If `progress` is None, it shows only where somebody can be watching."""
     with warnings.catch_warnings(action="ignore"):  # that a notebook with no widgets gets a bar of text
-        from tqdm.auto import tqdm
+        tqdm = imported("tqdm.auto").tqdm
 
     watched = "ipykernel" in sys.modules or sys.stderr.isatty()
     hidden = not (watched if progress is None else progress)

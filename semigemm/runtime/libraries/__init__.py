@@ -1,10 +1,10 @@
 """Adapters for array libraries. A library is touched only once one of its arrays has been passed."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from semigemm.runtime.forks import imported
 from semigemm.runtime.libraries.base import Library
 from semigemm.runtime.libraries.numpy import NUMPY
 
@@ -33,4 +33,4 @@ def _by_protocol(value: Any) -> Library:
 
 
 def _module(adapter: str) -> Any:
-    return import_module(f"{__name__}.{adapter}")
+    return imported(f"{__name__}.{adapter}")
