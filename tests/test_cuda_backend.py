@@ -11,7 +11,7 @@ from semigemm.cuda import Batched, Generic, Mma, Tiled, backend, driver, launch
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.axes import reciprocal
 from semigemm.cuda.kernels.module import compiled_source
-from semigemm.cuda.simulator import machine
+from semigemm.cuda.simulator import arithmetic, machine
 from semigemm.planning.step import Signs
 from semigemm.runtime.backend import Preferences
 from semigemm.scalar.build import apply
@@ -20,6 +20,7 @@ from tests.memories import Watched
 from tests.paths_cuda import PATHS
 from tests.steps_cuda import product, run, shaped
 from tests.test_cuda_compile import BATCHES, CARDS, HOPPER, card, square
+from tests.test_cuda_kernels import check, numbers
 
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
 
@@ -179,6 +180,17 @@ def test_a_term_that_may_round_differently_is_not_computed_twice(left, searched)
     step = square(plus="max", times="add", arg=True)
     spec = replace(step.spec, left=(apply(left, *step.spec.left),))
     assert folds.can_search(replace(step, spec=spec)) == searched
+
+
+@pytest.mark.parametrize(("nan_bits", "is_taken"), [(0x7FC00000, True), (-1, False)])
+def test_settling_is_left_out_on_a_card_whose_nans_have_a_sign(nan_bits, is_taken, monkeypatch):
+    taken, three_way = [], arithmetic.TWINS["max3_signed"]
+    monkeypatch.setattr(arithmetic, "NAN_BITS", np.int32(nan_bits))
+    monkeypatch.setitem(arithmetic.TWINS, "max3_signed", lambda *terms: taken.append(1) or three_way(*terms))
+    a, b = numbers(1, (8, 75), low=1, high=9), numbers(2, (75, 16), low=1, high=9)
+    a[5, 66] = np.nan
+    check("simulator", PATHS["tiled"], a, b, "max", "add")
+    assert bool(taken) == is_taken
 
 
 def test_a_card_that_does_not_report_its_memory_clock(monkeypatch):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from semigemm.cuda import Batched, Generic, Mma, Tiled
-from semigemm.cuda.simulator import arithmetic
 from semigemm.planning.step import Signs
 from tests.paths_cuda import PATHS, TILES
 from tests.steps_cuda import product, run
@@ -123,17 +122,6 @@ def test_shortcuts_give_the_same_bits(where, plus, times, low, high, signs, kind
     _, plain = check(where, replace(PATHS["tiled"], shortcuts=False), a, b, plus, times, signs=signs)
     assert kernel.fold.kind == kind
     assert np.nan_to_num(fast).tobytes() == np.nan_to_num(plain).tobytes()
-
-
-@pytest.mark.parametrize(("nan_bits", "is_taken"), [(0x7FC00000, True), (-1, False)])
-def test_settling_is_left_out_on_a_card_whose_nans_have_a_sign(nan_bits, is_taken, monkeypatch):
-    taken, three_way = [], arithmetic.TWINS["max3_signed"]
-    monkeypatch.setattr(arithmetic, "NAN_BITS", np.int32(nan_bits))
-    monkeypatch.setitem(arithmetic.TWINS, "max3_signed", lambda *terms: taken.append(1) or three_way(*terms))
-    a, b = numbers(1, (8, 75), low=1, high=9), numbers(2, (75, 16), low=1, high=9)
-    a[5, 66] = np.nan
-    check("simulator", PATHS["tiled"], a, b, "max", "add")
-    assert bool(taken) == is_taken
 
 
 @pytest.mark.parametrize("plus", ["max", "min"])
