@@ -5,10 +5,14 @@ import os
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
+from importlib.metadata import version
 
 import pytest
+from packaging.requirements import Requirement
 
+import semigemm as sg
 from tests.devices import ROOT, python
 
 LAYERS = [
@@ -59,12 +63,52 @@ def test_modules_import_only_from_layers_above():
     assert not wrong
 
 
+def requirements():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = (lines for extra, lines in project["optional-dependencies"].items() if extra != "dev")
+    return [Requirement(line) for lines in (project["dependencies"], *extras) for line in lines]
+
+
+def test_whatever_is_imported_is_declared():
+    trees = (ast.parse((ROOT / "semigemm" / path).read_text("utf-8")) for path in MODULES)
+    imported = {name.partition(".")[0] for tree in trees for name in imports(tree)}
+    declared = {requirement.name.replace("cuda-bindings", "cuda") for requirement in requirements()}
+    # CuPy is a different distribution for each CUDA, and is imported only when its arrays are passed.
+    assert imported - sys.stdlib_module_names - declared == {"cupy"}
+
+
+@pytest.mark.parametrize("name", ["numba", "llvmlite", "numba-cuda"])
+def test_packages_whose_internals_are_used_are_held_to_the_tested_release(name):
+    major, minor = map(int, version(name).split(".")[:2])
+    allowed = [requirement.specifier for requirement in requirements() if requirement.name == name]
+    assert allowed
+    for versions in allowed:
+        assert [f"{major}.{minor + step}" in versions for step in (-1, 0, 1)] == [False, True, False]
+
+
+def test_info_asks_only_for_packages_that_are_missing(monkeypatch):
+    from semigemm.cuda import backend, binaries
+
+    def no_gpu():
+        raise sg.DeviceError("there is no GPU")
+
+    def not_installed(name):
+        raise binaries.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(backend, "get", no_gpu)
+    assert backend.describe() == "does not work: there is no GPU"
+    monkeypatch.setattr(binaries.metadata, "version", not_installed)
+    assert "numba-cuda is not installed" in backend.describe()
+    assert "pip install" in backend.describe()
+
+
 def test_importing_and_running_load_no_optional_library():
     program = """
         import sys
         print("numba" in sys.modules)
         sg.matmul(np.ones((2, 2)), np.ones((2, 2)), semiring="max_plus")
-        print(*{"cupy", "dask", "jax", "torch", "IPython", "numba.cuda"} & set(sys.modules))
+        optional = {"cupy", "dask", "jax", "pandas", "torch", "xarray", "IPython", "numba.cuda"}
+        print(*optional & set(sys.modules))
     """
     assert python(program) == "False"
 

@@ -141,8 +141,7 @@ def describe() -> str:
         packages = ", ".join(f"{name} {version}" for name, version in binaries.versions().items())
         device = get().runner().device
     except DeviceError as error:
-        advice = "" if binaries.INSTALL in str(error) else f"; it also needs its packages: {binaries.INSTALL}"
-        return f"does not work: {error}{advice}"
+        return f"does not work: {error}"
     capability = "{}.{}".format(*device.capability)
     return (
         f"works: {device.name}, compute capability {capability}, {device.multiprocessors} multiprocessors; "
