@@ -9,7 +9,7 @@ import numpy as np
 from dask.base import tokenize
 
 from semigemm import api, linalg
-from semigemm.interop.dask.graphs import arrays_from, checked, finest
+from semigemm.interop.dask.graphs import arrays_from, checked, finest, name_of
 from semigemm.runtime.bound import Bound
 from semigemm.scalar import dtypes
 from semigemm.semiring.algebra import algebra_for
@@ -35,12 +35,12 @@ def closure(fields: Sequence[Any], bound: Bound, kind: Any) -> list[da.Array]:
     exact = algebra_for(bound.semiring, bound.problem.algebra.dtypes).exact[0] and dtypes.is_signed(result[0])
     working = "int64" if exact else dtypes.computed_in(result[0])
     layer: dict[Any, Any] = {}
-    keys = {}
+    keys, names = {}, [name_of(array) for array in aligned]
     for block in np.ndindex(*map(len, chunks)):
         lengths = [sizes[at] for sizes, at in zip(chunks, block, strict=True)]
         task = partial(_start, options, result[0], working, lengths, [array.dtype.name for array in aligned])
         keys[block] = (f"semigemm-edges-{token}", *block)
-        layer[keys[block]] = (task, *((array.name, *block) for array in aligned))
+        layer[keys[block]] = (task, *((name, *block) for name in names))
     for pivot in range(len(side)):
         keys = _round(layer, keys, pivot, options, f"semigemm-paths-{token}")
     name = f"semigemm-closure-{token}"

@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
 from semigemm.errors import DeviceError, DomainError
@@ -46,6 +47,11 @@ def checked(block: Any, shape: Sequence[int], dtype: str) -> Any:
     return block.astype(dtype, copy=False)
 
 
+def name_of(array: da.Array) -> str:
+    """The name in the keys of the array's blocks, which under query planning is not `array.name`."""
+    return next(flatten(array.__dask_keys__()))[0]
+
+
 def arrays_from(
     name: str,
     layer: Mapping[Any, Any],
@@ -55,14 +61,23 @@ def arrays_from(
     kind: Any,
 ) -> list[da.Array]:
     """One array for each field, from a layer whose task `(name, *block)` gives a block of every field."""
-    graph, arrays = HighLevelGraph.from_collections(name, layer, dependencies=operands), []
-    for at, dtype in enumerate(dtypes):
-        field, meta = f"field{at}-{name}", meta_from_array(kind, len(chunks), dtype)
-        take = partial(_field, at, meta.dtype)
-        tasks: Any = {(field, *block): (take, (name, *block)) for block in np.ndindex(*map(len, chunks))}
-        own = HighLevelGraph({**graph.layers, field: tasks}, {**graph.dependencies, field: {name}})
-        arrays.append(da.Array(own, field, tuple(chunks), meta=meta))
-    return arrays
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=operands)
+    metas = [meta_from_array(kind, len(chunks), dtype) for dtype in dtypes]
+    return [_field_array(graph, name, at, chunks, meta) for at, meta in enumerate(metas)]
+
+
+def _field_array(graph: HighLevelGraph, name: str, at: int, chunks: Sequence[Chunks], meta: Any) -> da.Array:
+    """Replaces the tasks of a stand-in, as `persist` does: under query planning, `da.Array` takes no graph.
+
+    The stand-in never runs. Its function's argument makes its keys this field's alone.
+    """
+    blank = da.empty(tuple(map(sum, chunks)), chunks=tuple(chunks), dtype=meta.dtype)
+    stand_in = blank.map_blocks(_field, f"field {at} of {name}", dtype=meta.dtype, meta=meta)
+    field, take = name_of(stand_in), partial(_field, at, meta.dtype)
+    tasks: Any = {(field, *block): (take, (name, *block)) for block in np.ndindex(*map(len, chunks))}
+    whole = HighLevelGraph({**graph.layers, field: tasks}, {**graph.dependencies, field: {name}})
+    rebuild, details = stand_in.__dask_postpersist__()
+    return rebuild(whole, *details)
 
 
 def _field(at: int, dtype: np.dtype, blocks: Sequence[Any]) -> Any:

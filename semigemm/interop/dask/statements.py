@@ -10,7 +10,7 @@ from dask.base import tokenize
 
 from semigemm.errors import NotationError
 from semigemm.interop.dask.closure import closure
-from semigemm.interop.dask.graphs import Chunks, arrays_from, block_kind, checked, finest
+from semigemm.interop.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
 from semigemm.notation.contraction import HOLE, Contraction, Node
 from semigemm.planning.closure import plan_closure
 from semigemm.planning.plan import Settings
@@ -84,8 +84,8 @@ class _Graph:
         self.chunks = {name: self._chunks(name, windows, operands) for name in self.problem.extents}
         self.starts = {name: [0, *accumulate(chunks)] for name, chunks in self.chunks.items()}
         self.sources = {w.array.name: self._aligned(w, operands[w.source]) for w in windows}
-        names = [array.name for array in self.sources.values()]
-        self.token = tokenize(self.job.recipe, str(options.device), self.scalars, self.chunks, names)
+        self.names = {window: name_of(array) for window, array in self.sources.items()}
+        self.token = tokenize(self.job.recipe, str(options.device), self.scalars, self.chunks, self.names)
         self.layer: dict[Any, Any] = {}
 
     def arrays(self, kind: Any) -> list[da.Array]:
@@ -132,7 +132,7 @@ class _Graph:
 
     def _blocks(self, windows: Sequence[Window], chosen: Mapping[str, int]) -> list[Any]:
         return [
-            (self.sources[w.array.name].name, *(chosen[index] if index else 0 for index in _indices(w)))
+            (self.names[w.array.name], *(chosen[index] if index else 0 for index in _indices(w)))
             for w in windows
         ]
 
