@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.errors import DomainError, NotationError, ShapeError
+from semigemm.errors import DomainError, NotationError
 from semigemm.notation import parsing
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.einsum import (
@@ -21,7 +21,7 @@ from semigemm.notation.statement import parse_statement
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
-from semigemm.runtime.libraries.numpy import as_array
+from semigemm.runtime.libraries import library_of
 from semigemm.runtime.options import NAMES, Options
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
@@ -103,10 +103,9 @@ def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
     if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
-    try:
-        return tuple(operand.shape if hasattr(operand, "shape") else as_array(operand, "an operand").shape)
-    except RuntimeError as error:
-        raise ShapeError(f"an operand has no one shape: {error}") from error
+    if type(operand) is np.ndarray:
+        return operand.shape
+    return library_of(operand).shape_of(operand, "an operand")
 
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:

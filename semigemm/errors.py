@@ -32,6 +32,14 @@ class DeviceError(SemigemmError):
     """A device is missing, is out of memory or cannot run what was asked."""
 
 
+class HostMemoryError(DeviceError, MemoryError):
+    """The host refused an allocation."""
+
+    @classmethod
+    def of(cls, error: MemoryError) -> "HostMemoryError":
+        return cls(f"the host is out of memory: {error}")
+
+
 class IntegerOverflowError(DomainError, OverflowError):
     """A finite integer result does not fit its dtype."""
 

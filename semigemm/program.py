@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from pickle import PicklingError
 from typing import Any
 
-from semigemm.errors import NotationError
+from semigemm.errors import HostMemoryError, NotationError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.statement import parse_statement
 from semigemm.notation.traps import check_traps
@@ -47,11 +47,14 @@ class Program:
         """Runs the statement and returns its output."""
         if is_traced():  # as `eager` does, without its second passing of the operands
             return untraced(Program.__call__)(self, **operands)
-        if (result := self._repeat(operands)) is not None:
-            return result
+        try:
+            if (result := self._repeat(operands)) is not None:
+                return result
+        except MemoryError as error:
+            raise HostMemoryError.of(error) from error
         arguments = Arguments(self._statement, self._semiring, operands)
         bound = self._bound(arguments)
-        result = bound(arguments)
+        result = self._run(bound, arguments)
         self._repeat = bound.repeat = bound.repeat or repeat_of(bound, arguments)
         return result
 
@@ -66,7 +69,7 @@ class Program:
         """The steps, schedules, cost and memory of a call with these operands. Nothing is compiled or run."""
         arguments = Arguments(self._statement, self._semiring, operands)
         bound = self._bound(arguments)
-        executable = bound.executable(arguments.addresses)
+        executable = bound.executable(bound.comparable_addresses(arguments))
         return Explanation.of(bound.problem, executable, bound.memory(executable))
 
     def source(self, /, **operands: Any) -> str:
@@ -93,7 +96,17 @@ class Program:
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         arguments = Arguments(self._statement, self._semiring, operands)
-        return self._bound(arguments, arg=True)(arguments)
+        return self._run(self._bound(arguments, arg=True), arguments)
+
+    def _run(self, bound: Bound, arguments: Arguments) -> Any:
+        try:
+            if self._options.stream is None:
+                return bound(arguments)
+            with bound.streams.made_current():
+                # Viewing may copy an operand, as it does a conjugated tensor, so it is redone on this stream.
+                return bound(Arguments(self._statement, self._semiring, arguments.given))
+        except MemoryError as error:
+            raise HostMemoryError.of(error) from error
 
 
 def _parsed(text: str, options: Options) -> Program:

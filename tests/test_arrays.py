@@ -1,9 +1,16 @@
 """Arrays as users have them: views, odd storage, lists, and outputs that overlap inputs."""
 
+import mmap
+import sys
+from multiprocessing.shared_memory import SharedMemory
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import semigemm as sg
+from semigemm.cpu.backend import CpuBackend
+from semigemm.runtime import mappings
 from tests.devices import assert_same, whole_numbers
 
 
@@ -97,6 +104,83 @@ def test_memory_maps(device, tmp_path):
     sg.matmul(np.load(tmp_path / "a.npy", "r"), B, out=out, semiring="max_plus", device=device)
     out.flush()
     assert_same(np.load(tmp_path / "c.npy"), max_plus(A, B))
+
+
+def memory_maps(path):
+    return np.memmap(path, "f8", "r+"), np.memmap(path, "f8", "r")
+
+
+def buffers(path):
+    with path.open("r+b") as file:
+        return [np.frombuffer(mmap.mmap(file.fileno(), 0)) for _ in range(2)]
+
+
+def tensors(path):
+    torch = pytest.importorskip("torch")
+    mapped = torch.from_file(str(path), shared=True, size=path.stat().st_size // 8, dtype=torch.float64)
+    return mapped, torch.from_numpy(np.memmap(path, "f8", "r+"))
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+@pytest.mark.parametrize("mapped_twice", [memory_maps, buffers, tensors])
+def test_two_mappings_of_one_file(device, mapped_twice, platform, tmp_path, monkeypatch):
+    monkeypatch.setattr(mappings, "sys", SimpleNamespace(platform=platform))
+    np.arange(1000.0).tofile(path := tmp_path / "numbers")
+    y, x = mapped_twice(path)
+    reverse = sg.compile("y[i] = x[999-i]", device=device)
+    reverse(y=y, x=np.arange(1000.0)[::-1].copy())  # so that the plan for separate arrays is at hand
+    reverse(y=y, x=x)
+    assert_same(np.fromfile(path), np.arange(1000.0)[::-1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, mappings are assumed to overlap")
+def test_mappings_are_compared_by_file_and_offset(tmp_path):
+    for name in "ab":
+        np.arange(3000.0).tofile(tmp_path / name)
+    shift = sg.compile("y[i] = x[i]")
+
+    def part(name, start):
+        return np.memmap(tmp_path / name, "f8", "r+", 8 * start, 1000)
+
+    assert shift.explain(y=part("a", 600), x=part("b", 0)).memory == 0
+    assert shift.explain(y=part("a", 1000), x=part("a", 0)).memory == 0
+    shift(y=part("a", 600), x=part("a", 0))
+    assert_same(part("a", 600), np.arange(1000.0))
+    with pytest.raises(sg.ShapeError, match="share memory"):
+        fields = part("b", 0), part("b", 600)
+        sg.contract("y[i] = x[i]", y=fields, x=np.ones(1000), semiring="counting_max_plus")
+
+
+def test_shared_memory_that_is_attached_twice():
+    first = SharedMemory(create=True, size=8000)
+    try:
+        second = SharedMemory(first.name)
+        y, x = np.ndarray(1000, "f8", first.buf), np.ndarray(1000, "f8", second.buf)
+        y[:] = range(1000)
+        assert_same(sg.contract("y[i] = x[999-i]", y=y, x=x).copy(), np.arange(1000.0)[::-1])
+    finally:
+        first.unlink()
+
+
+def test_an_output_with_too_many_axes():
+    halves = np.ones((1,) * 35)
+    with pytest.raises(sg.ShapeError, match="70 axes, and an array of NumPy has at most 64"):
+        sg.einsum(halves, range(35), halves, range(35, 70))
+
+
+def test_a_failed_allocation_on_the_host(monkeypatch):
+    monkeypatch.setattr(CpuBackend, "free_memory", lambda self: sys.maxsize)
+    long = np.broadcast_to(1.0, 1 << 28)
+    for call in (
+        lambda: sg.contract("C[i,j] := x[i] * x[j]", x=long),
+        lambda: sg.argcontract("C[i,j] := x[i] * x[j] * w[k]", x=long, w=[1.0], semiring="max_plus"),
+        lambda: sg.einsum("i->", np.broadcast_to(np.ones((), ">f8"), 1 << 56)),
+    ):
+        with pytest.raises(sg.DeviceError, match="the host is out of memory") as caught:
+            call()
+        assert isinstance(caught.value, MemoryError)
+    with pytest.raises(sg.DeviceError, match="cpu is out of memory"):
+        sg.contract("C[i,j] := x[i] * x[j]", x=pytest.importorskip("torch").ones(1).expand(1 << 28))
 
 
 @pytest.mark.parametrize("form", [np.ma.asarray, list])

@@ -10,7 +10,7 @@ import pytest
 from scipy.sparse.csgraph import floyd_warshall
 
 import semigemm as sg
-from tests.devices import assert_same, whole_numbers
+from tests.devices import assert_same, python, whole_numbers
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -155,13 +155,12 @@ X = lazy(A[0], 8)
 REFUSALS = {
     "reach into other chunks": lambda: sg.contract("y[i] := x[i+1] - x[i]", x=X),
     "only plain indices": lambda: sg.contract("y[i] := x[at[i]]", x=X, at=np.arange(3)),
-    "c decides which chunks": lambda: sg.contract("s := x[$c]", x=X, c=X.argmax()),
+    "c decides which chunks": lambda: sg.contract("s := x[$c]", x=X, c=lazy(np.arange(2), 2).sum()),
     "operand 1 has torch.Tensor": lambda: sg.einsum("i,i->", X, pytest.importorskip("torch").ones(30)),
     "has a diagonal": lambda: sg.contract("D[i,i] := x[i]", x=X),
     "cannot be written in place": lambda: sg.einsum("i->i", X, out=np.empty(30)),
     "arg is not supported": lambda: sg.argeinsum("i->", X, semiring="max_plus"),
     "the chunks decide the memory": lambda: sg.einsum("i->", X, memory_limit=10**9),
-    "compute_chunk_sizes": lambda: sg.einsum("i->", X[X > 0]),
     "length 30 in operand 0 but 29": lambda: sg.einsum("i,i->", X, X[1:]),
     "idempotent": lambda: sg.closure(lazy(GRAPH, 8, 8)),
     "explained by its graph": lambda: sg.compile("s := x[i]").explain(x=X),
@@ -173,6 +172,36 @@ REFUSALS = {
 def test_a_refusal_says_why(reason):
     with pytest.raises(sg.SemigemmError, match=reason):
         REFUSALS[reason]()
+
+
+def test_unknown_chunk_sizes():
+    vector, matrix = X[X > 0], lazy(GRAPH, 8, 8)[lazy(GRAPH[0], 8) > 0]
+    for call in (
+        lambda: sg.contract("s := x[i]", x=vector),
+        lambda: sg.einsum("i->", vector),
+        lambda: sg.matmul(vector, vector),
+        lambda: sg.tensordot(vector, vector, 1),
+        lambda: sg.closure(matrix, semiring="min_plus"),
+    ):
+        with pytest.raises(sg.ShapeError, match=r"unknown sizes; call its compute_chunk_sizes\(\) first"):
+            call()
+    assert computed(sg.einsum("i->", vector.compute_chunk_sizes())) == A[0][A[0] > 0].sum()
+
+
+def test_query_planning():
+    """Results of one shape are computed together, which would show if they shared keys."""
+    program = """
+        import dask, dask.array as da
+        assert da.array_expr_enabled()
+        a = np.arange(36.0).reshape(6, 6) % 7
+        x = da.from_array(a, (4, 2))
+        def results(x):
+            product = sg.matmul(x, x + 1, semiring="max_plus")
+            chained = sg.matmul(product[:, ::-1], x, semiring="max_plus") + 1
+            return product, chained, sg.closure(x, semiring="min_plus"), sg.einsum("ij->", x)
+        print(*map(np.array_equal, dask.compute(*results(x), scheduler="sync"), results(a)))
+    """
+    assert python(program, DASK_ARRAY__QUERY_PLANNING="True") == "True True True True"
 
 
 def test_a_users_semiring_on_a_cluster(client):

@@ -4,6 +4,7 @@ import gc
 import runpy
 import sys
 import weakref
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ import torch
 
 import semigemm as sg
 from semigemm.cuda.backend import CudaBackend, simulated
-from semigemm.runtime.libraries import capsules, cuda_interface
+from semigemm.runtime.libraries import capsules, cuda_interface, library_of
+from semigemm.runtime.streams import Stream
 from tests.devices import assert_same, python, whole_numbers
 
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
@@ -32,7 +34,7 @@ class Exporter:
     """An array that has nothing but DLPack."""
 
     def __init__(self, array):
-        self.array, self.shape = array, array.shape
+        self.array = array
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
@@ -130,11 +132,101 @@ def test_concrete_jax_arrays_work_while_jax_traces():
     assert_same(jax.jit(lambda shift: product()(A=a, B=B) + shift)(1), EXPECTED + 1)
 
 
+def test_a_jax_callback_in_a_loop_returns():
+    program = """
+        import jax, jax.numpy as jnp
+        def square(x):
+            return sg.einsum("ik,kj->ij", x, x, semiring="max_plus", order="F")
+        x = jnp.ones((512, 512))
+        for _ in range(60):
+            x = jax.pure_callback(square, x, x) / 2
+        print(x.min(), x.max())
+    """
+    assert python(program, JAX_PLATFORMS="cpu") == "1.0 1.0"
+
+
+def test_jax_results_are_placed_as_jax_places_its_own():
+    """A GPU's results come from `empty`, which is tried here on the second CPU."""
+    program = """
+        import contextlib, itertools, jax
+        from semigemm.runtime.libraries import library_of
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh, lengths = jax.make_mesh((2,), ("x",)), itertools.count(1)
+        for context in (contextlib.nullcontext, lambda: jax.set_mesh(mesh), jax.disable_jit):
+            for devices in [(None, None), (None, jax.devices()[1]), (jax.devices()[1], None)]:
+                a, b = (jax.device_put(np.ones((2, 2), "f4"), device) for device in devices)
+                with context():
+                    results = [sg.matmul(a, b), sg.einsum("ik,kj", a, b, order="F")]
+                    library = library_of(a).view(results[0], "a")[0].library
+                    results.append(library.empty((next(lengths),), "int64", "cuda:0")[0])
+                for result in results:
+                    assert (result.devices(), result.committed) == ((a @ b).devices(), (a @ b).committed)
+                print(np.asarray(results[0]).sum(), results[2].dtype)
+        with jax.default_device(jax.devices()[1]):
+            a = jax.numpy.ones((2, 2))
+        library = library_of(a).view(a, "a")[0].library
+        for result in (sg.matmul(a, a), library.empty((1,), "int64", "cuda:0")[0]):
+            assert (result.devices(), result.committed) == (a.devices(), False)
+    """
+    assert python(program, JAX_PLATFORMS="cpu").splitlines() == ["8.0 int64"] * 9
+
+
+def test_an_old_jax_is_refused(monkeypatch):
+    monkeypatch.setattr(jax, "__version__", "0.7.2")
+    with pytest.raises(sg.DomainError, match=r"needs JAX 0\.8 or later, not 0\.7\.2"):
+        product()(A=on_jax(A), B=B)
+
+
+def test_the_idle_memory_of_jax_is_room_for_outputs_only(monkeypatch):
+    from semigemm.cpu.backend import CpuBackend
+    from semigemm.runtime.libraries.jax import Jax
+
+    monkeypatch.setattr(CpuBackend, "free_memory", lambda self: 1 << 26)
+    monkeypatch.setattr(Jax, "cached_memory", lambda self, device: 1 << 40)
+    x, thin = on_jax(np.ones(6000, "f4")), on_jax(np.ones((6000, 6000), "i1"))
+    assert "slices" not in sg.compile("C[i,j] := x[i] * x[j]").explain(x=x).summary
+    triangles = sg.compile("s[i] := A[i,j] * A[j,k] * A[k,i]", semiring="max_plus", dtype="float32")
+    assert triangles.explain(A=thin).memory <= 1 << 26
+
+
 @pytest.mark.parametrize("kind", [Exporter, OldExporter, Standard])
 def test_any_dlpack_exporter(kind):
     result = product()(A=kind(A[::-1]), B=kind(torch.tensor(B.T).T))
     assert type(result) is (Standard if kind is Standard else np.ndarray)
     assert_same(np.from_dlpack(result), EXPECTED[::-1])
+
+
+def test_an_exporter_needs_no_shape():
+    assert_same(sg.einsum("ik,kj", Exporter(A), Exporter(B), semiring="max_plus"), EXPECTED)
+    assert_same(sg.matmul(Exporter(A), Exporter(B), semiring="max_plus"), EXPECTED)
+    assert_same(sg.tensordot(Exporter(A), Exporter(B), 1, semiring="max_plus"), EXPECTED)
+
+
+class Future(Exporter):
+    """One that ignores `max_version`."""
+
+    def __init__(self, array, *version):
+        self.array, self.version = array, version
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(**options)
+        header = capsules._Versioned.from_address(capsules._pointer(capsule, b"dltensor_versioned"))
+        header.version[:] = self.version
+        return capsule
+
+
+def test_a_capsule_of_another_major_version_is_refused():
+    assert_same(product()(A=Future(A, 1, 9), B=B), EXPECTED)
+    with pytest.raises(sg.DomainError, match=r"A cannot be exported by DLPack: .* version 2\.0"):
+        product()(A=Future(A, 2, 0), B=B)
+
+
+def test_managed_memory_is_on_the_device_that_the_driver_names(monkeypatch):
+    managed = SimpleNamespace(
+        __dlpack_device__=lambda: (13, 0), __dlpack__=lambda stream, **options: A.__dlpack__(**options)
+    )
+    monkeypatch.setattr(cuda_interface, "device_of", lambda address, name: {A.ctypes.data: "cuda:3"}[address])
+    assert library_of(managed).view(managed, "A")[0].device == "cuda:3"
 
 
 def test_dlpack_outputs_must_say_that_they_are_writable():
@@ -182,6 +274,54 @@ def test_the_interface_orders_every_exported_stream(orders):
     orders.clear()
     product(stream=8)(**operands)
     assert orders == [(7, 8), (8, 7)]
+
+
+class OwnedStream:
+    """Like CuPy's and Numba's, which are destroyed with their objects."""
+
+    def __cuda_stream__(self):
+        return 0, 8
+
+
+def test_a_program_keeps_its_stream_alive(orders):
+    stream = OwnedStream()
+    program, alive = product(stream=stream), weakref.ref(stream)
+    del stream
+    assert alive() is not None
+    program(A=as_if_on_gpu(A, stream=7), B=as_if_on_gpu(B, stream=8))
+    assert orders == [(7, 8), (8, 7)]
+    del program
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_pytorch_stream_of_any_class(monkeypatch):
+    class OnGpu(torch.Stream):
+        device = torch.device("cuda:0")
+
+    with pytest.raises(sg.DeviceError, match="must be a CUDA stream"):
+        product(stream=torch.Stream(device="cpu"))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda stream_id, **_: SimpleNamespace(cuda_stream=stream_id))
+    assert Stream.of(OnGpu(stream_id=35, device_index=0, device_type=1)).handle == 35
+
+
+def test_cupy_is_given_the_stream_on_the_arrays_device(monkeypatch):
+    entered = []
+
+    @contextmanager
+    def entering(what):
+        entered.append(what)
+        yield
+
+    streams = SimpleNamespace(from_external=lambda stream: entering(stream.__cuda_stream__()))
+    cupy = SimpleNamespace(__version__="14.2.0", cuda=SimpleNamespace(Device=entering, Stream=streams))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    library = runpy.run_module("semigemm.runtime.libraries.cupy")["LIBRARY"]
+    with library.using(Stream.of(8), "cuda:1"):
+        assert entered == [1, (0, 8)]
+    cupy.__version__ = "13.6.0"
+    with pytest.raises(sg.DomainError, match="needs CuPy 14"), library.using(Stream.of(8), "cuda:1"):
+        pass
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,11 @@
 """Each library's arrays and streams on a real GPU."""
 
+import gc
+import weakref
+from contextlib import nullcontext
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -142,3 +146,72 @@ def test_any_exporter_on_the_gpu(protocol):
     assert_same(cupy.asarray(result).get(), EXPECTED)
     assert_same(torch.from_dlpack(result).cpu(), EXPECTED)
     assert_same(jnp.from_dlpack(result), EXPECTED)
+
+
+@pytest.mark.filterwarnings("error:ExternalStream is deprecated")
+@pytest.mark.parametrize("name", ["cupy", "numba"])
+def test_a_stream_outlives_the_users_reference(name):
+    import cupy
+    from numba import cuda
+
+    there, back = gpu_library(name)
+    a, b, stream = there(A), there(B), cupy.cuda.Stream() if name == "cupy" else cuda.stream()
+    program, alive = product(stream=stream), weakref.ref(stream)
+    del stream
+    gc.collect()
+    result = program(A=a, B=b)
+    alive().synchronize()
+    del program
+    gc.collect()
+    assert name == "cupy" or alive() is not None  # Numba's result is bound to it
+    assert_same(back(result), EXPECTED)
+
+
+def test_a_device_agnostic_pytorch_stream():
+    generic, b = torch.Stream(device="cuda"), torch.tensor(B, device="cuda")
+    side = torch.cuda.Stream(
+        stream_id=generic.stream_id, device_index=generic.device_index, device_type=generic.device_type
+    )
+    late = late_copy(A, side)
+    result = product(stream=generic)(A=late, B=b)
+    side.synchronize()
+    assert_same(result.cpu(), EXPECTED)
+
+
+def test_copies_of_negated_views_are_made_on_the_stream():
+    side, b = torch.cuda.Stream(), torch.tensor(B, device="cuda")
+    out, write = torch.zeros(3, 4, device="cuda"), product("C[i,j] = A[i,k] * B[k,j]", stream=side)
+    write(A=torch._neg_view(torch.tensor(A, device="cuda")), B=b, C=torch._neg_view(out))  # to compile it
+    late = late_copy(-A, side)
+    write(A=torch._neg_view(late), B=b, C=torch._neg_view(out))
+    torch.cuda.synchronize()
+    assert_same(out.cpu(), -EXPECTED)
+
+
+def test_jax_results_on_the_gpu_are_committed_if_an_operand_is():
+    mesh = jax.make_mesh((1,), ("x",))
+    for rows, context in enumerate([nullcontext, jax.disable_jit, lambda: jax.set_mesh(mesh)], start=1):
+        for a in (jnp.asarray(A[:rows]), on_jax(A[:rows], "cuda")):
+            b = jnp.asarray(B)
+            with context():
+                results = product()(B=b, A=a), sg.einsum("ik,kj", a, b, order="F", semiring="max_plus")
+            for result in results:
+                assert (result.devices(), result.committed) == (a.devices(), a.committed)
+                assert_same(result, EXPECTED[:rows])
+
+
+def test_managed_memory_by_dlpack():
+    import cupy
+
+    a = cupy.ndarray(A.shape, A.dtype, cupy.cuda.malloc_managed(A.nbytes))
+    a.set(A)
+    assert_same(cupy.asarray(product()(A=Exporter(a), B=Exporter(cupy.asarray(B)))).get(), EXPECTED)
+
+
+def test_autocast_on_the_gpu():
+    a, b = torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda")
+    with torch.autocast("cuda"):
+        result, expected = sg.matmul(a, b), a @ b
+        assert sg.matmul(a.cpu(), b.cpu()).dtype == torch.float32
+    assert result.dtype == torch.float16
+    assert torch.equal(result, expected)

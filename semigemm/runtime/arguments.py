@@ -9,6 +9,7 @@ from semigemm.errors import NotationError, ShapeError, suggestion
 from semigemm.notation.contraction import Contraction
 from semigemm.problem.operands import Number
 from semigemm.runtime.functions import traced
+from semigemm.runtime.labels import check_labels, is_labelled
 from semigemm.runtime.libraries import BY_TYPE, library_of
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.options import NAMES
@@ -27,7 +28,7 @@ class Fields(NamedTuple):
 class Arguments:
     """One call's operands. `key` pairs each name with a `Signature`, `Fields`, `Number` or `Traced`."""
 
-    __slots__ = ("_functions", "addresses", "given", "key", "owners", "scalars")
+    __slots__ = ("_functions", "_labelled", "addresses", "given", "key", "owners", "scalars")
 
     def __init__(self, statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> None:
         if statement.aliases:
@@ -37,6 +38,7 @@ class Arguments:
         self.owners: dict[str, Any] = {}
         self.scalars: dict[str, Any] = {}
         self._functions: dict[str, Traced] | None = None
+        self._labelled: dict[str, Any] = {}
         key: list[tuple[str, Hashable]] = []
         for name, value in given.items():
             library = BY_TYPE.get(type(value))
@@ -46,6 +48,8 @@ class Arguments:
             else:
                 key.append((name, self._describe(statement, semiring, name, value)))
         self.key = tuple(key)
+        if self._labelled:
+            check_labels(statement, self._labelled)
 
     def _describe(self, statement: Contraction, semiring: Semiring, name: str, value: Any) -> Hashable:
         check_known(statement, name)
@@ -77,6 +81,8 @@ class Arguments:
 
     def _view(self, name: str, value: Any) -> Signature:
         signature, self.addresses[name], self.owners[name] = library_of(value).view(value, name)
+        if is_labelled(value):
+            self._labelled[name] = value
         return signature
 
 

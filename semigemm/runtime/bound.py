@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from semigemm.errors import DomainError
+from semigemm.errors import DomainError, ShapeError
 from semigemm.notation.contraction import Contraction
 from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Plan, Settings
@@ -12,8 +12,9 @@ from semigemm.planning.planner import plan
 from semigemm.problem.bind import bind
 from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.problem.problem import Problem
-from semigemm.runtime import fitting, layouts, staging
+from semigemm.runtime import fitting, layouts, mappings, staging
 from semigemm.runtime.arguments import Arguments, Fields, check_known
+from semigemm.runtime.autocast import autocast_dtype
 from semigemm.runtime.backend import Backend, Frame, Target
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.base import Signature
@@ -63,11 +64,11 @@ class Bound:
         self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
         for name, signature in self.signatures.items() if statement.assignment != ":=" else ():
             if name.partition(".")[0] == statement.target.value and not signature.writable:
-                message = f"{name} is not a writable array: it is read-only, immutable or a list"
+                causes = "it is read-only, immutable, a list, or an inference tensor outside inference mode"
+                message = f"{name} is not a writable array: {causes}"
                 raise DomainError(statement.pointing(message, [statement.target]))
-        self.problem = bind(
-            statement, {name: self._operand(name, d) for name, d in key}, semiring, options.dtype
-        )
+        dtype = options.dtype or autocast_dtype(statement, semiring, self.signatures)
+        self.problem = bind(statement, {name: self._operand(name, d) for name, d in key}, semiring, dtype)
         self.winners = method.winners(self.problem) if arg else ()
         self.given_outputs = (
             () if statement.assignment == ":=" else tuple(a.name for a in self.problem.outputs)
@@ -75,6 +76,9 @@ class Bound:
         self.new_outputs = (*self.problem.outputs * (not self.given_outputs), *self.winners)
         self.streams = Streams(self.signatures, self.given_outputs, self.backend, options.stream)
         self.library = self.streams.library
+        if (axes := len(self.problem.outputs[0].shape)) > (most := self.library.most_axes):
+            message = f"the output has {axes} axes, and an array of {self.library.name} has at most {most}"
+            raise ShapeError(statement.pointing(message, [statement.target]))
         self.repeat: Callable[[Mapping[str, Any]], Any] | None = None  # see `runtime.repeat`
         self._convert = ScalarConverter(statement, self.problem)
         self._overlaps = OverlapFinder(self.arrays, self.given_outputs, self.staged)
@@ -82,7 +86,7 @@ class Bound:
 
     def __call__(self, arguments: Arguments) -> Any:
         """The values; with arg, paired with the winners."""
-        executable = self.executable(arguments.addresses)
+        executable = self.executable(self.comparable_addresses(arguments))
         if not executable.fits:
             fitting.require(self, self.memory(executable), sliced=bool(executable.division))
         self._convert(arguments.scalars)
@@ -102,6 +106,12 @@ class Bound:
         plain = not (self.given_outputs or self.arg or self.semiring.fields or self.statement.transposed)
         direct = bool(self.signatures) and not self.staged and self.options.executor is None
         return type(self) is Bound and plain and direct and self.streams.is_simple
+
+    def comparable_addresses(self, arguments: Arguments) -> Mapping[str, int]:
+        """Addresses from which to tell what overlaps the output. Kernels cannot use them."""
+        if not self.given_outputs or self.device != "cpu":
+            return arguments.addresses
+        return mappings.comparable(arguments.addresses, arguments.owners, self.given_outputs)
 
     def executable(self, addresses: Mapping[str, int]) -> Executable:
         """The plan for operands at these addresses, which matter only where they overlap the output."""

@@ -10,6 +10,7 @@ from semigemm.planning.plan import Settings
 from semigemm.planning.planner import order_of, plan
 from semigemm.planning.slicer import Slicer
 from semigemm.planning.slices import Slicing
+from semigemm.problem.operands import size_of
 from semigemm.runtime import layouts
 from semigemm.runtime.delegated import Delegated
 from semigemm.runtime.executable import Executable
@@ -112,4 +113,8 @@ def _limit(bound: "Bound") -> float:
 
 
 def _free(bound: "Bound") -> int:
-    return bound.backend.free_memory() + bound.library.cached_memory(bound.device)
+    """The device's free bytes, and those of the library's idle ones that this call can use."""
+    idle = bound.library.cached_memory(bound.device)
+    if not bound.library.has_pool:  # only the outputs come from the library
+        idle = min(idle, size_of(bound.new_outputs))
+    return bound.backend.free_memory() + idle

@@ -8,6 +8,7 @@ from typing import Any
 
 from semigemm.errors import DeviceError, NotationError, suggestion
 from semigemm.runtime.backend import Preferences
+from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import resolve
 from semigemm.semiring.definition import Semiring
@@ -20,7 +21,7 @@ class Options:
     semiring: Semiring | None = None
     dtype: str | None = None
     device: Any = None  # "cpu", "cuda", "cuda:N" or a `Backend`
-    stream: int | None = None
+    stream: Stream | None = None
     check: bool = True
     memory_limit: int | None = None
     executor: Any = None  # whose `submit` runs slices
@@ -61,15 +62,6 @@ def _device(value: Any, name: str) -> Any:
     return str(value)
 
 
-def _stream(value: Any, name: str) -> int:
-    """The handle of a CuPy, PyTorch, Numba or cuda.core stream."""
-    handle = value.__cuda_stream__()[1] if hasattr(value, "__cuda_stream__") else value
-    handle = getattr(handle, "cuda_stream", getattr(handle, "ptr", handle))
-    if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
-        raise DeviceError(f"stream must be a CUDA stream or its integer handle, not {value!r}")
-    return handle
-
-
 def _bytes(value: Any, name: str) -> int:
     try:
         size = int(value) if isinstance(value, float) else operator.index(value)
@@ -98,7 +90,7 @@ _PARSERS = {
     "semiring": lambda value, name: resolve(value),
     "dtype": dtypes.name_of,
     "device": _device,
-    "stream": _stream,
+    "stream": lambda value, name: Stream.of(value),
     "memory_limit": _bytes,
     "executor": _executor,
     "optimize": _hashable,

@@ -1,6 +1,7 @@
 """Where a call runs: its device, back end, array library and stream."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from semigemm.runtime.backend import Backend
 from semigemm.runtime.libraries.base import Library, Signature, wait
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.options import Options
+from semigemm.runtime.streams import Stream
 
 T = TypeVar("T")
 Allocator = Callable[[int], tuple[Any, int]]
@@ -46,13 +48,14 @@ class Streams:
         signatures: Mapping[str, Signature],
         outputs: Collection[str],
         backend: Backend,
-        chosen: int | None,
+        chosen: Stream | None,
     ) -> None:
         libraries = {name: signature.library for name, signature in signatures.items()}
         names = sorted(libraries, key=lambda name: (name not in outputs, libraries[name] is NUMPY))
         self._leader, self._device = names[0] if names else "", common_device(signatures)
         self._backend, self._chosen = backend, chosen
-        self.library: Library = libraries.get(self._leader, NUMPY).served_by(backend)
+        leading = libraries.get(self._leader, NUMPY).among(libraries.values())
+        self.library: Library = leading.served_by(backend, chosen)
         self._followers = [(n, libraries[n]) for n in names if not self.library.shares_stream(libraries[n])]
         self._waits = not all(library.follows_streams for library in libraries.values())
 
@@ -66,21 +69,25 @@ class Streams:
             return partial(self._backend.allocate, stream=stream)
         return lambda size: self.library.empty((size,), "uint8", self._device)
 
+    def made_current(self) -> AbstractContextManager[Any]:
+        """Makes the stream of `stream=` the leading library's current one."""
+        if self._chosen is None or self._device == "cpu":
+            return nullcontext()
+        return self.library.using(self._chosen, self._device)
+
     def run(self, work: Callable[[int], T], owners: Mapping[str, Any]) -> tuple[T, int]:
         """What `work(stream)` returns, and the stream."""
-        device, library, stream = self._device, self.library, self._chosen
+        device = self._device
+        if self._chosen is not None:
+            stream = self._chosen.handle
+        else:
+            stream = 0 if device == "cpu" else self.library.stream(owners[self._leader], device)
         if device == "cpu":
-            return work(stream or 0), stream or 0
-        if stream is None:
-            stream = library.stream(owners[self._leader], device)
+            return work(stream), stream
         others = {follower.stream(owners[name], device) for name, follower in self._followers} - {stream}
         for other in others:
             self._backend.order(other, stream)
-        if self._chosen is None or not library.has_pool:
-            result = work(stream)
-        else:
-            with library.using(stream, device):
-                result = work(stream)
+        result = work(stream)
         for other in others:
             self._backend.order(stream, other)
         if self._waits:

@@ -9,7 +9,7 @@ from typing import cast
 from semigemm.planning.slices import Slicing
 from semigemm.planning.windows import Window, scalars_at
 from semigemm.problem.operands import Array, size_of
-from semigemm.runtime import layouts
+from semigemm.runtime import layouts, mappings
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.sliced import Divided, Visit
 from semigemm.runtime.staging import HostArrays
@@ -59,7 +59,8 @@ class Streamed(Divided):
         host, slicing = HostArrays(self._arrays, frame.addresses), self.slicing
         problem, checked = slicing.problem, slicing.settings.check and bool(slicing.problem.checks)
         given = [array.name for array in problem.outputs if problem.assignment != ":="]
-        at_risk = checked or slicing.may_overflow_late or host.overlap(given, self.full.inputs)
+        compared = HostArrays(self._arrays, mappings.comparable(frame.addresses, frame.owners, given))
+        at_risk = checked or slicing.may_overflow_late or compared.overlap(given, self.full.inputs)
         inboxes = [_Inbox(window, frame) for window in self.full.inputs]
         for array in (*self.full.totals.arrays, *(window.array for window in self.full.outputs)):
             frame.owners[array.name], frame.addresses[array.name] = frame.allocate(max(1, array.nbytes))

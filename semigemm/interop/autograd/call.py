@@ -1,6 +1,5 @@
 """A call in which some tensor needs a gradient."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -37,16 +36,14 @@ class Tracked(Bound):
         if not self._is_checked:
             self._check(arguments)
         self._convert(arguments.scalars)
-        stream = self.options.stream
-        with nullcontext() if stream is None else TORCH.using(stream, self.device):
-            tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
-            if self.statement.assignment == "+=":
-                tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
-            for stage in self._stages:
-                values = stage(tensors, arguments.scalars)
-            winners = self._winners(tensors)
-            if self.given_outputs:
-                values = arguments.given[self.statement.target.value].copy_(values)
+        tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
+        if self.statement.assignment == "+=":
+            tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
+        for stage in self._stages:
+            values = stage(tensors, arguments.scalars)
+        winners = self._winners(tensors)
+        if self.given_outputs:
+            values = arguments.given[self.statement.target.value].copy_(values)
         if self.statement.transposed:
             values, *winners = map(TORCH.transposed, (values, *winners))
         return (values, winners) if self.arg else values

@@ -1,12 +1,15 @@
 """What the runtime needs from an array library."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
+from semigemm.errors import DomainError
 from semigemm.runtime.backend import Backend
+from semigemm.runtime.streams import Stream
 from semigemm.runtime.transfers import Remote
 
 
@@ -20,6 +23,7 @@ class Signature(NamedTuple):
     strides: tuple[int, ...]
     writable: bool = True
     tracked: bool = False  # whether the result needs a gradient with respect to it
+    autocast: str | None = None  # the dtype of matrix products, inside `torch.autocast`
 
 
 View = tuple[Signature, int, Any]
@@ -32,6 +36,7 @@ class Library(ABC):
     name: str
     has_pool = True  # whether `empty` is quick, and safe to drop early on its stream, as temporaries need
     follows_streams = True  # if not, a call on a GPU returns only once its kernels have finished
+    most_axes: float = 64
 
     @abstractmethod
     def view(self, array: Any, name: str) -> View:
@@ -40,6 +45,15 @@ class Library(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         """A new C-contiguous array, safe to write on the current stream, and its address."""
+
+    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
+        """The lengths of the axes, for functions that need them before the array is viewed."""
+        shape = getattr(array, "shape", None)
+        return self.view(array, name)[0].shape if shape is None else tuple(shape)
+
+    def lender(self, owner: Any) -> Any:
+        """What a host array borrows its memory from: None if the library allocated it, itself if unknown."""
+        return owner
 
     def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
         """A quick `view` for repeated calls: the address of an array just like this one, or else 0."""
@@ -57,8 +71,12 @@ class Library(ABC):
         """A quick `empty` for repeated calls."""
         return partial(self.empty, shape, dtype, device)
 
-    def served_by(self, backend: Backend) -> Self:
-        """The adapter for calls on this back end, for a library that has no allocator to offer."""
+    def among(self, libraries: Iterable["Library"]) -> "Library":
+        """The adapter that makes the results when this one leads a call on arrays of these libraries."""
+        return self
+
+    def served_by(self, backend: Backend, chosen: Stream | None) -> Self:
+        """The adapter for calls on this back end and `stream=`, if it has no allocator of its own."""
         return self
 
     def result(self, array: Any, stream: int) -> Any:
@@ -82,8 +100,8 @@ class Library(ABC):
         """Whether all arrays of the two libraries have their work queued on one stream."""
         return other is self
 
-    def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
-        """Makes the stream current, so that `empty` allocates for it."""
+    def using(self, stream: Stream, device: str) -> AbstractContextManager[Any]:
+        """Makes the stream current, so that `empty` allocates for it and copies are queued on it."""
         return nullcontext()
 
     def cached_memory(self, device: str) -> int:
@@ -93,6 +111,12 @@ class Library(ABC):
 
 def ordinal(device: str) -> int:
     return int(device.partition(":")[2])
+
+
+def require_version(package: str, version: str, oldest: tuple[int, int], otherwise: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
+        needed = "{}.{}".format(*oldest)
+        raise DomainError(f"this needs {package} {needed} or later, not {version}: upgrade, or {otherwise}")
 
 
 def wait(backend: Backend, stream: int) -> None:

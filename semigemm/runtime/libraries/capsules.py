@@ -59,7 +59,7 @@ class Contents(NamedTuple):
 
 
 def read(capsule: Any) -> Contents:
-    """What the capsule describes. It is not consumed, so its memory lasts as long as it does."""
+    """What the capsule describes, or `BufferError`. It is not consumed, so it keeps its memory alive."""
     tensor, flags = _opened(capsule)
     kind = _KINDS.get(tensor.code, f"DLPack type {tensor.code} of ")
     dtype = kind + str(tensor.bits) * (kind != "bool") + f"x{tensor.lanes}" * (tensor.lanes != 1)
@@ -94,5 +94,8 @@ def _opened(capsule: Any) -> tuple[_Tensor, int]:
     """The tensor and its flags. An unversioned capsule cannot say that it may be written."""
     if _name(capsule) == _VERSIONED:
         managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))
+        major, minor = managed.version
+        if major != VERSION[0]:  # another major version may lay out the fields differently
+            raise BufferError(f"its capsule has version {major}.{minor}, and only {VERSION[0]}.x can be read")
         return managed.tensor, managed.flags
     return _Tensor.from_address(_pointer(capsule, _PLAIN)), _READ_ONLY

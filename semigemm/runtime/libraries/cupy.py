@@ -1,12 +1,14 @@
 """CuPy's arrays."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
 
 from semigemm.errors import DeviceError, DomainError
-from semigemm.runtime.libraries.base import Library, Signature, View, ordinal
+from semigemm.runtime.libraries.base import Library, Signature, View, ordinal, require_version
+from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 
 
@@ -31,8 +33,11 @@ class CuPy(Library):
     def stream(self, array: Any, device: str) -> int:
         return cupy.cuda.get_current_stream(ordinal(device)).ptr
 
-    def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
-        return cupy.cuda.ExternalStream(stream, ordinal(device))
+    @contextmanager
+    def using(self, stream: Stream, device: str) -> Iterator[None]:
+        require_version("CuPy", cupy.__version__, (14, 0), "make the stream current and drop stream=")
+        with cupy.cuda.Device(ordinal(device)), cupy.cuda.Stream.from_external(stream):
+            yield
 
     def cached_memory(self, device: str) -> int:
         with cupy.cuda.Device(ordinal(device)):

@@ -17,10 +17,13 @@ class Dask(Library):
         if not isinstance(array, da.Array):
             raise DomainError(f"{name} is a {type(array).__name__}; of Dask's collections, pass an array")
         if not all(isinstance(length, int) for length in array.shape):
-            raise ShapeError(f"the chunks of {name} have unknown sizes; call {name}.compute_chunk_sizes()")
+            raise ShapeError(f"the chunks of {name} have unknown sizes; call its compute_chunk_sizes() first")
         dtype = dtypes.name_of(array.dtype, f"the dtype of {name}")
         layout = Array.contiguous(name, dtype, array.shape)
         return Signature(self, "dask", dtype, layout.shape, layout.strides), 0, array
+
+    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
+        return self.view(array, name)[0].shape
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         raise TypeError("a Dask array is made from its graph")

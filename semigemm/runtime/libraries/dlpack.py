@@ -4,11 +4,11 @@ from functools import cache
 from typing import Any
 
 from semigemm.errors import DeviceError, DomainError
-from semigemm.runtime.libraries import capsules
+from semigemm.runtime.libraries import capsules, cuda_interface
 from semigemm.runtime.libraries.base import Library, View
 from semigemm.runtime.libraries.foreign import Foreign
 
-_PLACES = {1: "cpu", 2: "cuda:{}", 3: "cpu", 13: "cuda:{}"}  # by DLDeviceType; 3 is pinned and 13 managed
+_HOST, _PINNED, _MANAGED = 1, 3, 13  # as `capsules.CUDA`, these are DLDeviceTypes
 _LEGACY_DEFAULT_STREAM = 1
 
 
@@ -23,15 +23,19 @@ class DLPack(Foreign):
     def view(self, array: Any, name: str) -> View:
         try:
             kind, number = array.__dlpack_device__()
-            if kind not in _PLACES:
+            if kind not in (_HOST, _PINNED, capsules.CUDA, _MANAGED):
                 raise DeviceError(
                     f"{name} is on DLPack device {kind!r}; semigemm runs on the CPU and on CUDA devices"
                 )
-            device = _PLACES[kind].format(number)
-            capsule = self._export(array, device)
+            on_host = kind in (_HOST, _PINNED)
+            capsule = self._export(array, on_host)
+            contents = capsules.read(capsule)
         except (BufferError, TypeError) as error:
             raise DomainError(f"{name} cannot be exported by DLPack: {error}") from error
-        contents = capsules.read(capsule)
+        if kind == _MANAGED:  # for which DLPack's device number is always 0
+            device = cuda_interface.device_of(contents.address, name)
+        else:
+            device = "cpu" if on_host else f"cuda:{number}"
         return self._checked(contents, device, name), contents.address, capsule
 
     def result(self, array: Any, stream: int) -> Any:
@@ -41,9 +45,9 @@ class DLPack(Foreign):
         axes = tuple(reversed(range(len(array.shape))))
         return self._namespace.permute_dims(array, axes) if self._namespace else array.T
 
-    def _export(self, array: Any, device: str) -> Any:
+    def _export(self, array: Any, on_host: bool) -> Any:
         """The producer makes the default stream wait for the array's pending work."""
-        stream = None if device == "cpu" else _LEGACY_DEFAULT_STREAM
+        stream = None if on_host else _LEGACY_DEFAULT_STREAM
         try:
             return array.__dlpack__(stream=stream, max_version=capsules.VERSION)
         except TypeError:  # the protocol's way of finding a producer older than version 1

@@ -12,6 +12,7 @@ from semigemm.runtime.backend import Backend
 from semigemm.runtime.libraries import capsules
 from semigemm.runtime.libraries.base import Library, Signature, ordinal, wait
 from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 
 
@@ -62,7 +63,7 @@ class Foreign(Library):
     has_pool = follows_streams = False
     _backend: Backend
 
-    def served_by(self, backend: Backend) -> Self:
+    def served_by(self, backend: Backend, chosen: Stream | None) -> Self:
         served = copy(self)
         served._backend = backend
         return served

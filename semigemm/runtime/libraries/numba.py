@@ -2,12 +2,14 @@
 
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from semigemm.errors import DeviceError, DomainError
+from semigemm.runtime.backend import Backend
 from semigemm.runtime.libraries.base import ordinal
 from semigemm.runtime.libraries.cuda_interface import CudaInterface
+from semigemm.runtime.streams import Stream
 
 cuda = sys.modules["numba.cuda"]  # which made the array that brought us here
 
@@ -15,10 +17,16 @@ cuda = sys.modules["numba.cuda"]  # which made the array that brought us here
 class Numba(CudaInterface):
     name = "Numba"
     follows_streams = True
+    _chosen: Stream | None = None
 
     def __init__(self) -> None:
         # A stream is destroyed with its object, so a result must hold the very one that its operand held.
         self._streams: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def served_by(self, backend: Backend, chosen: Stream | None) -> Self:
+        served = super().served_by(backend, chosen)
+        served._chosen = chosen
+        return served
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         if dtype == "bfloat16":
@@ -32,8 +40,12 @@ class Numba(CudaInterface):
         return array, array.__cuda_array_interface__["data"][0]
 
     def result(self, array: Any, stream: int) -> Any:
-        if stream:
-            array.stream = self._streams.get(stream) or cuda.external_stream(stream)
+        held = self._streams.get(stream)
+        if stream and self._chosen:
+            array.stream = cuda.external_stream(stream)
+            array.stream.owners = self._chosen.owner, held  # so that the stream outlives the program
+        elif stream:
+            array.stream = held or cuda.external_stream(stream)
         return array
 
     def transposed(self, array: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.errors import DomainError, ShapeError
+from semigemm.errors import DomainError, HostMemoryError, ShapeError
 from semigemm.runtime.libraries.base import Library, Signature, View
 from semigemm.scalar import dtypes
 
@@ -39,7 +39,10 @@ class NumPy(Library):
         signature = _signature(array.dtype, array.shape, array.strides, array.flags.num)
         if signature is None:
             dtypes.name_of(array.dtype, f"the dtype of {name}")
-            signature, address, copy = self.view(array.astype(array.dtype.newbyteorder("=")), name)
+            try:
+                signature, address, copy = self.view(array.astype(array.dtype.newbyteorder("=")), name)
+            except MemoryError as error:
+                raise HostMemoryError.of(error) from error
             return signature._replace(writable=array.flags.writeable), address, copy
         return signature, _word_at(id(array) + _DATA).value, array
 
@@ -48,6 +51,16 @@ class NumPy(Library):
             raise DomainError("NumPy has bfloat16 only once the package ml_dtypes is imported")
         array = np.empty(shape, dtype)
         return array, _word_at(id(array) + _DATA).value
+
+    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
+        return tuple(array.shape) if hasattr(array, "shape") else as_array(array, name).shape
+
+    def lender(self, owner: Any) -> Any:
+        if isinstance(owner, np.ndarray):
+            return None if owner.flags.owndata else owner if owner.base is None else owner.base
+        if isinstance(owner, memoryview):
+            return owner if owner.obj is None else owner.obj
+        return None if isinstance(owner, bytes | bytearray) else owner
 
     def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
         dtype, shape, strides, alignment = like.dtype, like.shape, like.strides, like.dtype.alignment

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache, partial
+from math import inf
 from typing import Any
 
 import torch
@@ -10,29 +11,73 @@ from torch.autograd import forward_ad
 
 from semigemm.errors import DeviceError, DomainError
 from semigemm.runtime.libraries.base import Library, Signature, View
+from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 
 _device = cache(torch.device)
 
+# PyTorch has no public way to ask these, and a warm call asks them of every operand.
+_is_jit_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+_has_function_mode, _has_autocast = (
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._is_any_autocast_enabled,
+)
+_is_transforming = torch._C._are_functorch_transforms_active
+_TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("PROXY", "FAKE", "FUNCTIONAL")]
+
+_TRACED = (
+    "semigemm cannot run under make_fx, torch.export, torch.jit.trace or FakeTensorMode, since "
+    "they do not see its kernels; call it outside them, or use torch.compile, whose graph breaks at it"
+)
+
 
 @lru_cache(maxsize=4096)
-def _signature(device: Any, dtype: Any, shape: Any, strides: tuple[int, ...], tracked: bool) -> Signature:
+def _signature(device: Any, dtype: Any, shape: Any, strides: Any, *flags: Any) -> Signature:
+    """`flags` are the fields of a signature that follow its strides."""
     if device.type not in ("cpu", "cuda"):
         raise DeviceError(f"a tensor is on {device}; semigemm runs on the CPU and on CUDA devices")
     place = str(device) if device.type == "cuda" else "cpu"
-    return Signature(
-        LIBRARY, place, dtypes.name_of(dtype, "a tensor's dtype"), tuple(shape), strides, True, tracked
-    )
+    return Signature(LIBRARY, place, dtypes.name_of(dtype, "a tensor's dtype"), tuple(shape), strides, *flags)
+
+
+def _is_traced() -> bool:
+    """Whether operations are being recorded or faked. Modes that only watch, as profilers do, are welcome."""
+    if _count_modes() and any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES):
+        return True
+    if _has_function_mode() and torch._C._dispatch_tls_is_dispatch_key_included(
+        torch.DispatchKey.PreDispatch
+    ):
+        return True
+    return _is_jit_tracing()
+
+
+def _autocast(array: Any) -> str | None:
+    """The dtype of matrix products on the tensor's device, if autocast is on there."""
+    if not _has_autocast():
+        return None
+    kind = "cuda" if array.is_cuda else "cpu"
+    return dtypes.name_of(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else None
+
+
+def _check_dense(array: Any, name: str) -> None:
+    """Refuses whatever is not one real array with one shape."""
+    if _is_traced():
+        raise DomainError(_TRACED)
+    if not isinstance(array, torch.Tensor):
+        raise DomainError(f"{name} is a {type(array).__name__}; of PyTorch's objects, pass a tensor")
+    if array.is_nested:
+        raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
+    if array.layout is not torch.strided:
+        raise DomainError(f"{name} has layout {array.layout}; pass its to_dense()")
 
 
 class Torch(Library):
     name = "PyTorch"
+    most_axes = inf
 
     def view(self, array: Any, name: str) -> View:
-        if array.layout is not torch.strided:
-            raise DomainError(f"{name} has layout {array.layout}; pass {name}.to_dense()")
-        if array.is_nested:
-            raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
+        _check_dense(array, name)
+        writable = not array.is_inference() or torch.is_inference_mode_enabled()
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:
@@ -49,7 +94,39 @@ class Torch(Library):
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
             raise DomainError(f"{name} has a tangent, but semigemm has gradients in reverse mode only")
         tracked = array.requires_grad and torch.is_grad_enabled()
-        return _signature(array.device, array.dtype, array.shape, array.stride(), tracked), address, array
+        layout = array.device, array.dtype, array.shape, array.stride()
+        return _signature(*layout, writable, tracked, _autocast(array)), address, array
+
+    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
+        if type(array) is not torch.Tensor or array.is_nested or _is_jit_tracing():
+            _check_dense(array, name)
+        return tuple(array.shape)
+
+    def lender(self, owner: Any) -> Any:
+        if not isinstance(owner, torch.Tensor):
+            return owner
+        storage = owner.untyped_storage()
+        return None if storage.resizable() and not storage.is_shared() else storage
+
+    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
+        carefully = super().reader(like, signature)
+        if type(like) is not torch.Tensor or signature.autocast:
+            return carefully
+        expected, size = (like.device, like.dtype, like.shape, like.stride()), like.element_size()
+
+        def address_of(a: Any) -> int:
+            if _count_modes() or _has_function_mode() or _is_jit_tracing() or _has_autocast():
+                return carefully(a)
+            if type(a) is not torch.Tensor or a.layout is not torch.strided or a.is_nested:
+                return 0
+            if a.requires_grad or forward_ad._current_level >= 0 or _is_transforming():
+                return carefully(a)
+            if a.is_conj() or a.is_neg() or (a.device, a.dtype, a.shape, a.stride()) != expected:
+                return 0
+            address = a.data_ptr()
+            return 0 if address == a.storage_offset() * size else address  # as with null storage
+
+        return address_of
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         return self.maker(shape, dtype, device)()
@@ -61,8 +138,10 @@ class Torch(Library):
         def make() -> tuple[Any, int]:
             try:
                 array = new()
-            except torch.OutOfMemoryError as error:
-                raise DeviceError(f"{device} is out of memory: {error}") from error
+            except RuntimeError as error:
+                raise DeviceError(f"{device} is out of memory for {dtype} {shape}: {error}") from error
+            if _is_transforming() and torch._C._functorch.is_functorch_wrapped_tensor(array):
+                raise DomainError("a new tensor holds no data of its own inside this torch.func transform")
             return array, array.data_ptr()
 
         return make
@@ -77,14 +156,15 @@ class Torch(Library):
     def stream(self, array: Any, device: str) -> int:
         return torch._C._cuda_getCurrentRawStream(_device(device).index)  # current_stream() takes 5 µs
 
-    def using(self, stream: int, device: str) -> AbstractContextManager[Any]:
-        default = torch.cuda.default_stream(device)
-        return torch.cuda.stream(torch.cuda.ExternalStream(stream, device) if stream > 1 else default)
+    def using(self, stream: Stream, device: str) -> AbstractContextManager[Any]:
+        if stream.handle <= 1:  # both mean the default stream
+            return torch.cuda.stream(torch.cuda.default_stream(device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, device))
 
     def cached_memory(self, device: str) -> int:
-        return (
-            0 if device == "cpu" else torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        )
+        if device == "cpu" or torch.cuda.get_allocator_backend() == "pluggable":  # which keeps no statistics
+            return 0
+        return torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 LIBRARY = Torch()
