@@ -9,6 +9,7 @@ from semigemm.errors import HostMemoryError, NotationError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.statement import parse_statement
 from semigemm.notation.traps import check_traps
+from semigemm.planning.lengths import measured_axes
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Method, signatures_in
@@ -17,6 +18,8 @@ from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.forks import imported
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
+from semigemm.runtime.sliding import Offsets
+from semigemm.runtime.unsized import Unsized
 from semigemm.semiring.catalogue import DEFAULT, REDUCERS
 
 _MOST_SHAPES = 64  # whose plans one program keeps
@@ -39,9 +42,8 @@ class Program:
         self._semiring = named or options.semiring or DEFAULT
         check_traps(statement, self._semiring)
         self._repeat: Repeat = never
-        self._bind = lru_cache(maxsize=_MOST_SHAPES)(
-            partial(_bind, statement, self._semiring, options, method)
-        )
+        self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, self._semiring, options, method))
+        self._offsets = Offsets(statement)
 
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statement and returns its output."""
@@ -66,9 +68,12 @@ class Program:
         return values, dict(zip(labels, winners, strict=True))
 
     def explain(self, /, **operands: Any) -> Explanation:
-        """The steps, schedules, cost and memory of a call with these operands. Nothing is compiled or run."""
+        """The steps, schedules, cost and memory of a call with these operands.
+
+        Nothing is compiled or run, except the scan that finds the shape of a scatter's new output.
+        """
         arguments = Arguments(self._statement, self._semiring, operands)
-        bound = self._bound(arguments)
+        bound = self._bound(arguments).resolved(arguments)
         executable = bound.executable(bound.comparable_addresses(arguments))
         return Explanation.of(bound.problem, executable, bound.memory(executable))
 
@@ -92,7 +97,10 @@ class Program:
     def _bound(self, arguments: Arguments, arg: bool = False) -> Bound:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
         follows = self._options.device == "cuda" and _on_host(arguments.key)
-        return self._bind(arguments.key, arg, _backend("cuda").name if follows else None)
+        current = _backend("cuda").name if follows else None
+        if self._offsets.names:
+            return self._offsets.bound(arguments, self._bind, arg, current)
+        return self._bind(self._statement, arguments.key, arg, current)
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         arguments = Arguments(self._statement, self._semiring, operands)
@@ -114,10 +122,10 @@ def _parsed(text: str, options: Options) -> Program:
 
 
 def _bind(
-    statement: Contraction,
     semiring: Any,
     options: Options,
     method: Method,
+    statement: Contraction,
     key: Any,
     arg: bool,
     current: str | None,
@@ -130,7 +138,8 @@ def _bind(
         if options.executor is not None:
             raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
         kind = imported("semigemm.interop.autograd.call").Tracked
-    return kind(statement, semiring, options, key, _backend, method, arg)
+    bound = kind(statement, semiring, options, key, _backend, method, arg)
+    return Unsized(bound, key) if measured_axes(bound.problem) else bound
 
 
 def _on_host(key: Any) -> bool:

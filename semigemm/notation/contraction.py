@@ -85,6 +85,7 @@ class Contraction:
     reducer: Node | None = None
     finalisers: tuple[Node, ...] = ()
     ranges: tuple[Range, ...] = ()
+    lengths: Mapping[int, int] = field(default_factory=dict)  # of a new output's scattered axes, by number
     broadcasts: bool = False  # whether an axis of length 1 stretches, as in einsum
     transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"
     labels: Mapping[str, Hashable] = field(default_factory=dict)  # einsum's label of each index

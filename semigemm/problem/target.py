@@ -1,7 +1,7 @@
 """Binds the left side of a statement."""
 
 from semigemm.errors import DomainError, NotationError, ShapeError
-from semigemm.notation.contraction import Contraction, counts_from_end, is_boundary, is_hole
+from semigemm.notation.contraction import Contraction, Node, counts_from_end, is_boundary, is_hole
 from semigemm.problem.operands import Array, arrays_of
 from semigemm.problem.ranges import is_empty
 from semigemm.problem.subscripts import integer, position, without_hole
@@ -12,6 +12,8 @@ from semigemm.scalar.build import apply
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element
 
+_UNMEASURED = 2**62  # the length of a scattered axis until `runtime.unsized` has seen the positions
+
 
 def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[int, ...]]:
     """The output's subscripts and its shape."""
@@ -20,12 +22,12 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
     subscripts, shape = [], []
     for axis, subscript in enumerate(target.children):
         shifted = without_hole(subscript)
-        if (given is not None and not shifted) or is_hole(subscript):
-            shape.append(1 if given is None else given[axis])
-            subscripts.append(position(translator, target, axis, shape[-1]))
+        length = _new_length(translator, axis) if given is None else given[axis]
+        if length is not None and not shifted:
+            subscripts.append(position(translator, target, axis, length))
+            shape.append(length)
             continue
-        needs_length = is_boundary(subscript) or counts_from_end(subscript)
-        wanted = None if needs_length else integer(translator, shifted or subscript)
+        wanted = None if _needs_length(subscript) else integer(translator, shifted or subscript)
         if wanted is None or not (form := affine(wanted)):
             message = "the length of this axis cannot be inferred from its subscript"
             advice = f"pass an array as {target.value}=…, and write = or += instead of :="
@@ -41,6 +43,25 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
             raise ShapeError(statement.pointing(message, [subscript], f"{target.value} has shape {given}"))
         subscripts.append(apply("sub", wanted, size(f"shift {axis}", low)) if low else wanted)
     return tuple(subscripts), tuple(shape)
+
+
+def _needs_length(subscript: Node) -> bool:
+    return is_boundary(subscript) or counts_from_end(subscript)
+
+
+def _new_length(translator: Translator, axis: int) -> int | None:
+    """The length of a new output's axis, where that does not follow from the ranges of its indices."""
+    statement = translator.statement
+    subscript, measured = statement.target.children[axis], statement.lengths.get(axis)
+    if is_hole(subscript):
+        return 1
+    if statement.is_index(subscript) or _needs_length(subscript) or without_hole(subscript):
+        return None
+    if measured == _UNMEASURED:
+        raise ShapeError(statement.pointing("this position is too large for any array", [subscript]))
+    if measured is None and not affine(integer(translator, subscript)):
+        return _UNMEASURED
+    return measured
 
 
 def output_arrays(translator: Translator, result: Element, shape: tuple[int, ...]) -> tuple[Array, ...]:

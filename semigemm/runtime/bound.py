@@ -100,6 +100,10 @@ class Bound:
             raise
         return self._results(arguments, [self.library.result(array, stream) for array in made])
 
+    def resolved(self, arguments: Arguments) -> "Bound":
+        """The call to plan and run: this one, but see `runtime.sliding` and `runtime.unsized`."""
+        return self
+
     @property
     def is_simple(self) -> bool:
         """Whether a call only makes one new array and runs the plan, on one library's current stream."""

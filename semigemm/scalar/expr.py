@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
+_LONGEST_REPR = 2000
 
 
 class Expr:
@@ -27,10 +28,16 @@ class Expr:
         return node, (self.op, self.args, self.dtype, self.value)
 
     def __repr__(self) -> str:
-        if self.op in ("const", "var", "index", "scalar"):
-            return str(self.value)
-        parts = [] if self.value is None else [repr(self.value)]
-        return f"{self.op}({', '.join([*parts, *map(repr, self.args)])})"
+        """Cut off when it is long, since each reuse of a node may double the text."""
+
+        def shown(expr: Expr, args: list[str]) -> str:
+            if expr.op in ("const", "var", "index", "scalar"):
+                return str(expr.value)
+            parts = [] if expr.value is None else [repr(expr.value)]
+            text = f"{expr.op}({', '.join([*parts, *args])})"
+            return text if len(text) <= _LONGEST_REPR else text[:_LONGEST_REPR] + "…"
+
+        return fold([self], shown)[0]
 
 
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()

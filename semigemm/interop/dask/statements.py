@@ -11,7 +11,7 @@ from dask.base import tokenize
 from semigemm.errors import NotationError
 from semigemm.interop.dask.closure import closure
 from semigemm.interop.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
-from semigemm.notation.contraction import HOLE, Contraction, Node
+from semigemm.notation.contraction import HOLE, Contraction, Node, counts_from_end, is_hole
 from semigemm.planning.closure import plan_closure
 from semigemm.planning.plan import Settings
 from semigemm.planning.planner import order_of, plan
@@ -216,7 +216,10 @@ def _check_distributable(
             raise refuse(reason, statement.mentions[name])
     for access in statement.accesses:
         for subscript in access.children:
-            is_fixed = subscript.kind in ("number", "given") and access is not statement.target
+            is_position = (
+                subscript.kind in ("number", "given") or counts_from_end(subscript) or is_hole(subscript)
+            )
+            is_fixed = is_position and access is not statement.target
             if not (is_index(subscript) or is_fixed):
                 reason = "this subscript may reach into other chunks; only plain indices stay within one"
                 raise refuse(reason, subscript)
