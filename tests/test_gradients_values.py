@@ -76,16 +76,15 @@ def test_minus_infinity_has_zero_gradients(semiring, any_device):
     assert (value.item(), a.grad.tolist(), b.grad.tolist()) == (-inf, [0, 0], [0, 0])
 
 
-@pytest.mark.parametrize(("semiring", "zero", "slope"), [("max_plus", -inf, 1), ("max_times", 0, 3)])
 @pytest.mark.parametrize(
     "text",
     ["y[i] = a[i] * 3", "y[i] = a[i] * 3 (k in 0:1)", "y[i] += a[i] * 3", "y[i] += a[i+k] * 3 (k in 0:1)"],
 )
-def test_the_zero_and_nan_have_no_winner_in_any_form(text, semiring, zero, slope, device):
-    a, old = leaf([zero, nan, 2, 2], device), leaf([zero, 1, 1, nan], device)
-    y = sg.contract(text, a=a, y=old.clone(), semiring=semiring)
+def test_an_infinite_zero_and_nan_have_no_winner_in_any_form(text, device):
+    a, old = leaf([-inf, nan, 2, 2], device), leaf([-inf, 1, 1, nan], device)
+    y = sg.contract(text, a=a, y=old.clone(), semiring="max_plus")
     y.backward(torch.ones_like(y))
-    assert (a.grad.tolist(), old.grad.tolist()) == ([0, 0, slope, 0 if "+=" in text else slope], [0] * 4)
+    assert (a.grad.tolist(), old.grad.tolist()) == ([0, 0, 1, 0 if "+=" in text else 1], [0] * 4)
 
 
 @pytest.mark.parametrize("semiring", ["max_times", "max_plus", "log", "plus_times"])
@@ -143,7 +142,7 @@ def test_a_huge_mask_on_an_output_spoils_no_other_gradient():
     A, B = A.requires_grad_(), B.requires_grad_()
     assert_close(
         gradients(sg.matmul(A, B, semiring="log"), A, B),
-        gradients(plain_product(A, B, "log"), A, B),
+        gradients(plain_product(A.double(), B.double(), "log"), A, B),
         rtol=1e-3,
         atol=1e-3,
     )

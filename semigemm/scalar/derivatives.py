@@ -1,16 +1,33 @@
 """The derivative of each operation, and of an expression along one of its leaves."""
 
+import cmath
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import FALSE, TRUE, Operand, any_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr, fold, is_load, walk
+from semigemm.scalar.rounding import repeatable
+from semigemm.scalar.trace import trace
 
 _add, _sub, _mul, _div, _neg = (partial(apply, op) for op in ("add", "sub", "mul", "div", "neg"))
 _NOT_HOLOMORPHIC = ("conj", "real", "imag", "abs", "abs2")
+
+
+def chain_product(a: Any, b: Any) -> Any:
+    """The product of two slopes. Zero times any slope is zero, even an infinite or an undefined one.
+
+    Only a NaN is replaced, so that an ordinary product keeps its own slope where a factor is zero.
+    """
+    product = a * b
+    return np.where((product != product) & ((a == 0) | (b == 0)), 0, product)
+
+
+_CHAIN_PRODUCT = trace(chain_product, [None, None], "the chain rule")
 
 
 def _square(x: Expr) -> Expr:
@@ -19,11 +36,21 @@ def _square(x: Expr) -> Expr:
 
 def _power(y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     by_base = where(apply("eq", b, 0), 0, _mul(b, apply("pow", a, _sub(b, 1))))
-    return by_base, where(apply("eq", a, 0), 0, _mul(y, apply("log", a)))
+    return by_base, where(apply("eq", a, 0), 0, scaled(y, apply("log", a)))
 
 
-def _shares(y: Expr, *args: Expr) -> tuple[Expr, ...]:
-    return tuple(where(apply("eq", y, -math.inf), 0, apply("exp", _sub(x, y))) for x in args)
+def _shares(y: Expr, a: Expr, b: Expr) -> tuple[Expr, ...]:
+    """The slopes of logaddexp come from a - b. The result `y` may have lost the digits that they need."""
+    a, b = repeatable(a), repeatable(b)
+    both_infinite = apply("eq", apply("min", a, b), math.inf)
+    gap = where(both_infinite, 0, _sub(a, b))
+    shares = (_div(1, _add(1, apply("exp", lag))) for lag in (_neg(gap), gap))
+    return tuple(where(apply("eq", apply("max", a, b), -math.inf), 0, share) for share in shares)
+
+
+def _ratio(a: Expr, length: Expr) -> Expr:
+    """a / length, and 0 at the origin, where `abs` too has slope 0."""
+    return where(apply("eq", length, 0), 0, _div(a, length))
 
 
 PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
@@ -50,8 +77,8 @@ PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
     "sinh": lambda y, x: (apply("cosh", x),),
     "cosh": lambda y, x: (apply("sinh", x),),
     "tanh": lambda y, x: (_sub(1, _square(y)),),
-    "atan2": lambda y, a, b: tuple(_div(x, _add(_square(a), _square(b))) for x in (b, _neg(a))),
-    "hypot": lambda y, a, b: (_div(a, y), _div(b, y)),
+    "atan2": lambda y, a, b: tuple(_ratio(x, _add(_square(a), _square(b))) for x in (b, _neg(a))),
+    "hypot": lambda y, a, b: (_ratio(a, y), _ratio(b, y)),
     "copysign": lambda y, a, b: (_mul(apply("sign", a), apply("sign", y)), 0),
     "mod": lambda y, a, b: (1, _neg(apply("floordiv", a, b))),
     "rem": lambda y, a, b: (1, apply("rint", _div(_sub(y, a), b))),
@@ -96,8 +123,12 @@ def is_holomorphic(root: Expr) -> bool:
 
 
 def scaled(a: Expr, b: Expr) -> Expr:
-    """The product, without a factor of 1."""
-    return b if is_one(a) else a if is_one(b) else _mul(a, b)
+    """The `chain_product` of two expressions, in its simplest form."""
+    if is_one(a) or is_one(b):
+        return b if is_one(a) else a
+    if any(x.op == "const" and x.value != 0 and cmath.isfinite(x.value) for x in (a, b)):
+        return _mul(a, b)
+    return _CHAIN_PRODUCT(a, b)[0]
 
 
 def is_one(expr: Expr) -> bool:
@@ -109,8 +140,8 @@ def _chained(y: Expr, slopes: list[Slope | None]) -> Slope | None:
         return _branched(y, y.args[0], slopes[1:])
     if y.op in ("max", "min", "fmax", "fmin"):  # the first argument wins a tie
         return _branched(y, apply("eq", y, y.args[0]), slopes)
-    terms = [  # an infinite partial, as in sqrt(max(x, 0)), must not meet the 0 of a branch
-        Slope(where(slope.reached, _along(y, at, slope.value), 0), slope.reached)
+    terms = [
+        Slope(_along(y, at, slope.value), slope.reached)
         for at, slope in enumerate(slopes)
         if slope and (y.op not in PARTIALS or PARTIALS[y.op](y, *y.args)[at])
     ]
@@ -136,6 +167,6 @@ def _along(y: Expr, at: int, dx: Expr) -> Expr:
         return scaled(apply("sign", x), dx)
     if y.op in ("abs", "abs2"):
         outwards = apply("real", scaled(apply("conj", x), dx))
-        return _mul(2, outwards) if y.op == "abs2" else where(apply("eq", y, 0), 0, _div(outwards, y))
+        return _mul(2, outwards) if y.op == "abs2" else _ratio(outwards, y)
     rate = PARTIALS[y.op](y, *y.args)[at]
     return scaled(rate if isinstance(rate, Expr) else const(rate, y.dtype), dx)

@@ -16,6 +16,8 @@ from semigemm.scalar.build import TRUE, all_of, apply, const
 from semigemm.scalar.derivatives import Slope, derivative, is_holomorphic, is_one, scaled
 from semigemm.scalar.expr import Expr, indices_in, valued_loads
 
+ONE = const(1)
+
 
 class Share(NamedTuple):
     """Where `valid`, a change of `value` changes the output by that times `weight` and the `others`."""

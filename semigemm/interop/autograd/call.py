@@ -10,6 +10,7 @@ import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
 from semigemm.interop.autograd.function import Site, Stage, Tensors
+from semigemm.interop.autograd.problems import inputs_of
 from semigemm.interop.autograd.rules import needs_winners
 from semigemm.interop.autograd.stages import OLD, added_to_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
@@ -37,6 +38,8 @@ class Tracked(Bound):
             self._check(arguments)
         self._convert(arguments.scalars)
         tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
+        if self.given_outputs:
+            tensors.update(self._copies_of_overwritten(tensors))
         if self.statement.assignment == "+=":
             tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
         for stage in self._stages:
@@ -52,6 +55,11 @@ class Tracked(Bound):
         if isinstance(described, Signature) and described.library is NUMPY:  # see `_as_tensor`
             return Array.contiguous(name, described.dtype, described.shape)
         return super()._operand(name, described)
+
+    def _copies_of_overwritten(self, tensors: Tensors) -> Tensors:
+        """Copies the inputs that share the output's storage, whose old values the backward pass reads."""
+        output = tensors[self.given_outputs[0]]
+        return {name: tensors[name].clone() for name in self._read if _share_storage(tensors[name], output)}
 
     def _winners(self, tensors: Tensors) -> list[torch.Tensor]:
         """Stages count each index from 0, so that -1 can only mean no winner."""
@@ -72,10 +80,15 @@ class Tracked(Bound):
         shared = len(problem.factors) > MOST_FUSED
         settings = Settings(target, options.check, memory_limit=options.memory_limit, shared=shared)
         first = replace(settings, arg=self.arg, optimize=options.optimize) if is_whole else settings
-        return [
-            Stage(stage, Site(self.device, *target, settings if at else first))
-            for at, stage in enumerate(problems)
-        ]
+        stages = []
+        for at, part in enumerate(problems):
+            site = Site(self.device, *target, settings if at else first)
+            stages.append(Stage(part, site, corrects=self._reduces_tracked and not site.shifts(part)))
+        return stages
+
+    @cached_property
+    def _read(self) -> list[str]:
+        return list(inputs_of(self.problem))
 
     @cached_property
     def _tracked(self) -> list[str]:
@@ -123,6 +136,12 @@ class Tracked(Bound):
         if problem.assignment == "=" and prod(positions_written(problem)[1].values()) != prod(output.shape):
             return NotationError, f"= writes only a part of {output.name}; write := or += instead"
         return None
+
+
+def _share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Autograd takes a write to any part of a storage as a change to all of it."""
+    first, second = sorted((a.untyped_storage(), b.untyped_storage()), key=lambda storage: storage.data_ptr())
+    return second.data_ptr() < first.data_ptr() + first.nbytes()
 
 
 def _as_tensor(array: Any) -> torch.Tensor:

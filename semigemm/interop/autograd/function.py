@@ -3,10 +3,11 @@
 The contractions of a backward pass are stages too, so it can be differentiated in its turn.
 """
 
+import cmath
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ import torch
 from semigemm.errors import DomainError
 from semigemm.interop.autograd import rules
 from semigemm.interop.autograd.adjoints import Backward, seed_of
-from semigemm.interop.autograd.problems import copied_array, inputs_of
-from semigemm.interop.autograd.shifted import shifted
+from semigemm.interop.autograd.problems import CHAIN, copied_array, extents_of, inputs_of
+from semigemm.interop.autograd.shifted import is_shiftable, shortcuts
+from semigemm.interop.autograd.weights import with_correction
 from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Settings
 from semigemm.planning.planner import plan
@@ -27,9 +29,12 @@ from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
 from semigemm.scalar.expr import valued_loads
+from semigemm.semiring.algebra import algebra_for
 
 Tensors = dict[str, torch.Tensor]
 _WORTH_SHIFTING = {"cpu": 1 << 20, "cuda": 1 << 28}  # terms; on a GPU, the survey costs a wait
+_WORTH_LOOKING = {"cpu": 1 << 14, "cuda": 1 << 28}  # terms, for a look at a gradient; likewise
+_LEAST_DEPTH = 8  # terms for each element of a gradient, below which that look costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,15 @@ class Site:
         settings = replace(self.settings, target=target, arg=False, optimize="auto", memory_limit=None)
         return replace(self, preferences=preferences, settings=settings)
 
+    @property
+    def kind(self) -> str:
+        """Either "cpu" or "cuda"."""
+        return self.device.partition(":")[0]
+
+    def shifts(self, problem: Problem) -> bool:
+        """Whether the problem is a log product whose backward pass should look for a shortcut."""
+        return self.settings.check and is_shiftable(problem, _WORTH_SHIFTING[self.kind])
+
     def allocate(self, size: int) -> tuple[Any, int]:
         if self.device == "cpu":
             return self.backend.allocate(size, 0)
@@ -55,8 +69,12 @@ class Site:
 
 
 class Stage:
-    def __init__(self, problem: Problem, site: Site) -> None:
+    """A problem, ready to run. With `corrects`, a log-sum also writes the correction of its weights."""
+
+    def __init__(self, problem: Problem, site: Site, corrects: bool = True) -> None:
         self.problem, self.site, self.inputs = problem, site, inputs_of(problem)
+        self.corrects = corrects and rules.needs_correction(problem)
+        self._forward = with_correction(problem) if self.corrects else problem
         self.seed: str = seed_of(problem).value.name
         self._executables: dict[bool, Executable] = {}
         self._gradients: dict[frozenset[str], _Gradient] = {}
@@ -76,11 +94,14 @@ class Stage:
         return outputs[0]
 
     def outputs(self, arg: bool) -> tuple[Array, ...]:
-        return (*self.problem.outputs, *arg_outputs(self.problem)) if arg else self.problem.outputs
+        return (*self.problem.outputs, *arg_outputs(self.problem)) if arg else self._forward.outputs
 
     def executable(self, arg: bool) -> Executable:
         if arg not in self._executables:
-            planned = plan(self.problem, replace(self.site.settings, arg=arg))
+            settings = replace(self.site.settings, arg=arg)
+            if self.corrects:  # its factors are fused, so there is no order to give
+                settings = replace(settings, optimize="auto")
+            planned = plan(self._forward, settings)
             self._executables[arg] = Executable(planned, self.site.backend, self.site.preferences)
         return self._executables[arg]
 
@@ -107,22 +128,48 @@ class Stage:
         return {load.value.name for load in valued_loads(values)}
 
 
+class _Product:
+    """One contraction of a backward pass, in which zero times an infinite slope must be zero.
+
+    A guarded multiplication is several times slower than a plain one, so a large product runs plainly, and
+    again with the guard only if a NaN comes out.
+    """
+
+    def __init__(self, problem: Problem, site: Site) -> None:
+        self.first = Stage(problem, site)
+        self._copied, self._second = copied_array(problem), None
+        if len(problem.factors) == 1:
+            return
+        guarded = Stage(replace(problem, algebra=algebra_for(CHAIN, problem.algebra.dtypes)), site)
+        work, size = math.prod(extents_of(problem).values()), math.prod(problem.outputs[0].shape)
+        if work < max(_WORTH_LOOKING[site.kind], _LEAST_DEPTH * size):
+            self.first = guarded
+        elif site.settings.check or site.kind == "cpu":
+            self._second = guarded
+
+    def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> torch.Tensor:
+        if self._copied:
+            return tensors[self._copied]
+        value = self.first(dict(tensors), scalars)
+        if self._second and cmath.isnan(value.detach().sum().item()):
+            return self._second(dict(tensors), scalars)
+        return value
+
+
 class _Pass:
     """A backward pass, ready to run."""
 
     def __init__(self, backward: Backward, site: Site) -> None:
-        stage = partial(Stage, site=site)
-        self.prelude = list(map(stage, backward.prelude))
-        self.adjoints = [(array, list(map(stage, parts))) for array, parts in backward.adjoints]
-        self._copies = {part: copied_array(part.problem) for _, parts in self.adjoints for part in parts}
-        self.stages = [*self.prelude, *(part for _, parts in self.adjoints for part in parts)]
+        self.prelude = [Stage(problem, site) for problem in backward.prelude]
+        self.adjoints = [(array, [_Product(p, site) for p in parts]) for array, parts in backward.adjoints]
+        self.stages = [*self.prelude, *(part.first for _, parts in self.adjoints for part in parts)]
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
         for stage in self.prelude:
             stage(tensors, scalars)
         gradients: Tensors = {}
-        for name, stages in self.adjoints:
-            parts = [tensors[a] if (a := self._copies[s]) else s(dict(tensors), scalars) for s in stages]
+        for name, products in self.adjoints:
+            parts = [product(tensors, scalars) for product in products]
             value = torch.complex(*parts) if len(parts) == 2 else parts[0]
             gradients[name] = gradients[name] + value if name in gradients else value
         return gradients
@@ -133,24 +180,31 @@ class _Gradient:
 
     def __init__(self, stage: Stage, wanted: frozenset[str]) -> None:
         self.stage, self.wanted, site = stage, wanted, stage.site.for_backward()
-        self._exact = _Pass(rules.backward(stage.problem, wanted), site)
-        least_work = _WORTH_SHIFTING[site.device.partition(":")[0]]
-        faster = shifted(stage.problem, wanted, least_work) if site.settings.check else None
-        self._survey = [Stage(problem, site) for problem in faster.survey] if faster else []
-        self._shifted = _Pass(faster.backward, site) if faster else self._exact
-        self._wider = _Pass(faster.wider, site) if faster and faster.wider else self._exact
-        self.reads = {name for part in (*self._exact.stages, *self._survey) for name in part.inputs}
+        self._general = _Pass(rules.backward(stage.problem, wanted, stage.corrects), site)
+        faster = shortcuts(stage.problem, wanted) if not stage.corrects and site.shifts(stage.problem) else []
+        self._shortcuts = [
+            ([Stage(problem, site) for problem in survey], most_risk, _Pass(backward, site))
+            for survey, most_risk, backward in faster
+        ]
+        surveys = (part for survey, _, _ in self._shortcuts for part in survey)
+        self.reads = {name for part in (*self._general.stages, *surveys) for name in part.inputs}
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
-        chosen = self._exact
-        if self._survey and not torch.is_grad_enabled():
-            risk = [stage(tensors, scalars) for stage in self._survey][-1].item()
-            chosen = self._shifted if risk <= 1 else self._wider if math.isfinite(risk) else self._exact
-        gradients = chosen(tensors, scalars)
+        gradients = self._choose(tensors, scalars)(tensors, scalars)
         for name in self.wanted - gradients.keys():
             array = self.stage.inputs[name]
             gradients[name] = TORCH.empty(array.shape, array.dtype, self.stage.site.device)[0].zero_()
         return gradients
+
+    def _choose(self, tensors: Tensors, scalars: dict[str, Any]) -> _Pass:
+        """The first shortcut that the data allows. Only the general pass can be differentiated."""
+        risk = math.inf
+        for survey, most_risk, shortcut in () if torch.is_grad_enabled() else self._shortcuts:
+            if survey:
+                risk = [stage(tensors, scalars) for stage in survey][-1].item()
+            if risk <= most_risk:
+                return shortcut
+        return self._general
 
 
 class _Contraction(torch.autograd.Function):
@@ -164,6 +218,7 @@ class _Contraction(torch.autograd.Function):
         }
         ctx.gradient, ctx.scalars, ctx.names = gradient, scalars, tuple(kept)
         ctx.save_for_backward(*kept.values())
+        ctx.mark_non_differentiable(*outputs[1:])
         ctx.set_materialize_grads(False)  # or each array of winners would get one of zeros
         return outputs
 

@@ -1,5 +1,7 @@
 """Builds and inspects the problems that a differentiable call is made of. Each has one new output."""
 
+import cmath
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
@@ -8,13 +10,15 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import TRUE, cast
+from semigemm.scalar.build import TRUE, all_of, cast
+from semigemm.scalar.derivatives import chain_product
 from semigemm.scalar.expr import Expr, indices_in, is_load, loads_in
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
 
-SUM, MAXIMUM, ANY = (REDUCERS[name][0] for name in ("+", "max", "|"))
+SUM, MAXIMUM, MINIMUM, ANY = (REDUCERS[name][0] for name in ("+", "max", "min", "|"))
+CHAIN = Semiring("the chain rule", operator.add, chain_product, 0, 1)
 
 
 def contraction(
@@ -76,6 +80,16 @@ def copied_array(problem: Problem) -> str | None:
 def term_of(problem: Problem) -> Expr:
     """The product of all the factors."""
     return reduce(problem.algebra.times, (factor.element for factor in problem.factors))[0]
+
+
+def valid_of(problem: Problem) -> Expr:
+    """Whether there is a term, which only `pad` makes false."""
+    return all_of(factor.valid for factor in problem.factors)
+
+
+def has_finite_zero(problem: Problem) -> bool:
+    """Whether the semiring's zero is an ordinary number, which has a gradient like any other."""
+    return cmath.isfinite(problem.algebra.semiring._zero[0])
 
 
 def is_sum(problem: Problem) -> bool:

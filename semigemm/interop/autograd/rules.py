@@ -1,20 +1,18 @@
 """The gradient of one stage, for each kind of plus."""
 
-import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from semigemm.interop.autograd.adjoints import Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import is_log_sum, is_sum, term_of
+from semigemm.interop.autograd.adjoints import ONE, Backward, Share, adjoints, seed_of
+from semigemm.interop.autograd.problems import has_finite_zero, is_log_sum, is_sum, term_of, valid_of
 from semigemm.interop.autograd.stages import is_pointwise, positions_written
+from semigemm.interop.autograd.weights import weight_of
 from semigemm.interop.autograd.winners import find_winners
 from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Problem
-from semigemm.scalar.build import TRUE, all_of, apply, const, substitute, where
+from semigemm.scalar.build import TRUE, all_of, apply, substitute
 from semigemm.scalar.expr import Expr
 from semigemm.semiring import laws
-
-ONE = const(1)
 
 
 def needs_winners(problem: Problem) -> bool:
@@ -22,7 +20,12 @@ def needs_winners(problem: Problem) -> bool:
     return bool(problem.reduced) and not (is_sum(problem) or is_log_sum(problem) or is_scatter(problem))
 
 
-def backward(problem: Problem, wanted: Collection[str]) -> Backward:
+def needs_correction(problem: Problem) -> bool:
+    """Whether the problem adds up terms by logaddexp, so that its gradient reads a correction."""
+    return is_log_sum(problem) and not is_pointwise(problem)
+
+
+def backward(problem: Problem, wanted: Collection[str], has_correction: bool) -> Backward:
     """The contractions that give the gradients of the `wanted` arrays."""
     if 0 in problem.extents.values():
         return Backward((), ())
@@ -31,21 +34,10 @@ def backward(problem: Problem, wanted: Collection[str]) -> Backward:
     elif is_sum(problem):
         shares = _summed(problem)
     elif is_log_sum(problem):
-        shares = _weighted(problem)
+        return _weighted(problem, wanted, has_correction)
     else:
         return _selected(problem, wanted)
     return Backward((), adjoints(problem, seed_of(problem), shares, wanted))
-
-
-def finite_part(value: Expr) -> Expr:
-    """The same value, with no slope at -inf: there it has no weight, but the slope of a log is infinite."""
-    return value if value.op == "load" else where(apply("eq", value, -math.inf), -math.inf, value)
-
-
-def subtrahend(problem: Problem) -> Expr:
-    """A log-sum's output, or +inf where that is -inf: exp(term - this) is the term's weight, never NaN."""
-    output = problem.outputs[0].at(*problem.subscripts)
-    return where(apply("eq", output, -math.inf), math.inf, output)
 
 
 def _is_sum_of_products(problem: Problem) -> bool:
@@ -58,22 +50,21 @@ def _addends(problem: Problem) -> list[Expr]:
     return [factor.element[0] for factor in problem.factors] if adds else [term_of(problem)]
 
 
-def _valid(problem: Problem) -> Expr:
-    return all_of(factor.valid for factor in problem.factors)
-
-
 def _summed(problem: Problem) -> Iterator[Share]:
     if not _is_sum_of_products(problem):
-        yield Share(term_of(problem), ONE, _valid(problem))
+        yield Share(term_of(problem), ONE, valid_of(problem))
         return
     for at, ((value,), valid) in enumerate(problem.factors):
         yield Share(value, ONE, valid, problem.factors[:at] + problem.factors[at + 1 :])
 
 
-def _weighted(problem: Problem) -> Iterator[Share]:
-    """Each term of a log-sum weighs exp(term - output)."""
-    weight = apply("decay", apply("min", apply("sub", term_of(problem), subtrahend(problem)), 0))
-    return (Share(finite_part(value), weight, _valid(problem)) for value in _addends(problem))
+def _weighted(problem: Problem, wanted: Collection[str], has_correction: bool) -> Backward:
+    """Each term of a log-sum has its weight. If the forward pass wrote no correction, it is run again."""
+    source, (output,) = problem, problem.outputs
+    if not has_correction:
+        source = replace(problem, outputs=(output._replace(name=f"{output.name} again"),), checks=())
+    shares = (Share(value, weight_of(source), valid_of(problem)) for value in _addends(problem))
+    return Backward(() if has_correction else (source,), adjoints(problem, seed_of(problem), shares, wanted))
 
 
 def _pointwise(problem: Problem) -> Iterator[Share]:
@@ -81,10 +72,10 @@ def _pointwise(problem: Problem) -> Iterator[Share]:
     if problem.finaliser:
         yield Share(substitute(problem.finaliser, {problem.result[0]: term})[0], ONE, TRUE)
         return
-    counts = [_valid(problem)]
+    counts = [valid_of(problem)]
     if laws.is_selective(problem.algebra.semiring._plus, problem.algebra.working):
-        counts += [apply("ne", term, zero), apply("eq", term, term)]  # as if it had to win a reduction
-    elif math.isinf(zero.value.real):
+        counts.append(apply("eq", term, term))  # as if it had to win a reduction
+    if not has_finite_zero(problem):
         counts.append(apply("ne", term, zero))
     yield from (Share(value, ONE, all_of(counts)) for value in _addends(problem))
 

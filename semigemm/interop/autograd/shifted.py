@@ -3,15 +3,15 @@
     exp(a + b - output) = exp(a - max a) · exp(b - max b) · exp(max a + max b - output)
 
 takes an exp for each element instead of each term. While the last factor is modest, a term that the first
-two lose to underflow has no weight to speak of.
+two lose to underflow has no weight to speak of. A large output has lost the digits that the last factor
+needs, which is then found as 1 / Σ exp(a - max a) · exp(b - max b), at the cost of one more product.
 """
 
 import math
+import sys
 from collections.abc import Collection
 from functools import partial, reduce
 from typing import NamedTuple
-
-import numpy as np
 
 from semigemm.interop.autograd.adjoints import Backward, Share, adjoints, seed_of
 from semigemm.interop.autograd.problems import (
@@ -23,68 +23,110 @@ from semigemm.interop.autograd.problems import (
     is_log_sum,
     new_element,
 )
-from semigemm.interop.autograd.rules import finite_part, subtrahend
 from semigemm.interop.autograd.weighted import weighted
+from semigemm.interop.autograd.weights import subtrahend
 from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Factor, Problem
-from semigemm.scalar.build import apply, where
+from semigemm.scalar.build import all_of, apply, const, where
+from semigemm.scalar.derivatives import scaled
 from semigemm.scalar.expr import Expr
+from semigemm.scalar.rounding import repeatable, unfused
 
 _LARGEST_EXPONENT = {"float32": 40, "float64": 300}  # of the last factor: under half of the dtype's range
+_MODEST = {"float32": 2.0**10, "float64": 2.0**20}  # below these, a rounding moves a weight by 3e-5 or 6e-11
 _LEAST_REUSE = 8  # terms for each element
 
 
-class Shifted(NamedTuple):
-    """The last problem of `survey` gives a risk. Up to 1, `backward` may be used; if finite, `wider`."""
+class Shortcut(NamedTuple):
+    """A faster backward pass, which is right if the risk is at most `most_risk`.
+
+    The risk is the output of the last problem of `survey`. With no survey, it is the previous shortcut's.
+    """
 
     survey: tuple[Problem, ...]
+    most_risk: float
     backward: Backward
-    wider: Backward | None
 
 
-def shifted(problem: Problem, wanted: Collection[str], least_work: int) -> Shifted | None:
-    """None unless the problem is a log-semiring product of at least so many terms."""
-    extents, (dtype,), name = extents_of(problem), problem.algebra.dtypes, problem.outputs[0].name
-    work = math.prod(extents.values())
-    volumes = [math.prod(extents_of(problem, factor_indices(factor)).values()) for factor in problem.factors]
+def is_shiftable(problem: Problem, least_work: int) -> bool:
+    """Whether the problem is a log-semiring product of at least so many terms, which reuses its elements."""
     is_product = is_log_sum(problem) and problem.algebra.semiring._times.operation == "add"
-    if not (is_product and problem.reduced) or is_scatter(problem) or work < least_work:
-        return None
-    if work < _LEAST_REUSE * max(*volumes, math.prod(problem.outputs[0].shape)):
-        return None
-    survey: list[Problem] = []
-    prelude: list[Problem] = []
+    if not (is_product and problem.reduced) or is_scatter(problem):
+        return False
+    largest = max(*(_volume(problem, f) for f in problem.factors), math.prod(problem.outputs[0].shape))
+    return math.prod(extents_of(problem).values()) >= max(least_work, _LEAST_REUSE * largest)
 
-    def kept(what: str, factor: Factor, indices: tuple[str, ...], into: list[Problem]) -> Expr:
+
+def shortcuts(problem: Problem, wanted: Collection[str]) -> list[Shortcut]:
+    """The faster passes of a shiftable problem, in the order in which to try them."""
+    shifted = _Shifted(problem, wanted)
+    found = [shifted.by_output()]
+    if all(_volume(problem, factor) <= elements_held(problem) for factor in problem.factors):
+        found.append(Shortcut((), sys.float_info.max, weighted(problem, wanted)))
+    return [*found, shifted.by_total()]
+
+
+def _volume(problem: Problem, factor: Factor) -> int:
+    return math.prod(extents_of(problem, factor_indices(factor)).values())
+
+
+class _Shifted:
+    """Each factor's peaks and its shifted exponentials, and the two ways to scale their product."""
+
+    def __init__(self, problem: Problem, wanted: Collection[str]) -> None:
+        self.problem, self.wanted, (self.dtype,) = problem, wanted, problem.algebra.dtypes
+        self.output = problem.outputs[0].at(*problem.subscripts)
+        self.is_empty = apply("eq", self.output, -math.inf)
+        self.finding_peaks: list[Problem] = []
+        self.finding_weights: list[Problem] = []
+        self.peaks: list[Expr] = []
+        self.weights: list[Factor] = []
+        for at, factor in enumerate(problem.factors):
+            value, indices = repeatable(factor.element[0]), factor_indices(factor)
+            free = tuple(name for name in indices if name in problem.free)
+            peak = self._kept(f"peaks {at}", Factor((value,), factor.valid), free, self.finding_peaks)
+            self.peaks.append(where(apply("eq", peak, -math.inf), 0, peak))
+            weight = apply("decay", apply("min", apply("sub", value, self.peaks[-1]), 0))
+            if _volume(problem, factor) <= elements_held(problem):
+                weight = self._kept(f"weights {at}", Factor((weight,)), indices, self.finding_weights)
+            self.weights.append(Factor((weight,), factor.valid))
+
+    def by_output(self) -> Shortcut:
+        """Trusts the output. The risk is infinite where that, or a regrouped sum, would lose digits."""
+        seed, survey, prelude = seed_of(self.problem), [*self.finding_peaks], [*self.finding_weights]
+        exponent = apply("sub", reduce(partial(apply, "add"), self.peaks), subtrahend(self.problem))
+        modest = (apply("lt", apply("abs", x), _MODEST[self.dtype]) for x in (self.output, *self.peaks))
+        rounds_alike = all(unfused(value) is value for (value,), _ in self.problem.factors)
+        is_precise = all_of([*modest, const(rounds_alike)])
+        risk = where(is_precise, apply("div", exponent, _LARGEST_EXPONENT[self.dtype]), math.inf)
+        risk = where(apply("lt", apply("abs", seed), math.inf), where(self.is_empty, 0, risk), math.inf)
+        self._kept("spread", Factor((risk,)), (), survey)
+        return Shortcut(tuple(survey), 1, self._backward(apply("mul", seed, apply("exp", exponent)), prelude))
+
+    def by_total(self) -> Shortcut:
+        """Adds up the weights and divides by that, which is right at any scale. It follows `by_output`."""
+        problem, extents = self.problem, extents_of(self.problem)
+        total = new_element(f"total weight of {problem.outputs[0].name}", self.dtype, problem.free, extents)
+        adding = contraction(f"total weight of {problem.title}", total, self.weights, extents)
+        survey = [*self.finding_weights, adding]
+        share = where(self.is_empty, 0, apply("div", 1, total))
+        self._kept("spread", Factor((share,)), (), survey)
+        backward = self._backward(scaled(seed_of(problem), share), [])
+        return Shortcut(tuple(survey), math.exp(_LARGEST_EXPONENT[self.dtype]), backward)
+
+    def _backward(self, scaled_seed: Expr, prelude: list[Problem]) -> Backward:
+        problem, weights = self.problem, self.weights
+        seed = self._kept("scaled gradient", Factor((scaled_seed,)), problem.free, prelude)
+        shares = (
+            Share(value, weights[at].element[0], valid, (*weights[:at], *weights[at + 1 :]))
+            for at, ((value,), valid) in enumerate(problem.factors)
+        )
+        return Backward(tuple(prelude), adjoints(problem, seed, shares, self.wanted))
+
+    def _kept(self, what: str, factor: Factor, indices: tuple[str, ...], into: list[Problem]) -> Expr:
         """Stores the factor's greatest value for each value of these indices."""
-        entry = new_element(f"{what} of {name}", dtype, indices, extents)
+        problem = self.problem
+        entry = new_element(f"{what} of {problem.outputs[0].name}", self.dtype, indices, problem.extents)
         loops = extents_of(problem, (*indices, *factor_indices(factor)))
         into.append(contraction(f"{what} of {problem.title}", entry, [factor], loops, MAXIMUM))
         return entry
-
-    peaks, weights = [], []
-    for at, (factor, volume) in enumerate(zip(problem.factors, volumes, strict=True)):
-        indices = factor_indices(factor)
-        peak = kept(f"peaks {at}", factor, tuple(n for n in indices if n in problem.free), survey)
-        peaks.append(where(apply("eq", peak, -math.inf), 0, peak))
-        weight = apply("decay", apply("min", apply("sub", *factor.element, peaks[-1]), 0))
-        if volume <= elements_held(problem):
-            weight = kept(f"weights {at}", Factor((weight,)), indices, prelude)
-        weights.append(Factor((weight,), factor.valid))
-
-    # Huge values have lost the digits that a difference with the output needs.
-    output = problem.outputs[0].at(*problem.subscripts)
-    exponent = apply("sub", reduce(partial(apply, "add"), peaks), subtrahend(problem))
-    magnitude = reduce(partial(apply, "add"), (apply("abs", value) for value in (output, *peaks)))
-    is_precise = apply("lt", magnitude, 1 / (8 * float(np.finfo(dtype).eps)))
-    risk = where(is_precise, apply("div", exponent, _LARGEST_EXPONENT[dtype]), math.inf)
-    kept("spread", Factor((where(apply("eq", output, -math.inf), 0, risk),)), (), survey)
-
-    scaled_seed = Factor((apply("mul", seed_of(problem), apply("exp", exponent)),))
-    seed = kept("scaled gradient", scaled_seed, problem.free, prelude)
-    shares = (
-        Share(finite_part(value), weights[at].element[0], valid, (*weights[:at], *weights[at + 1 :]))
-        for at, ((value,), valid) in enumerate(problem.factors)
-    )
-    wider = weighted(problem, wanted) if max(volumes) <= elements_held(problem) else None
-    return Shifted(tuple(survey), Backward(tuple(prelude), adjoints(problem, seed, shares, wanted)), wider)

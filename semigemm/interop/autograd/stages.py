@@ -11,6 +11,7 @@ from semigemm.interop.autograd.problems import (
     contraction,
     extents_of,
     factor_indices,
+    has_finite_zero,
     is_log_sum,
     is_sum,
     new_element,
@@ -83,7 +84,11 @@ def positions_written(problem: Problem) -> tuple[tuple[Expr, ...], dict[str, int
 def _apart_from_finaliser(problem: Problem) -> list[Problem]:
     """Where a rule reads the reduction's result, that is kept, and in full precision."""
     output, (dtype,) = problem.outputs[0], problem.algebra.dtypes
-    if not problem.finaliser and (output.dtype == dtype or not is_log_sum(problem)):
+    if is_log_sum(problem):
+        is_kept_apart = output.dtype != dtype
+    else:  # a winner of the zero is found from the result, which the caller must stay free to change
+        is_kept_apart = bool(problem.reduced) and not is_sum(problem) and has_finite_zero(problem)
+    if not (problem.finaliser or is_kept_apart):
         return [problem]
     reduced = Array.contiguous(f"unfinished {output.name}", dtype, output.shape)
     subscripts, extents = positions_written(problem)

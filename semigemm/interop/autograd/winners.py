@@ -1,20 +1,31 @@
 """Which term won each output of a semiring whose plus picks an argument."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from semigemm.interop.autograd.problems import extents_of, term_of
+from semigemm.interop.autograd.problems import (
+    MINIMUM,
+    contraction,
+    extents_of,
+    has_finite_zero,
+    new_element,
+    term_of,
+    valid_of,
+)
 from semigemm.planning.output import arg_outputs, is_scatter
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem, result_variables
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import all_of, apply, cast, const, where
+from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.definition import Semiring
+
+_NOWHERE = 2**62  # a position after that of any term
 
 
 class Winners(NamedTuple):
@@ -29,7 +40,31 @@ def find_winners(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
         return _of_scatter(problem, subscripts)
     found = [array.at(*subscripts) for array in arg_outputs(problem)]
     indices = {index(name): apply("max", at, 0) for name, at in zip(problem.reduced, found, strict=True)}
-    return Winners((), apply("le", 0, found[0]), indices)
+    has_won = apply("le", 0, found[0])
+    if not has_finite_zero(problem):
+        return Winners((), has_won, indices)
+
+    # Arg gives -1 where the result is the zero. All the terms tie there, so the first one wins.
+    first = _first_terms(problem)
+    is_zero = apply("eq", problem.outputs[0].at(*subscripts), problem.algebra.zero[0])
+    indices = {name: where(has_won, at, first.indices[name]) for name, at in indices.items()}
+    return Winners(first.search, apply("or", has_won, apply("and", is_zero, first.exists)), indices)
+
+
+def _first_terms(problem: Problem) -> Winners:
+    """The first term of each output that `pad` leaves in. Its indices are found one after another."""
+    masks = tuple(factor.valid for factor in problem.factors if factor.valid is not TRUE)
+    indices = {index(name): const(0) for name in problem.reduced}
+    padded, search = indices_in(masks), []
+    free = [name for name in padded if name in problem.free]
+    for name in (name for name in problem.reduced if name in padded):
+        least = new_element(f"first {name} of {problem.outputs[0].name}", "float64", free, problem.extents)
+        factors = [Factor((cast(index(name), "float64"),)), *(Factor((const(0.0),), mask) for mask in masks)]
+        loops = extents_of(problem, (*free, *indices_in(masks)))
+        search.append(contraction(f"first {name} of {problem.title}", least, factors, loops, MINIMUM))
+        indices[index(name)] = cast(where(apply("lt", least, math.inf), least, 0), "int64")
+        masks = substitute(masks, {index(name): indices[index(name)]})
+    return Winners(tuple(search), all_of(masks), indices)
 
 
 def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
@@ -42,12 +77,14 @@ def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
     algebra = algebra_for(_with_positions(problem.algebra.semiring), (*problem.algebra.dtypes, "int64"))
     value, first = result_variables(algebra)
     table = Array.contiguous(f"winners of {output.name}", "int64", output.shape)
-    valid = all_of(factor.valid for factor in problem.factors)
+    has_won = all_of([apply("eq", value, value), apply("lt", first, _NOWHERE)])
+    if not has_finite_zero(problem):
+        has_won = apply("and", has_won, apply("ne", value, problem.algebra.zero[0]))
     search = replace(
         problem,
         algebra=algebra,
-        factors=(Factor((term_of(problem), cast(position, "int64")), valid),),
-        finaliser=(where(apply("eq", value, value), first, -1),),
+        factors=(Factor((term_of(problem), cast(position, "int64")), valid_of(problem)),),
+        finaliser=(where(has_won, first, -1),),
         outputs=(table,),
         checks=(),
     )
@@ -66,5 +103,5 @@ def _with_positions(semiring: Semiring) -> Semiring:
         unequal = np.where(best == a.value, a.position, b.position)
         return best, np.where(a.value == b.value, np.minimum(a.position, b.position), unequal)
 
-    zero = semiring.zero, -1
+    zero = semiring.zero, _NOWHERE
     return Semiring(semiring.name, plus, lambda a, b: a, zero, zero, fields=("value", "position"))
