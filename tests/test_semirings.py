@@ -58,10 +58,10 @@ def test_laws_hold(name):
 @pytest.mark.parametrize(
     ("algebra", "law"),
     [
-        (Algebra(lambda a, b: (a + b) / 2, operator.mul, 0, 1), "associat|identity|zero"),
-        (Algebra(operator.add, operator.add, 0, 0), "distribut|absorb|annihil"),
-        (Algebra(max, operator.add, -inf, 1), "identity|one"),
-        (Algebra(max, operator.mul, -inf, 1), "distribut|absorb|annihil"),
+        (Algebra(lambda a, b: a + b + a * b * (a - b), operator.mul, 0, 1), "commut"),
+        (Algebra(operator.add, operator.add, 0, 0), "distribut"),
+        (Algebra(max, operator.add, 0, 0), "identity"),
+        (Algebra(max, operator.mul, -inf, 1), "distribut"),
     ],
 )
 def test_a_broken_law_is_shown(algebra, law):
@@ -108,9 +108,9 @@ TIMES = {
 
 @pytest.mark.parametrize("name", TIMES)
 def test_what_can_be_traced(on_any, name):
-    algebra = Algebra(operator.add, TIMES[name], 0, 1)
-    result = on_any.matmul(A, B, semiring=sg.Semiring(name, *algebra, commutative=False))
-    assert_same(result, oracle.einsum(algebra, "ik,kj->ij", A, B), tolerance=1e-12)
+    result = on_any.contract("C[i,j] := f(A[i,k], B[k,j])", A=A, B=B, f=TIMES[name])
+    expected = oracle.einsum(Algebra(operator.add, TIMES[name], 0, 1), "ik,kj->ij", A, B)
+    assert_same(result, expected, tolerance=1e-12)
 
 
 def halving(a, b):
@@ -154,10 +154,10 @@ def test_builtin_max_propagates_nan(on_any):
 
 def test_constants_that_compare_equal_are_kept_apart():
     def signed_by(zero):
-        return sg.Semiring("signed", max, lambda a, b: np.copysign(a + b, zero), -inf, 0)
+        return sg.Semiring("signed", max, lambda a, b: a + b + a * b * np.copysign(1, zero), -inf, 0)
 
     results = [sg.einsum("k,k->", np.ones(1), np.ones(1), semiring=signed_by(zero)) for zero in (0.0, -0.0)]
-    assert results == [2, -2]
+    assert results == [3, 1]
 
 
 def test_a_users_copy_gets_the_same_kernel():

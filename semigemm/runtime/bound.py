@@ -21,8 +21,10 @@ from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.options import Options
 from semigemm.runtime.overlap import OverlapFinder, Overlaps
 from semigemm.runtime.placement import Streams, backend_of, common_device
+from semigemm.runtime.sampling import LawCheck
 from semigemm.runtime.scalars import ScalarConverter
 from semigemm.semiring.definition import Semiring, pack
+from semigemm.semiring.laws import Law
 
 
 class Method(NamedTuple):
@@ -30,6 +32,7 @@ class Method(NamedTuple):
 
     plan: Callable[[Problem, Settings], Plan] = plan
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
+    laws: tuple[Law, ...] = ()  # that the plan relies on, beyond those of the problem itself
 
 
 def signatures_in(key: tuple[tuple[str, Hashable], ...]) -> dict[str, Signature]:
@@ -81,6 +84,7 @@ class Bound:
             raise ShapeError(statement.pointing(message, [statement.target]))
         self.repeat: Callable[[Mapping[str, Any]], Any] | None = None  # see `runtime.repeat`
         self._convert = ScalarConverter(statement, self.problem)
+        self._laws = LawCheck(self.problem, options.check, method.laws)
         self._overlaps = OverlapFinder(self.arrays, self.given_outputs, self.staged)
         self._executables: dict[Overlaps, Executable] = {}
 
@@ -90,6 +94,8 @@ class Bound:
         if not executable.fits:
             fitting.require(self, self.memory(executable), sliced=bool(executable.division))
         self._convert(arguments.scalars)
+        if self._laws.is_due:
+            self._check_laws(arguments)
         try:
             made, stream = self.streams.run(partial(self._run, executable, arguments), arguments.owners)
         except KeyboardInterrupt as interrupt:
@@ -137,6 +143,15 @@ class Bound:
             return executable.temporary_memory()
         copies = sum(layouts.stored_size(array) for array in self.arrays.values() if self.staged)
         return copies + size_of(self.new_outputs) + executable.temporary_memory()
+
+    def _check_laws(self, arguments: Arguments) -> None:
+        """Reads the operands where they lie, after the work that is queued on their streams."""
+
+        def check(stream: int) -> None:
+            frame = Frame(arguments.addresses, arguments.scalars, stream, self.streams.allocator(stream))
+            self._laws(self.arrays, frame, None if self.device == "cpu" else self.backend)
+
+        self.streams.run(check, arguments.owners)
 
     def _run(self, executable: Executable, arguments: Arguments, stream: int) -> list[Any]:
         """Makes the new outputs, and runs the plan."""

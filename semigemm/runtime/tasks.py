@@ -17,6 +17,7 @@ from semigemm.runtime.backend import Backend, Frame, Preferences, Target
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.runtime.sampling import LawCheck
 
 Blocks = Sequence[Any]
 """NumPy or CuPy arrays whose elements, in row-major order, are those of a slice's packed arrays."""
@@ -84,6 +85,8 @@ class Job:
         else:
             stream = library.stream(results[0], place)
             frame = Frame(host, dict(scalars), stream, lambda size: library.empty((size,), "uint8", place))
+        if phase == "alone" and (laws := _law_check(self.recipe, backend, shape)).is_due:
+            laws({array.name: array for array in reads}, frame, None if place == "cpu" else backend)
         if place != "cpu" or backend.shares_host_memory:
             executable(frame)
         else:
@@ -116,6 +119,13 @@ def _prepared(
     slicing, preferences = _slicing(pickled, backend)
     slice = slicing.slice(shape)
     return Executable(getattr(slice, phase), backend, preferences), *_arrays(slice, phase)
+
+
+@lru_cache(maxsize=256)
+def _law_check(pickled: bytes, backend: Any, shape: Shape) -> LawCheck:
+    """A lazy array's values are first seen in a task."""
+    slicing, _ = _slicing(pickled, backend)
+    return LawCheck(slicing.slice(shape)._sum, slicing.settings.check)
 
 
 def _arrays(slice: Slice, phase: str) -> tuple[Sequence[Array], Sequence[Array]]:

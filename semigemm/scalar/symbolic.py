@@ -1,7 +1,7 @@
 """The stand-in for a number that a user's function is called with while it is traced."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -78,6 +78,15 @@ def as_expr(value: Any) -> Expr:
     raise SemiringError(f"it uses a {type(value).__name__} where a number is needed")
 
 
+def _applied(function: Any, args: Any, keywords: Any) -> Expr:
+    if function not in NUMPY_RULES or keywords:
+        raise SemiringError(
+            f"numpy.{function.__name__} cannot be traced{' with keywords' if keywords else ''}; write it "
+            "with operators, `if`, and elementwise functions such as np.maximum, np.exp and np.where"
+        )
+    return NUMPY_RULES[function](*map(as_expr, args))
+
+
 def _method(function: Any, reflected: bool = False) -> Callable[..., "Symbolic"]:
     def method(self: "Symbolic", *others: Any) -> "Symbolic":
         return self._call(function, *((*others, self) if reflected else (self, *others)))
@@ -89,19 +98,27 @@ def _methods(function: Any) -> tuple[Callable[..., "Symbolic"], ...]:
     return _method(function), _method(function, reflected=True)
 
 
-class Symbolic:
-    """Records the arithmetic done on it. Its truth is whatever `decide` says for the path being traced."""
+class Path(Protocol):
+    """One run of a function that is being traced."""
 
-    def __init__(self, expr: Expr, decide: Callable[[Expr], bool]) -> None:
-        self.expr, self._decide = expr, decide
+    def decide(self, condition: Expr) -> bool:
+        """The truth of a condition on this run."""
+
+    def refuse(self, error: Exception) -> NoReturn:
+        """Raises the error, and fails the trace even if the function catches it."""
+
+
+class Symbolic:
+    """Records the arithmetic done on it. Its truth is whatever the path being traced decides."""
+
+    def __init__(self, expr: Expr, path: Path) -> None:
+        self.expr, self._path = expr, path
 
     def _call(self, function: Any, *args: Any, **keywords: Any) -> "Symbolic":
-        if function not in NUMPY_RULES or keywords:
-            raise SemiringError(
-                f"numpy.{function.__name__} cannot be traced{' with keywords' if keywords else ''}; write it "
-                "with operators, `if`, and elementwise functions such as np.maximum, np.exp and np.where"
-            )
-        return Symbolic(NUMPY_RULES[function](*map(as_expr, args)), self._decide)
+        try:
+            return Symbolic(_applied(function, args, keywords), self._path)
+        except Exception as error:
+            self._path.refuse(error)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> "Symbolic":
         return self._call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **keywords)
@@ -113,13 +130,21 @@ class Symbolic:
         return self._call(function, *args, **keywords)
 
     def __bool__(self) -> bool:
-        return self._decide(self.expr)
+        return self._path.decide(self.expr)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """A method that numbers do have, such as `is_integer`, must not seem to be missing."""
+        error = AttributeError(f"a traced number has no attribute {name!r}")
+        if not name.startswith("_") and (hasattr(int, name) or hasattr(float, name)):
+            self._path.refuse(error)
+        raise error
 
     def _needs_a_number(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise SemiringError(
+        message = (
             "it asks for a plain number, as float(), int(), range(), np.array() and the math module do; "
             "write NumPy's elementwise function instead, such as np.log for math.log or np.exp for math.exp"
         )
+        self._path.refuse(SemiringError(message))
 
     __float__ = __int__ = __index__ = __complex__ = __array__ = __hash__ = _needs_a_number
     __add__, __radd__ = _methods(np.add)
@@ -128,6 +153,7 @@ class Symbolic:
     __truediv__, __rtruediv__ = _methods(np.divide)
     __floordiv__, __rfloordiv__ = _methods(np.floor_divide)
     __mod__, __rmod__ = _methods(np.remainder)
+    __divmod__, __rdivmod__ = _methods(np.divmod)
     __pow__, __rpow__ = _methods(np.power)
     __and__, __rand__ = _methods(np.bitwise_and)
     __or__, __ror__ = _methods(np.bitwise_or)

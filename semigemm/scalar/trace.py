@@ -7,8 +7,8 @@ miss edits to its helpers.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import count, islice
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -84,25 +84,37 @@ def _constants_last(expr: Expr) -> tuple[bool, str]:
     return expr.op == "const", expr.value if expr.op == "var" else ""
 
 
+class _Path:
+    """One run of the function. A condition that has no answer yet is taken to hold."""
+
+    def __init__(self, assumed: dict[Expr, bool], number: int) -> None:
+        self.answers, self._number = dict(assumed), number
+        self.refusal: Exception | None = None
+
+    def decide(self, condition: Expr) -> bool:
+        if len(self.answers) > _MOST_DECISIONS or self._number > _MOST_PATHS:
+            message = (
+                "it has a loop or a recursion that depends on the data, or too many branches; "
+                "loop a fixed number of times, and choose with np.where"
+            )
+            self.refuse(SemiringError(message))
+        return self.answers.setdefault(condition, True)
+
+    def refuse(self, error: Exception) -> NoReturn:
+        self.refusal = self.refusal or error
+        raise error
+
+
 def _explore(function: Callable[..., tuple[Any, ...]], arguments: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """Runs the function once for each way that its conditions can go, and merges the results."""
-    paths = 0
+    numbers = count(1)
 
     def run(assumed: dict[Expr, bool]) -> tuple[Expr, ...]:
-        nonlocal paths
-        paths += 1
-        answers = dict(assumed)
-
-        def decide(condition: Expr) -> bool:
-            if len(answers) > _MOST_DECISIONS or paths > _MOST_PATHS:
-                raise SemiringError(
-                    "it has a loop or a recursion that depends on the data, or too many branches; "
-                    "loop a fixed number of times, and choose with np.where"
-                )
-            return answers.setdefault(condition, True)
-
-        results = tuple(map(as_expr, function([Symbolic(argument, decide) for argument in arguments])))
-        taken = list(answers.items())
+        path = _Path(assumed, next(numbers))
+        returned = function([Symbolic(argument, path) for argument in arguments])
+        if path.refusal:  # which the function caught, so that it returned what it would not for a number
+            raise path.refusal
+        results, taken = tuple(map(as_expr, returned)), list(path.answers.items())
         for depth in reversed(range(len(assumed), len(taken))):
             condition = taken[depth][0]
             others = run({**dict(taken[:depth]), condition: False})
@@ -137,11 +149,27 @@ def _compare(traced: Traced, function: Callable[..., tuple[Any, ...]]) -> None:
         except (TypeError, ValueError, ArithmeticError):
             continue
         for sample, expected, got in zip(samples, wanted, np.transpose(found), strict=True):
-            if np.isfinite(got).all() and not np.allclose(expected, got):
+            if not np.isfinite(got).all():
+                _check_no_handler(function, sample, expected)
+            elif not np.allclose(expected, got):
                 raise SemiringError(
                     f"on {_plain(sample)} it returns {_plain(expected)} but its trace gives {_plain(got)}; "
                     "it must depend on its arguments' values alone, not on their types or on state"
                 )
+
+
+def _check_no_handler(function: Callable[..., Any], sample: tuple[Any, ...], expected: Any) -> None:
+    """Refuses a function that catches an error of Python's numbers, which kernels do not raise."""
+    try:
+        with np.errstate(all="ignore"):
+            handled = np.array(function([number.item() for number in sample]), float)
+    except (TypeError, ValueError, ArithmeticError, AttributeError):
+        return
+    if np.isfinite(handled).all() and not np.isfinite(expected).all():
+        raise SemiringError(
+            f"on {_plain(sample)} it returns {_plain(handled)} for Python's numbers but {_plain(expected)} "
+            "for NumPy's, as kernels would; test the arguments with `if` instead of catching an error"
+        )
 
 
 def _plain(values: Iterable[Any]) -> str:

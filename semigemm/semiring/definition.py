@@ -12,6 +12,7 @@ import numpy as np
 from semigemm.errors import SemiringError
 from semigemm.scalar.trace import Traced, as_extremum, trace
 from semigemm.semiring import laws
+from semigemm.semiring.trials import find_wrong_identity
 
 
 class Semiring:
@@ -20,6 +21,7 @@ class Semiring:
     The functions are traced once, here. They may use operators, `if`, `max`, `min`, `abs`, NumPy's
     elementwise functions and helpers. With `fields`, an element is a named tuple. With
     `commutative=False`, times keeps the written order of its factors; plus must always commute.
+    The laws are tried on the zero and the one here, and on a few of the operands' values in a first call.
 
     >>> import math
     >>> widest = Semiring("widest", plus=max, times=min, zero=-math.inf, one=math.inf)
@@ -43,6 +45,9 @@ class Semiring:
         self.fields = None if fields is None else _checked_fields(fields)
         self._zero, self._one = self._numbers(zero, "zero"), self._numbers(one, "one")
         self._plus, self._times = self._traced(plus, "plus"), self._traced(times, "times")
+        self._functions = laws.Functions(self._plus, self._times, self._zero, self._one)
+        if breach := find_wrong_identity(self._functions, self.commutative):
+            raise SemiringError(f"in semiring {name}, {breach}")
 
     @property
     def zero(self) -> Any:
@@ -59,7 +64,7 @@ class Semiring:
         if not np.iterable(samples):
             raise SemiringError(f"check_laws takes a list of elements, not {samples!r}")
         elements = [self._numbers(sample, "a sample") for sample in samples]
-        laws.check(self.name, self._plus, self._times, self._zero, self._one, self.commutative, elements)
+        laws.check(self.name, self._functions, self.commutative, elements)
 
     def __repr__(self) -> str:
         return f"<Semiring {self.name}>"

@@ -1,8 +1,8 @@
-"""Tries algebraic laws on samples."""
+"""The semiring laws, and the properties of a plus that arg and closure need."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,88 @@ _MOST_TRIPLES = 200_000
 Values = Sequence[Any]  # one number or array for each field
 
 
-def check(
-    name: str,
-    plus: Traced,
-    times: Traced,
-    zero: Values,
-    one: Values,
-    commutative: bool,
-    samples: Sequence[Values],
-) -> None:
+class Functions(NamedTuple):
+    """All of a semiring that its laws speak of."""
+
+    plus: Traced
+    times: Traced
+    zero: Values
+    one: Values
+
+
+class Law(NamedTuple):
+    """`sides(s, a, …)` works out both sides with the `plus`, `times`, `zero` and `one` of `s`."""
+
+    fault: str
+    sides: Callable[..., tuple[Values, Values]]
+    up_to_reduction: bool = False  # whether a side is an element as given, which may be unreduced
+
+    @property
+    def arity(self) -> int:
+        return self.sides.__code__.co_argcount - 1
+
+    def breach(self, elements: Sequence[Any], left: Any, right: Any) -> str:
+        """The message for a counter-example."""
+        named = ", ".join(f"{name} = {element}" for name, element in zip("abc", elements, strict=False))
+        return f"{self.fault} fails for {named}, where the sides are {left} and {right}"
+
+
+ZERO_IS_NEUTRAL = Law(
+    "zero is not the identity of plus: zero ⊕ a = a",
+    lambda s, a: (s.plus(s.zero, a), a),
+    up_to_reduction=True,
+)
+ONE_IS_NEUTRAL = (
+    Law("one is not the identity of times: one ⊗ a = a", lambda s, a: (s.times(s.one, a), a)),
+    Law("one is not the identity of times: a ⊗ one = a", lambda s, a: (s.times(a, s.one), a)),
+)
+PLUS_COMMUTES = Law("plus is not commutative: a ⊕ b = b ⊕ a", lambda s, a, b: (s.plus(a, b), s.plus(b, a)))
+PLUS_ASSOCIATES = Law(
+    "plus is not associative: (a ⊕ b) ⊕ c = a ⊕ (b ⊕ c)",
+    lambda s, a, b, c: (s.plus(s.plus(a, b), c), s.plus(a, s.plus(b, c))),
+)
+TIMES_COMMUTES = Law(
+    "times is not commutative (say commutative=False): a ⊗ b = b ⊗ a",
+    lambda s, a, b: (s.times(a, b), s.times(b, a)),
+)
+TIMES_ASSOCIATES = Law(
+    "times is not associative: (a ⊗ b) ⊗ c = a ⊗ (b ⊗ c)",
+    lambda s, a, b, c: (s.times(s.times(a, b), c), s.times(a, s.times(b, c))),
+)
+DISTRIBUTION = (
+    Law(
+        "times is not distributive: a ⊗ (b ⊕ c) = a ⊗ b ⊕ a ⊗ c",
+        lambda s, a, b, c: (s.times(a, s.plus(b, c)), s.plus(s.times(a, b), s.times(a, c))),
+    ),
+    Law(
+        "times is not distributive: (a ⊕ b) ⊗ c = a ⊗ c ⊕ b ⊗ c",
+        lambda s, a, b, c: (s.times(s.plus(a, b), c), s.plus(s.times(a, c), s.times(b, c))),
+    ),
+)
+ZERO_ABSORBS = (
+    Law("zero does not absorb: zero ⊗ a = zero", lambda s, a: (s.times(s.zero, a), s.zero)),
+    Law("zero does not absorb: a ⊗ zero = zero", lambda s, a: (s.times(a, s.zero), s.zero)),
+)
+OF_PLUS = (ZERO_IS_NEUTRAL, PLUS_COMMUTES, PLUS_ASSOCIATES)
+"""What any reduction relies on, since kernels start from the zero, and split and reorder the terms."""
+OF_POWERS = (*OF_PLUS, TIMES_ASSOCIATES, *DISTRIBUTION)
+"""What a product of several matrices relies on, since it is regrouped."""
+
+
+class _OnArrays:
+    """The semiring in NumPy's arithmetic."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions, self.zero, self.one = functions, functions.zero, functions.one
+
+    def plus(self, a: Values, b: Values) -> Values:
+        return self._functions.plus.evaluate(*a, *b)
+
+    def times(self, a: Values, b: Values) -> Values:
+        return self._functions.times.evaluate(*a, *b)
+
+
+def check(name: str, functions: Functions, commutative: bool, samples: Sequence[Values]) -> None:
     """Raises `SemiringError` at the first law that a triple of the samples breaks."""
     if not samples:
         raise SemiringError("check_laws needs at least one sample")
@@ -31,43 +104,22 @@ def check(
         triples = np.array(list(itertools.product(range(count), repeat=3))).T
     else:
         triples = np.random.default_rng(0).integers(count, size=(3, _MOST_TRIPLES))
-    a, b, c = ([np.array(field)[chosen] for field in zip(*samples, strict=True)] for chosen in triples)
-
-    def add(x: Values, y: Values) -> Values:
-        return plus.evaluate(*x, *y)
-
-    def mul(x: Values, y: Values) -> Values:
-        return times.evaluate(*x, *y)
-
-    try:
-        laws = {
-            "zero is not the identity of plus: zero ⊕ a = a": (add(zero, a), a),
-            "one is not the identity of times: one ⊗ a = a": (mul(one, a), a),
-            "one is not the identity of times: a ⊗ one = a": (mul(a, one), a),
-            "plus is not commutative: a ⊕ b = b ⊕ a": (add(a, b), add(b, a)),
-            "plus is not associative: (a ⊕ b) ⊕ c = a ⊕ (b ⊕ c)": (add(add(a, b), c), add(a, add(b, c))),
-            "times is not associative: (a ⊗ b) ⊗ c = a ⊗ (b ⊗ c)": (mul(mul(a, b), c), mul(a, mul(b, c))),
-            "times is not distributive: a ⊗ (b ⊕ c) = a ⊗ b ⊕ a ⊗ c": (
-                mul(a, add(b, c)),
-                add(mul(a, b), mul(a, c)),
-            ),
-            "times is not distributive: (a ⊕ b) ⊗ c = a ⊗ c ⊕ b ⊗ c": (
-                mul(add(a, b), c),
-                add(mul(a, c), mul(b, c)),
-            ),
-            "zero does not absorb: zero ⊗ a = zero": (mul(zero, a), zero),
-            "zero does not absorb: a ⊗ zero = zero": (mul(a, zero), zero),
-        }
-        if commutative:
-            laws["times is not commutative (say commutative=False): a ⊗ b = b ⊗ a"] = mul(a, b), mul(b, a)
-    except TypeError as error:
-        raise SemiringError(f"semiring {name} is not defined on these samples: {error}") from error
-    for law, (left, right) in laws.items():
-        holds = np.broadcast_to(_agree(left, right), triples[0].shape)
+    columns = [np.array(field) for field in zip(*samples, strict=True)]
+    elements = [[column[chosen] for column in columns] for chosen in triples]
+    laws = [*OF_PLUS, *ONE_IS_NEUTRAL, TIMES_ASSOCIATES, *DISTRIBUTION, *ZERO_ABSORBS]
+    if commutative:
+        laws.append(TIMES_COMMUTES)
+    for law in laws:
+        try:
+            sides = law.sides(_OnArrays(functions), *elements[: law.arity])
+        except TypeError as error:
+            raise SemiringError(f"semiring {name} is not defined on these samples: {error}") from error
+        holds = np.broadcast_to(_agree(*sides), triples[0].shape)
         if not holds.all():
-            shown = [_element(values, int(holds.argmin())) for values in (a, b, c, left, right)]
-            example = "a = {}, b = {}, c = {}, where the sides are {} and {}".format(*shown)
-            raise SemiringError(f"in semiring {name}, {law} fails for {example}")
+            at = int(holds.argmin())
+            chosen = [_element(values, at) for values in elements[: law.arity]]
+            left, right = (_element(values, at) for values in sides)
+            raise SemiringError(f"in semiring {name}, {law.breach(chosen, left, right)}")
 
 
 def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:

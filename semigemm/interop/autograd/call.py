@@ -37,6 +37,8 @@ class Tracked(Bound):
         if not self._is_checked:
             self._check(arguments)
         self._convert(arguments.scalars)
+        if self._laws.is_due:
+            self._check_laws(arguments)
         tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
         if self.given_outputs:
             tensors.update(self._copies_of_overwritten(tensors))
