@@ -89,6 +89,14 @@ def test_two_offsets_with_tuples_and_with_arg():
         assert best.arg(e=e, A=A, t=t, u=u) == (terms.max(), {"j": terms.argmax()})
 
 
+def test_the_winners_have_the_shape_of_the_whole_output():
+    program = sg.compile("(max) a[$t,j] = e[$t,i] + A[i,j]")
+    for t in (2, 5):
+        expected = np.full(e.shape, -1)
+        expected[t] = (e[t, :, None] + A).argmax(0)
+        assert_same(program.arg(a=e.copy(), e=e, A=A, t=t)[1]["i"], expected)
+
+
 def test_gradients_reach_each_window(device, bindings):
     torch = pytest.importorskip("torch")
     step, tracked = (

@@ -103,10 +103,12 @@ def _can_slide(whole: Bound, axes: Sequence[MovingAxis], arguments: Arguments) -
     signatures = signatures_in(arguments.key).values()
     if any(signature.device == "dask" for signature in signatures):
         return False
-    if any(signature.tracked for signature in signatures):
-        moves_output = any(axis.operand in whole.given_outputs for axis in axes)
-        if moves_output or not all(hasattr(owner, "__getitem__") for owner in arguments.owners.values()):
-            return False
+    is_tracked = any(signature.tracked for signature in signatures)
+    if is_tracked and not all(hasattr(owner, "__getitem__") for owner in arguments.owners.values()):
+        return False
+    written = {name.partition(".")[0] for name in whole.given_outputs}
+    if (is_tracked or whole.arg) and any(axis.operand in written for axis in axes):
+        return False  # the gradient and the winners have the whole output's shape
     settled = _settled(whole)
     return all(
         form.scalars.keys() <= arguments.scalars.keys() and settled.issuperset(form.indices.coefficients)
