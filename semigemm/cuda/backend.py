@@ -17,6 +17,7 @@ from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.schedules import Batched
 from semigemm.errors import DeviceError
+from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
 from semigemm.runtime import backend, forks
 from semigemm.runtime.backend import Preferences
@@ -49,6 +50,9 @@ class CudaBackend:
         if first is None:
             outputs = prod(step.layout.sizes[:3])
             raise DeviceError(f"a step with {outputs:,} outputs is beyond any GPU's memory and grid")
+        sharers = getattr(first.schedule, "splits", 1) * getattr(first.schedule, "lanes", 1)
+        if step.layout.sizes[3] > sharers * MOST_ROUNDINGS and drifts(step.spec.accumulator):
+            return self.prepare(step_in_double(step), preferences)  # no grid can split K that finely
         if not preferences.tune or self.device == Device():
             return first
         tuning = forks.imported("semigemm.cuda.tuning")

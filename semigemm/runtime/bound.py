@@ -159,7 +159,8 @@ class Bound:
         for array in self.new_outputs:
             owner, addresses[array.name] = self.library.empty(array.shape, array.dtype, self.device)
             made.append(owner)
-        frame = Frame(addresses, arguments.scalars, stream, self.streams.allocator(stream), arguments.owners)
+        allocate, allow_reordering = self.streams.allocator(stream), self.library.allow_reordering
+        frame = Frame(addresses, arguments.scalars, stream, allocate, arguments.owners, allow_reordering)
         if self.staged and not executable.takes_host_arrays:
             outputs = (*map(self.arrays.__getitem__, self.given_outputs), *self.new_outputs)
             staging.run(executable, frame, list(self.arrays.values()), outputs)

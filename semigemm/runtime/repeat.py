@@ -25,7 +25,7 @@ def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
     count, leader, on_host = len(readers), readers[0][0], device == "cpu"
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
     empty = library.maker(output.shape, output.dtype, device)
-    finished = library.result
+    finished, allow_reordering = library.result, library.allow_reordering
     run = executable.runner
 
     def repeat(operands: Mapping[str, Any]) -> Any:
@@ -38,7 +38,7 @@ def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
                 return None
         stream = 0 if on_host else library.stream(operands[leader], device)
         result, addresses[output.name] = empty()
-        run(Frame(addresses, {}, stream, allocate, {}))
+        run(Frame(addresses, {}, stream, allocate, {}, allow_reordering))
         return finished(result, stream)
 
     return repeat if executable.fits else never

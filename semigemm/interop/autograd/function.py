@@ -117,7 +117,7 @@ class Stage:
             output, addresses[array.name] = TORCH.empty(array.shape, array.dtype, device)
             outputs.append(output)
         stream = 0 if device == "cpu" else TORCH.stream(None, device)
-        executable(Frame(addresses, scalars, stream, self.site.allocate, owners))
+        executable(Frame(addresses, scalars, stream, self.site.allocate, owners, TORCH.allow_reordering))
         return tuple(outputs)
 
     @cached_property

@@ -1,5 +1,6 @@
 """PyTorch's tensors."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache, partial
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from semigemm.errors import DeviceError, DomainError
+from semigemm.errors import DeviceError, DomainError, NondeterministicError
 from semigemm.runtime.libraries.base import Library, Signature, View
 from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
@@ -160,6 +161,18 @@ class Torch(Library):
         if stream.handle <= 1:  # both mean the default stream
             return torch.cuda.stream(torch.cuda.default_stream(device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, device))
+
+    def allow_reordering(self, title: str) -> None:
+        if not torch.are_deterministic_algorithms_enabled():
+            return
+        message = (
+            f"{title} does not have a deterministic implementation on a GPU, where it scatters floats in any "
+            "order, but torch.use_deterministic_algorithms(True) is set; pass warn_only=True to that, or run "
+            "this call on the CPU"
+        )
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise NondeterministicError(message)
+        warnings.warn(message, stacklevel=2)
 
     def cached_memory(self, device: str) -> int:
         if device == "cpu" or torch.cuda.get_allocator_backend() == "pluggable":  # which keeps no statistics

@@ -1,0 +1,103 @@
+"""Float sums of many terms, whether scattered, sliced or plain: they neither drift nor stall."""
+
+from math import log
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from semigemm.cpu import Schedule
+from semigemm.planning.precision import MOST_ROUNDINGS
+from tests.devices import device_named
+
+SCATTER = "y[p[i]] += x[i]"
+
+
+@pytest.mark.parametrize(
+    ("semiring", "term", "expected"),
+    [
+        ("plus_times", np.float32(0.1), 1e6),
+        ("plus_times", np.complex64(0.1 - 0.1j), 1e6 - 1e6j),
+        ("log", np.float32(0), log(1e7)),
+    ],
+)
+def test_the_cpu_keeps_a_long_chain_of_runs_in_float64(semiring, term, expected):
+    total = sg.compile("s := x[i] |> 2 * _", semiring=semiring, schedule=Schedule("scalar", block=(1, 1, 3)))
+    result = total(x=np.broadcast_to(term, 10**7))
+    assert result.dtype == term.dtype
+    np.testing.assert_allclose(result, 2 * expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 2**38, 1), (10**6, 2**25, 1), (2048, 2**22, 2048)])
+def test_no_thread_of_a_gpu_takes_a_long_chain_of_terms(m, k, n, dtype):
+    one = np.ones((), dtype)
+    operands = {"A": np.broadcast_to(one, (m, k)), "B": np.broadcast_to(one, (k, n))}
+    program = sg.compile("C[i,j] := A[i,k] * B[k,j]", device="cuda")
+    schedule = program.explain(**operands).steps[-1].launch.schedule
+    assert k / (schedule.splits * getattr(schedule, "lanes", 1)) <= MOST_ROUNDINGS
+
+
+def test_a_gpu_keeps_in_float64_a_sum_that_no_grid_can_split():
+    source = sg.compile("s := x[i]", device="cuda").source(x=np.broadcast_to(np.float32(1), 2**42))
+    assert 's0 = registers(1, 1, "float64")' in source
+
+
+@pytest.mark.gpu
+def test_a_long_product_with_many_outputs_on_a_gpu():
+    import torch
+
+    ones = torch.ones((), device="cuda").expand(256, 2**25)
+    assert (sg.matmul(ones, ones.T) == 2**25).all()
+
+
+def test_a_scatter_keeps_subnormal_numbers(on_any):
+    tiny, least_normal = 2.0**-140, 2.0**-126
+    x = np.float32([tiny, 2 * tiny, 0, 1.5 * least_normal, -least_normal, tiny, 1, np.nan])
+    y = on_any.contract(SCATTER, y=np.zeros(4, "f4"), p=np.array([0, 0, 0, 1, 1, 2, 2, 3]), x=x)
+    np.testing.assert_array_equal(y, np.float32([3 * tiny, least_normal / 2, 1, np.nan]))
+
+
+@pytest.fixture(params=["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def deterministic(request):
+    """PyTorch in its deterministic mode, with the device for its tensors and the value for `device=`."""
+    torch = pytest.importorskip("torch")
+    torch.use_deterministic_algorithms(True)
+    yield torch, "cuda" if request.param == "cuda" else "cpu", device_named(request.param)
+    torch.use_deterministic_algorithms(False)
+
+
+def test_deterministic_mode_refuses_a_float_scatter_on_a_gpu(deterministic):
+    torch, place, device = deterministic
+    p, x, y = (torch.tensor(values, device=place) for values in ([0, 0, 1], [1.0, 2, 4], [0.0, 0]))
+    with pytest.raises(RuntimeError, match="does not have a deterministic implementation") as refusal:
+        sg.contract(SCATTER, y=y, p=p, x=x, device=device)
+    assert isinstance(refusal.value, sg.DeviceError)
+    assert y.tolist() == [0, 0]
+
+    assert sg.contract(SCATTER, y=y.long(), p=p, x=x.long(), device=device).tolist() == [3, 4]
+    assert sg.contract("(max) " + SCATTER, y=y.clone(), p=p, x=x, device=device).tolist() == [2, 4]
+    assert sg.contract(SCATTER, y=y.cpu().clone(), p=p.cpu(), x=x.cpu()).tolist() == [3, 4]
+
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    with pytest.warns(UserWarning, match="deterministic"):
+        assert sg.contract(SCATTER, y=y, p=p, x=x, device=device).tolist() == [3, 4]
+
+
+def test_deterministic_mode_is_heeded_by_a_warm_call(deterministic):
+    torch, place, device = deterministic
+    program, x = sg.compile("y[i+j] := x[i] * x[j]", device=device), torch.ones(2, device=place)
+    torch.use_deterministic_algorithms(False)
+    assert program(x=x).tolist() == program(x=x).tolist() == [1, 2, 1]
+    torch.use_deterministic_algorithms(True)
+    with pytest.raises(sg.DeviceError, match="deterministic"):
+        program(x=x)
+
+
+@pytest.mark.parametrize("text", ["y[i] := x[p[i]]", "(max) y[i] := x[k] + p[i]"])
+def test_deterministic_mode_refuses_the_gradients_of_gathers_and_winners(deterministic, text):
+    torch, place, device = deterministic
+    x, p = torch.ones(2, device=place, requires_grad=True), torch.tensor([0, 0, 1], device=place)
+    y = sg.contract(text, x=x, p=p, device=device)
+    with pytest.raises(RuntimeError, match="deterministic"):
+        y.sum().backward()
