@@ -103,9 +103,13 @@ def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
     if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
-    if type(operand) is np.ndarray:
-        return operand.shape
-    return library_of(operand).shape_of(operand, "an operand")
+    try:
+        if type(sum(shape := tuple(operand.shape))) is int:
+            return shape
+    except (AttributeError, RuntimeError):
+        pass
+    # It has no shape, or has unknown or symbolic lengths. Its adapter finds the shape or says what is wrong.
+    return library_of(operand).view(operand, "an operand")[0].shape
 
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:

@@ -33,7 +33,15 @@ def comparable(
     addresses: Mapping[str, int], owners: Mapping[str, Any], outputs: Sequence[str]
 ) -> Mapping[str, int]:
     """The host arrays' addresses, changed so that they overlap an output's wherever the memory does."""
-    suspects = [name for name in outputs if _may_be_mapped_twice(name, addresses[name], owners)]
+    suspects = []
+    for name in outputs:
+        lender = _lender(owners[name])
+        if (
+            lender is not None
+            and not _is_in_no_file(lender, addresses[name])
+            and _other_borrowers(lender, owners)
+        ):
+            suspects.append(name)
     if not suspects:
         return addresses
     if sys.platform != "linux":
@@ -53,18 +61,16 @@ def comparable(
     return changed
 
 
-def _may_be_mapped_twice(output: str, address: int, owners: Mapping[str, Any]) -> bool:
-    """Whether the output and another array borrow their memory from different objects."""
-    lender = _lender(owners[output])
-    if lender is None:
+def _is_in_no_file(lender: Any, address: int) -> bool:
+    """Whether an earlier call has found that."""
+    try:
+        return address in _not_in_a_file.get(lender, ())
+    except TypeError:
         return False
-    with suppress(TypeError):
-        if address in _not_in_a_file.get(lender, ()):
-            return False
-    return bool(_other_borrowers(lender, owners))
 
 
 def _other_borrowers(lender: Any, owners: Mapping[str, Any]) -> list[str]:
+    """The arrays that borrow from another lender, which may be a second mapping."""
     lenders = {name: _lender(owner) for name, owner in owners.items()}
     return [name for name, other in lenders.items() if other is not None and other is not lender]
 

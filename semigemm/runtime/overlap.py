@@ -18,6 +18,9 @@ class Overlaps(NamedTuple):
     identical: frozenset[str] = frozenset()
 
 
+_NONE = Overlaps()
+
+
 class OverlapFinder:
     """With `copied`, kernels get a copy of each array, so different arrays never overlap."""
 
@@ -43,4 +46,6 @@ class OverlapFinder:
                 if gap or not same_layout or name in overlapping:
                     shifted.add(name)
                 overlapping.add(name)
+        if not overlapping:
+            return _NONE
         return Overlaps(frozenset(overlapping), frozenset(overlapping - shifted))

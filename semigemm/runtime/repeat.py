@@ -21,8 +21,8 @@ def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
     if not bound.is_simple or any(arguments.owners.get(name) is not array for name, array in given.items()):
         return never
     executable, (output,) = bound.executable({}), bound.new_outputs
-    readers = [(name, library.reader(array, bound.signatures[name])) for name, array in given.items()]
-    count, leader, on_host = len(readers), readers[0][0], device == "cpu"
+    count, leader, on_host = len(given), next(iter(given)), device == "cpu"
+    readers = [(name, library.reader(given[name], bound.signatures[name], name == leader)) for name in given]
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
     empty = library.maker(output.shape, output.dtype, device)
     finished, allow_reordering = library.result, library.allow_reordering

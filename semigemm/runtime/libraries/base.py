@@ -46,17 +46,15 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         """A new C-contiguous array, safe to write on the current stream, and its address."""
 
-    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
-        """The lengths of the axes, for functions that need them before the array is viewed."""
-        shape = getattr(array, "shape", None)
-        return self.view(array, name)[0].shape if shape is None else tuple(shape)
-
     def lender(self, owner: Any) -> Any:
         """What a host array borrows its memory from: None if the library allocated it, itself if unknown."""
         return owner
 
-    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
-        """A quick `view` for repeated calls: the address of an array just like this one, or else 0."""
+    def reader(self, like: Any, signature: Signature, leads: bool) -> Callable[[Any], int]:
+        """A quick `view` for repeated calls: the address of an array just like this one, or else 0.
+
+        What holds for a whole call, such as the library's modes, is checked for the operand that `leads`.
+        """
         kind, view = type(like), self.view
 
         def address_of(array: Any) -> int:

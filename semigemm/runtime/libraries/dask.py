@@ -22,9 +22,6 @@ class Dask(Library):
         layout = Array.contiguous(name, dtype, array.shape)
         return Signature(self, "dask", dtype, layout.shape, layout.strides), 0, array
 
-    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
-        return self.view(array, name)[0].shape
-
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:
         raise TypeError("a Dask array is made from its graph")
 

@@ -52,17 +52,16 @@ class NumPy(Library):
         array = np.empty(shape, dtype)
         return array, _word_at(id(array) + _DATA).value
 
-    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
-        return tuple(array.shape) if hasattr(array, "shape") else as_array(array, name).shape
-
     def lender(self, owner: Any) -> Any:
         if isinstance(owner, np.ndarray):
-            return None if owner.flags.owndata else owner if owner.base is None else owner.base
+            if owner.base is not None:
+                return owner.base
+            return None if owner.flags.owndata else owner
         if isinstance(owner, memoryview):
             return owner if owner.obj is None else owner.obj
         return None if isinstance(owner, bytes | bytearray) else owner
 
-    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
+    def reader(self, like: Any, signature: Signature, leads: bool) -> Callable[[Any], int]:
         dtype, shape, strides, alignment = like.dtype, like.shape, like.strides, like.dtype.alignment
 
         def address_of(a: Any) -> int:

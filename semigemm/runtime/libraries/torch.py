@@ -17,7 +17,7 @@ from semigemm.scalar import dtypes
 
 _device = cache(torch.device)
 
-# PyTorch has no public way to ask these, and a warm call asks them of every operand.
+# PyTorch has no public way to ask these.
 _is_jit_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _has_function_mode, _has_autocast = (
     torch._C._is_torch_function_mode_enabled,
@@ -41,35 +41,18 @@ def _signature(device: Any, dtype: Any, shape: Any, strides: Any, *flags: Any) -
     return Signature(LIBRARY, place, dtypes.name_of(dtype, "a tensor's dtype"), tuple(shape), strides, *flags)
 
 
-def _is_traced() -> bool:
-    """Whether operations are being recorded or faked. Modes that only watch, as profilers do, are welcome."""
-    if _count_modes() and any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES):
-        return True
-    if _has_function_mode() and torch._C._dispatch_tls_is_dispatch_key_included(
-        torch.DispatchKey.PreDispatch
-    ):
-        return True
-    return _is_jit_tracing()
+def _refuse_tracing() -> None:
+    """Raises if operations are being recorded or faked. Modes that only watch, as profilers do, may stay."""
+    is_intercepted = any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
+    is_exported = torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    if is_intercepted or is_exported or _is_jit_tracing():
+        raise DomainError(_TRACED)
 
 
 def _autocast(array: Any) -> str | None:
     """The dtype of matrix products on the tensor's device, if autocast is on there."""
-    if not _has_autocast():
-        return None
     kind = "cuda" if array.is_cuda else "cpu"
     return dtypes.name_of(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else None
-
-
-def _check_dense(array: Any, name: str) -> None:
-    """Refuses whatever is not one real array with one shape."""
-    if _is_traced():
-        raise DomainError(_TRACED)
-    if not isinstance(array, torch.Tensor):
-        raise DomainError(f"{name} is a {type(array).__name__}; of PyTorch's objects, pass a tensor")
-    if array.is_nested:
-        raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
-    if array.layout is not torch.strided:
-        raise DomainError(f"{name} has layout {array.layout}; pass its to_dense()")
 
 
 class Torch(Library):
@@ -77,7 +60,14 @@ class Torch(Library):
     most_axes = inf
 
     def view(self, array: Any, name: str) -> View:
-        _check_dense(array, name)
+        if _count_modes() or _has_function_mode() or _is_jit_tracing():
+            _refuse_tracing()
+        if not isinstance(array, torch.Tensor):
+            raise DomainError(f"{name} is a {type(array).__name__}; of PyTorch's objects, pass a tensor")
+        if array.is_nested:
+            raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
+        if array.layout is not torch.strided:
+            raise DomainError(f"{name} has layout {array.layout}; pass its to_dense()")
         writable = not array.is_inference() or torch.is_inference_mode_enabled()
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
@@ -95,13 +85,11 @@ class Torch(Library):
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
             raise DomainError(f"{name} has a tangent, but semigemm has gradients in reverse mode only")
         tracked = array.requires_grad and torch.is_grad_enabled()
-        layout = array.device, array.dtype, array.shape, array.stride()
-        return _signature(*layout, writable, tracked, _autocast(array)), address, array
-
-    def shape_of(self, array: Any, name: str) -> tuple[int, ...]:
-        if type(array) is not torch.Tensor or array.is_nested or _is_jit_tracing():
-            _check_dense(array, name)
-        return tuple(array.shape)
+        autocast = _autocast(array) if _has_autocast() else None
+        signature = _signature(
+            array.device, array.dtype, array.shape, array.stride(), writable, tracked, autocast
+        )
+        return signature, address, array
 
     def lender(self, owner: Any) -> Any:
         if not isinstance(owner, torch.Tensor):
@@ -109,16 +97,17 @@ class Torch(Library):
         storage = owner.untyped_storage()
         return None if storage.resizable() and not storage.is_shared() else storage
 
-    def reader(self, like: Any, signature: Signature) -> Callable[[Any], int]:
-        carefully = super().reader(like, signature)
+    def reader(self, like: Any, signature: Signature, leads: bool) -> Callable[[Any], int]:
+        carefully = super().reader(like, signature, leads)
         if type(like) is not torch.Tensor or signature.autocast:
             return carefully
+        kind, strided = torch.Tensor, torch.strided
         expected, size = (like.device, like.dtype, like.shape, like.stride()), like.element_size()
 
         def address_of(a: Any) -> int:
-            if _count_modes() or _has_function_mode() or _is_jit_tracing() or _has_autocast():
+            if leads and (_count_modes() or _has_function_mode() or _is_jit_tracing() or _has_autocast()):
                 return carefully(a)
-            if type(a) is not torch.Tensor or a.layout is not torch.strided or a.is_nested:
+            if type(a) is not kind or a.layout is not strided or a.is_nested:
                 return 0
             if a.requires_grad or forward_ad._current_level >= 0 or _is_transforming():
                 return carefully(a)
