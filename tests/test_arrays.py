@@ -12,6 +12,7 @@ import semigemm as sg
 from semigemm.cpu.backend import CpuBackend
 from semigemm.runtime import mappings
 from tests.devices import assert_same, whole_numbers
+from tests.memories import Card
 
 
 def max_plus(a, b):
@@ -151,6 +152,20 @@ def test_mappings_are_compared_by_file_and_offset(tmp_path):
         sg.contract("y[i] = x[i]", y=fields, x=np.ones(1000), semiring="counting_max_plus")
 
 
+@pytest.mark.parametrize("manner", ["streamed in", "cut into"])
+def test_two_mappings_of_one_file_in_slices(manner, tmp_path):
+    a = whole_numbers(1, 100, 100)
+    a.tofile(path := tmp_path / "numbers")
+    y, x = (array.reshape(a.shape) for array in memory_maps(path))
+    options = (
+        {"device": Card(), "memory_limit": 60_000} if manner == "streamed in" else {"memory_limit": 120_000}
+    )
+    cube = sg.compile("y[i,j] = x[i,k] * x[k,l] * x[l,j]", **options)
+    assert manner in cube.explain(y=y, x=x).summary
+    cube(y=y, x=x)
+    assert_same(np.fromfile(path).reshape(a.shape), a @ a @ a)
+
+
 def test_shared_memory_that_is_attached_twice():
     first = SharedMemory(create=True, size=8000)
     try:
@@ -179,7 +194,7 @@ def test_a_failed_allocation_on_the_host(monkeypatch):
         with pytest.raises(sg.DeviceError, match="the host is out of memory") as caught:
             call()
         assert isinstance(caught.value, MemoryError)
-    with pytest.raises(sg.DeviceError, match="cpu is out of memory"):
+    with pytest.raises(sg.DeviceError, match="PyTorch cannot allocate"):
         sg.contract("C[i,j] := x[i] * x[j]", x=pytest.importorskip("torch").ones(1).expand(1 << 28))
 
 

@@ -19,10 +19,8 @@ _device = cache(torch.device)
 
 # PyTorch has no public way to ask these.
 _is_jit_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
-_has_function_mode, _has_autocast = (
-    torch._C._is_torch_function_mode_enabled,
-    torch._C._is_any_autocast_enabled,
-)
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_has_autocast = torch._C._is_any_autocast_enabled
 _is_transforming = torch._C._are_functorch_transforms_active
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("PROXY", "FAKE", "FUNCTIONAL")]
 
@@ -129,7 +127,7 @@ class Torch(Library):
             try:
                 array = new()
             except RuntimeError as error:
-                raise DeviceError(f"{device} is out of memory for {dtype} {shape}: {error}") from error
+                raise DeviceError(f"PyTorch cannot allocate {dtype} {shape} on {device}: {error}") from error
             if _is_transforming() and torch._C._functorch.is_functorch_wrapped_tensor(array):
                 raise DomainError("a new tensor holds no data of its own inside this torch.func transform")
             return array, array.data_ptr()
