@@ -7,7 +7,7 @@ import numpy as np
 
 from semigemm.cpu.target import host
 
-LONGEST_CALL = 1e9  # cycles of each thread
+LONGEST_CALL = 6e8  # cycles of each thread
 SMALLEST_SIDE = 1024  # outputs are not cut below this, where packing the operands again would cost too much
 _CYCLES_TO_MOVE = 2  # one element from or to memory
 
