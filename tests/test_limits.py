@@ -27,6 +27,7 @@ REFUSALS = """
         "signs": lambda: sg.compile("s := " + "-" * 900_000 + "x[i]"),
         "powers": lambda: sg.compile("s := " + "x[i] ** " * 5000 + "2"),
         "factors": lambda: sg.contract("s := " + " * ".join(["x[i]"] * 10_001), x=x),
+        "addends": lambda: sg.contract("y[i] := " + "+".join(f"x[i+{at}]" for at in range(3000)), x=long),
         "operands": lambda: sg.einsum(",".join("i" * 10_001), *[x] * 10_001),
         "interleaved operands": lambda: sg.einsum(*[x, [0]] * 10_001),
         "a huge output": lambda: sg.einsum("i,j->ij", long, long),
@@ -49,7 +50,7 @@ REFUSALS = """
 
 
 def test_limits_are_refused_within_2_gb():
-    assert python(REFUSALS, OPENBLAS_NUM_THREADS=1) == "15 tried"
+    assert python(REFUSALS, OPENBLAS_NUM_THREADS=1) == "16 tried"
 
 
 def test_nesting_just_under_the_limit():
@@ -60,6 +61,18 @@ def test_nesting_just_under_the_limit():
 def test_a_long_flat_sum_is_not_nesting():
     program = sg.compile("y[i] := " + " + ".join(f"x[i] * {n}" for n in range(2, 1500)))
     assert "1499" in program.source(x=np.ones(2))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_reads_of_one_step_are_limited(device):
+    def source(count):
+        text = "y[i] := " + " + ".join(f"x[i+{at}]" for at in range(count))
+        return sg.compile(text, device=device).source(x=np.ones(1000))
+
+    assert "x255_ptr" in source(256)
+    with pytest.raises(sg.NotationError, match="reads 257 different array elements, over the limit of 256"):
+        source(257)
+    assert_same(sg.contract("(+) y[i] := x[i+a] (a in 0:257)", x=np.ones(258)), [257, 257])
 
 
 def test_a_refused_plan_says_what_it_needs():

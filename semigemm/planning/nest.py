@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
+from semigemm.errors import NotationError
 from semigemm.problem.operands import Array
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import TRUE, apply, cast, const
-from semigemm.scalar.expr import Expr, indices_in
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Accumulator, Element, folding
+
+MOST_READS = 256  # array elements that one nest may name; beyond this, a compile grows faster than its text
 
 
 class Write(NamedTuple):
@@ -45,7 +48,14 @@ class Nest:
 
     def writing(self, targets: Sequence[Expr], values: Sequence[Expr] | None = None) -> "Nest":
         """The nest, storing these values, or else its result, to these targets."""
-        pairs = zip(targets, self.accumulator.finish if values is None else values, strict=True)
+        values = self.accumulator.finish if values is None else values
+        if (reads := len(loads_in((self.valid, *self.term, *values)))) > MOST_READS:
+            raise NotationError(
+                f"one step of the statement reads {reads:,} different array elements, over the limit of "
+                f"{MOST_READS}\n    use an index for them, as in (+) y[i] := x[i+a] (a in 0:{reads}), "
+                "or write several statements"
+            )
+        pairs = zip(targets, values, strict=True)
         return replace(
             self, writes=tuple(Write(target, cast(value, target.dtype)) for target, value in pairs)
         )

@@ -4,6 +4,7 @@ A float32 sum drifts as it grows, and stops growing at 2**24 times its terms. So
 more than `MOST_ROUNDINGS` times in a row: a longer sum is cut into parts, or is kept in float64.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from semigemm.scalar.build import cast, substitute
 from semigemm.scalar.expr import Expr, var, variables, walk
 from semigemm.scalar.operations import is_costly
 from semigemm.semiring.accumulator import Accumulator, Element
+from semigemm.semiring.algebra import Algebra
 
 MOST_ROUNDINGS = 2**16
 _DOUBLE = {"float32": "float64", "complex64": "complex128"}
@@ -31,13 +33,26 @@ def drifts(accumulator: Accumulator) -> bool:
     return not accumulator.ranked and not rounded_dtypes(accumulator).isdisjoint(_DOUBLE)
 
 
-def nest_in_double(nest: Nest) -> Nest:
-    """A nest that has no writes yet, with its terms computed as before but summed in double precision."""
+def scattering(nest: Nest, kept: Collection[str]) -> Nest:
+    """A scatter's nest, summing in double precision if too many of its terms could meet in one place.
+
+    It has no writes yet. Terms that differ in one of the `kept` indices never meet.
+    """
+    meeting = nest.volume([name for name in nest.free if name not in kept])
+    if meeting + nest.volume(nest.reduced) <= MOST_ROUNDINGS or not drifts(nest.accumulator):
+        return nest
     return replace(nest, term=_doubled(nest.term), accumulator=_accumulator_in_double(nest.accumulator))
 
 
+def totalling(algebra: Algebra, parts: int) -> Algebra:
+    """The algebra in which to add up this many partial sums, one after another."""
+    if parts <= MOST_ROUNDINGS or not drifts(algebra.accumulator):
+        return algebra
+    return replace(algebra, working=tuple(_DOUBLE.get(dtype, dtype) for dtype in algebra.working))
+
+
 def step_in_double(step: Step) -> Step:
-    """The same for a step. It rounds its sums to float32 again before it does anything else with them."""
+    """The step with the same terms, which it sums in float64 and rounds to float32 before it stores."""
     spec, accumulator = step.spec, _accumulator_in_double(step.spec.accumulator)
     states = zip(spec.accumulator.state, accumulator.state, strict=True)
     rounded = {single: cast(double, single.dtype) for single, double in states}
