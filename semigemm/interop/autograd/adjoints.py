@@ -38,6 +38,7 @@ class Adjoint(NamedTuple):
 class Backward(NamedTuple):
     prelude: tuple[Problem, ...]  # whose outputs the adjoints read
     adjoints: tuple[Adjoint, ...]
+    is_finite: bool = False  # whether no factor of an adjoint can be infinite
 
 
 def seed_of(problem: Problem) -> Expr:

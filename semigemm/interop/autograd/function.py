@@ -75,7 +75,7 @@ class Stage:
         self.problem, self.site, self.inputs = problem, site, inputs_of(problem)
         self.corrects = corrects and rules.needs_correction(problem)
         self._forward = with_correction(problem) if self.corrects else problem
-        self.seed: str = seed_of(problem).value.name
+        self._needs_winners = rules.needs_winners(problem)
         self._executables: dict[bool, Executable] = {}
         self._gradients: dict[frozenset[str], _Gradient] = {}
 
@@ -83,7 +83,7 @@ class Stage:
         """The output, which is also added to `tensors`, as are any winners."""
         inputs = [tensors[name] for name in self.inputs]
         wanted = torch.is_grad_enabled() and frozenset(n for n in self._valued if tensors[n].requires_grad)
-        arg = self.site.settings.arg or bool(wanted and rules.needs_winners(self.problem))
+        arg = self.site.settings.arg or bool(wanted and self._needs_winners)
         if not wanted:
             outputs = self.run(arg, scalars, inputs)
         else:
@@ -108,7 +108,7 @@ class Stage:
     def run(self, arg: bool, scalars: dict[str, Any], inputs: Iterable[Any]) -> tuple[torch.Tensor, ...]:
         device, executable = self.site.device, self.executable(arg)
         owners = {
-            name: _laid_out(tensor, array, device)
+            name: tensor if tensor.stride() == array.strides else _laid_out(tensor, array)
             for (name, array), tensor in zip(self.inputs.items(), inputs, strict=True)
         }
         addresses = {name: tensor.data_ptr() for name, tensor in owners.items()}
@@ -135,10 +135,10 @@ class _Product:
     again with the guard only if a NaN comes out.
     """
 
-    def __init__(self, problem: Problem, site: Site) -> None:
+    def __init__(self, problem: Problem, site: Site, is_finite: bool) -> None:
         self.first = Stage(problem, site)
         self._copied, self._second = copied_array(problem), None
-        if len(problem.factors) == 1:
+        if is_finite or len(problem.factors) == 1:
             return
         guarded = Stage(replace(problem, algebra=algebra_for(CHAIN, problem.algebra.dtypes)), site)
         work, size = math.prod(extents_of(problem).values()), math.prod(problem.outputs[0].shape)
@@ -161,7 +161,10 @@ class _Pass:
 
     def __init__(self, backward: Backward, site: Site) -> None:
         self.prelude = [Stage(problem, site) for problem in backward.prelude]
-        self.adjoints = [(array, [_Product(p, site) for p in parts]) for array, parts in backward.adjoints]
+        self.adjoints = [
+            (array, [_Product(part, site, backward.is_finite) for part in parts])
+            for array, parts in backward.adjoints
+        ]
         self.stages = [*self.prelude, *(part.first for _, parts in self.adjoints for part in parts)]
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
@@ -187,7 +190,8 @@ class _Gradient:
             for survey, most_risk, backward in faster
         ]
         surveys = (part for survey, _, _ in self._shortcuts for part in survey)
-        self.reads = {name for part in (*self._general.stages, *surveys) for name in part.inputs}
+        self.reads = {n: a for part in (*self._general.stages, *surveys) for n, a in part.inputs.items()}
+        self.seed: Array = seed_of(stage.problem).value
 
     def __call__(self, tensors: Tensors, scalars: dict[str, Any]) -> Tensors:
         gradients = self._choose(tensors, scalars)(tensors, scalars)
@@ -225,23 +229,30 @@ class _Contraction(torch.autograd.Function):
     @staticmethod
     @eager
     def backward(ctx: Any, seed: torch.Tensor | None, *_: Any) -> Any:
-        stage, gradients = ctx.gradient.stage, {}
+        gradient, stage, gradients = ctx.gradient, ctx.gradient.stage, {}
         if seed is not None:
-            saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-            gradients = ctx.gradient({**saved, stage.seed: seed.contiguous()}, ctx.scalars)
+            arrays = gradient.seed, *map(gradient.reads.get, ctx.names)
+            pairs = zip(arrays, (seed.contiguous(), *ctx.saved_tensors), strict=True)
+            tensors = {array.name: _checked(tensor, array, stage.site.device) for array, tensor in pairs}
+            gradients = gradient(tensors, ctx.scalars)
         return None, None, None, *map(gradients.get, stage.inputs)
 
 
-def _laid_out(tensor: torch.Tensor, array: Array, device: str) -> torch.Tensor:
-    """The tensor as kernels expect it. Hooks on saved tensors, for one, may have changed its strides."""
+def _checked(tensor: torch.Tensor, array: Array, device: str) -> torch.Tensor:
+    """A tensor that autograd hands to a backward pass, in a form that kernels can read."""
     found, _, tensor = TORCH.view(tensor, array.name)
     if (found.device, found.dtype, found.shape) != (device, array.dtype, array.shape):
         raise DomainError(
             f"{array.name} was {array.dtype} {array.shape} on {device} in the forward pass, "
             f"but is now {found.dtype} {found.shape} on {found.device}"
         )
-    pairs = zip(array.shape, found.strides, array.strides, strict=True)
-    if found.strides == array.strides or all(length < 2 or has == wants for length, has, wants in pairs):
+    return tensor
+
+
+def _laid_out(tensor: torch.Tensor, array: Array) -> torch.Tensor:
+    """The tensor with the strides that kernels expect. A clone or a hook may have changed them."""
+    pairs = zip(array.shape, tensor.stride(), array.strides, strict=True)
+    if all(length < 2 or has == wants for length, has, wants in pairs):
         return tensor
     copy = tensor.new_empty_strided(array.shape, array.strides)
     distinct = tuple(slice(None if stride else 1) for stride in array.strides)

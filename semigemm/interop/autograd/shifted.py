@@ -29,7 +29,7 @@ from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.derivatives import scaled
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.expr import Expr, is_load
 from semigemm.scalar.rounding import repeatable, unfused
 
 _LARGEST_EXPONENT = {"float32": 40, "float64": 300}  # of the last factor: under half of the dtype's range
@@ -92,16 +92,19 @@ class _Shifted:
             self.weights.append(Factor((weight,), factor.valid))
 
     def by_output(self) -> Shortcut:
-        """Trusts the output. The risk is infinite where that, or a regrouped sum, would lose digits."""
+        """Trusts the output. The risk is infinite where that would lose digits, or the seed is huge."""
         seed, survey, prelude = seed_of(self.problem), [*self.finding_peaks], [*self.finding_weights]
         exponent = apply("sub", reduce(partial(apply, "add"), self.peaks), subtrahend(self.problem))
         modest = (apply("lt", apply("abs", x), _MODEST[self.dtype]) for x in (self.output, *self.peaks))
         rounds_alike = all(unfused(value) is value for (value,), _ in self.problem.factors)
         is_precise = all_of([*modest, const(rounds_alike)])
         risk = where(is_precise, apply("div", exponent, _LARGEST_EXPONENT[self.dtype]), math.inf)
-        risk = where(apply("lt", apply("abs", seed), math.inf), where(self.is_empty, 0, risk), math.inf)
+        is_bounded = apply("lt", apply("abs", seed), math.exp(_LARGEST_EXPONENT[self.dtype]))
+        risk = where(is_bounded, where(self.is_empty, 0, risk), math.inf)
         self._kept("spread", Factor((risk,)), (), survey)
-        return Shortcut(tuple(survey), 1, self._backward(apply("mul", seed, apply("exp", exponent)), prelude))
+        backward = self._backward(apply("mul", seed, apply("exp", exponent)), prelude)
+        is_finite = all(is_load(value) for (value,), _ in self.problem.factors)  # so that each slope is 1
+        return Shortcut(tuple(survey), 1, backward._replace(is_finite=is_finite))
 
     def by_total(self) -> Shortcut:
         """Adds up the weights and divides by that, which is right at any scale. It follows `by_output`."""
