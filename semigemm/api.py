@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.errors import DomainError, NotationError
+from semigemm.errors import NotationError
 from semigemm.notation import parsing
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.einsum import (
@@ -20,10 +20,10 @@ from semigemm.notation.einsum import (
 from semigemm.notation.statement import parse_statement
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
+from semigemm.runtime.casting import cast_operands
 from semigemm.runtime.eager import eager
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.options import NAMES, Options
-from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
 
 _PLAIN = (str, bool, int, type(None))
@@ -124,12 +124,12 @@ def _einsum_call(
     arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: dict[str, Any]
 ) -> tuple[Program, dict[str, Any]]:
     subscripts, operands = _split(arguments)
+    if casting is not None:
+        operands = cast_operands(operands, options.get("dtype"), out, casting)
     named = dict(zip(map(operand_name, range(len(operands))), operands, strict=True))
     if out is not None:
         named[OUTPUT] = out
     ranks = tuple([len(shape_of(operand, options)) for operand in operands])
-    if casting is not None:
-        _check_casting(operands, options.get("dtype"), out, casting)
     column_major = order not in ("K", "C") and _is_column_major(order, operands)
     statement = to_contraction(subscripts, ranks, ":=" if out is None else "=", column_major)
     return cached_program(statement, options), named
@@ -160,20 +160,3 @@ def _is_column_major(order: Any, operands: tuple[Any, ...]) -> bool:
     return order in ("F", "f") or (
         order in ("A", "a") and all(isinstance(a, np.ndarray) and a.flags.fnc for a in operands)
     )
-
-
-def _check_casting(operands: tuple[Any, ...], dtype: Any, out: Any, casting: Any) -> None:
-    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
-        raise NotationError(
-            f"casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}"
-        )
-    arrays = (np.asarray(operand) if isinstance(operand, list) else operand for operand in operands)
-    given = [dtypes.name_of(array.dtype) for array in arrays if hasattr(array, "dtype")]
-    common = dtypes.name_of(dtype) if dtype is not None else dtypes.promote("bool", *given)
-    casts = [(source, common) for source in given] + [
-        (common, dtypes.name_of(a.dtype)) for a in [out] if hasattr(a, "dtype")
-    ]
-    for pair in casts:
-        source, target = (name.replace("bfloat16", "float16") for name in pair)
-        if not np.can_cast(source, target, casting):
-            raise DomainError(f"casting={casting!r} does not allow {pair[0]} to become {pair[1]}")
