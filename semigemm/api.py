@@ -131,7 +131,9 @@ def _einsum_call(
         named[OUTPUT] = out
     ranks = tuple([len(shape_of(operand, options)) for operand in operands])
     column_major = order not in ("K", "C") and _is_column_major(order, operands)
-    statement = to_contraction(subscripts, ranks, ":=" if out is None else "=", column_major)
+    statement = to_contraction(
+        subscripts, ranks, ":=" if out is None else "=", column_major, casting == "unsafe"
+    )
     return cached_program(statement, options), named
 
 

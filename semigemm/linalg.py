@@ -10,6 +10,7 @@ from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
+from semigemm.scalar import dtypes
 
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
@@ -65,11 +66,15 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
     copy = _on_square_matrices("matrix_power", a, options, Method() if n else Method(plan_identity))
     if n < 2:
         return copy(a=a)
+    squares = [square for bit in bin(n)[3:] for square in ((True, False) if bit == "1" else (True,))]
+    on_the_way = last = options
+    if len(squares) > 1 and not isinstance(first := copy(a=a), tuple):
+        dtype = dtypes.name_of(first.dtype)
+        if dtypes.widest(dtype) != dtype:  # only the result must fit a narrow integer dtype
+            on_the_way, last = {**options, "dtype": dtypes.widest(dtype)}, {**options, "dtype": dtype}
     result = a
-    for bit in bin(n)[3:]:
-        result = matmul(result, result, **options)
-        if bit == "1":
-            result = matmul(result, a, **options)
+    for count, square in enumerate(squares, 1):
+        result = matmul(result, result if square else a, **(last if count == len(squares) else on_the_way))
     return result
 
 

@@ -26,10 +26,12 @@ def test_dtype_is_kept(on_any, dtype):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_integer_sums_wrap_as_numpys_do(on_any, dtype):
+def test_integer_sums_raise_or_if_unchecked_wrap_as_numpys_do(on_any, dtype):
     rng, limits = np.random.default_rng(0), np.iinfo(dtype)
     a, b = (rng.integers(limits.min, limits.max, shape, dtype) for shape in [(3, 4), (4, 5)])
-    assert_same(on_any.matmul(a, b), a @ b, dtype)
+    assert_same(on_any.matmul(a, b, check=False), a @ b, dtype)
+    with pytest.raises(OverflowError):
+        on_any.matmul(a, b)
 
 
 @pytest.mark.parametrize("dtypes", ["i1 u1", "i4 f4", "i8 u8", "? i2", "f2 i2", "f4 f8", "f8 c8"])
@@ -48,7 +50,7 @@ def test_a_network_is_promoted_once(on):
     ("text", "dtype", "scalar", "formula"),
     [
         ("y[i] := c * x[i]", "f4", 0.1, lambda x: 0.1 * x),
-        ("y[i] := c * x[i]", "i1", 3, lambda x: 3 * x),
+        ("y[i] := c * x[i]", "i1", 2, lambda x: 2 * x),
         ("y[i] := c * x[i]", "i4", 0.5, lambda x: 0.5 * x),
         ("y[i] := (x[i] + 1e-9) - x[i] * c", "f4", 1, lambda x: (x + 1e-9) - x),
         ("y[i] := x[i] / c", "i4", 2, lambda x: x / 2),
@@ -160,7 +162,7 @@ def test_tropical_integers_use_their_whole_range(on, name, dtype):
     def dot(a, b):
         return int(on.einsum("k,k->", np.array(a, dtype), np.array(b, dtype), semiring=name))
 
-    assert dot([zero, high - 1], [high - 1, zero]) == zero
+    assert dot([zero, high - 1], [high - 1, zero]) == (zero or high - 1)  # an unsigned 0 is a number
     assert dot([high - 3, zero], [2, 5]) == high - 1
     with pytest.raises(OverflowError):
         dot([high - 1], [2])
@@ -237,7 +239,7 @@ def test_a_zero_stays_the_zero_through_where(name, term):
 def test_a_float_must_fit_a_tropical_integer_dtype(value):
     options = {"semiring": "max_plus", "dtype": "i4"}
     assert_same(sg.einsum("i->i", np.float32([-inf, 3]), **options), [-(2**31), 3])
-    with pytest.raises(OverflowError):
+    with pytest.raises(OverflowError if value == value else sg.DomainError):
         sg.einsum("i->i", np.float32([value, 3]), **options)
 
 
@@ -300,17 +302,15 @@ def test_64_bit_integers_keep_their_digits_among_floats(on_any, term, expected, 
 def test_signed_arithmetic_on_a_uint64_beside_floats_does_not_wrap(on_any):
     t, w = np.uint64([2**64 - 1, 0]), np.ones(2)
     assert_same(on_any.contract("y[i] := (t[i] - 1 + t[i]) * w[i]", t=t, w=w), [2.0**65, -1])
-    with pytest.raises(sg.DomainError, match="uint64"):
-        on_any.contract("y[i] := ((t[i] - 1) % 10) * w[i]", t=t, w=w)
+    assert_same(on_any.contract("y[i] := ((t[i] - 1) % 10) * w[i]", t=t, w=w), [4, 9])
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
-def test_the_compiler_knows_that_arithmetic_wraps(on_any, dtype):
+def test_a_comparison_sees_sums_and_products_that_pass_the_dtype(on_any, dtype):
     x, y = np.array([np.iinfo(dtype).max, np.iinfo(dtype).min, 5], dtype), np.array([1, -1, 1], dtype)
-    expected = (x + y > x) + 2 * (x - -y > x) + 4 * (x * (y + y) > 0)
     term = "where(x[i] + y[i] > x[i], 1, 0) + where(x[i] - -y[i] > x[i], 2, 0)"
-    result = on_any.contract(f"(max) z[i] := {term} + where(x[i] * (y[i] + y[i]) > 0, 4, 0)", x=x, y=y)
-    assert_same(result, expected, dtype)
+    result = on_any.contract(f"z[i] := {term} + where(x[i] * (y[i] + y[i]) > 0, 4, 0)", x=x, y=y)
+    assert_same(result, [7, 4, 7], dtype)
 
 
 def test_a_uint64_compares_with_a_scalar(on_any):
@@ -353,13 +353,16 @@ def test_an_unsigned_subscript_may_meet_a_sign(subscript, extras, expected, dtyp
     assert_same(sg.contract(f"y[n] := T[{subscript}]", T=np.arange(10), s=s, **extras), expected)
 
 
-def test_a_scalar_in_a_subscript_may_be_as_large_as_a_hash(on_any):
-    result = on_any.contract("y[n] := T[h[n] * $m % 10]", T=np.arange(10), h=HASHES, m=int(HASHES[0]))
-    assert_same(result, HASHES * HASHES[0] % 10)
+def test_a_hash_wraps_where_it_is_told_to(on_any):
+    operands = {"T": np.arange(10), "h": HASHES, "m": int(HASHES[0])}
+    assert_same(on_any.contract("y[n] := T[h[n] * $m % 2**64 % 10]", **operands), HASHES * HASHES[0] % 10)
+    assert_same(on_any.contract("y[n] := T[h[n] * $m & 7]", **operands), HASHES * HASHES[0] & 7)
+    with pytest.raises(OverflowError):
+        on_any.contract("y[n] := T[h[n] * $m % 10]", **operands)
 
 
-@pytest.mark.parametrize(("subscript", "error"), [("h[n]", IndexError), ("mod(h[n] - n)", OverflowError)])
-def test_a_uint64_subscript_is_not_taken_for_a_negative_one(subscript, error):
-    assert_same(sg.contract(f"y[n] := T[{subscript}]", T=np.arange(9), h=np.uint64([4])), [4])
-    with pytest.raises(error):
-        sg.contract(f"y[n] := T[{subscript}]", T=np.arange(9), h=HASHES)
+def test_a_uint64_subscript_is_not_taken_for_a_negative_one():
+    table = np.arange(9)
+    assert_same(sg.contract("y[n] := T[mod(h[n] - 4n)]", T=table, h=HASHES), [int(HASHES[0]) % 9, 8])
+    with pytest.raises(IndexError):
+        sg.contract("y[n] := T[h[n]]", T=table, h=HASHES)

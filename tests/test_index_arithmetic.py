@@ -1,17 +1,9 @@
 """Arithmetic on indices and Python integers is exact, or refused. It never wraps."""
 
-import random
-from itertools import product
-
 import numpy as np
 import pytest
 
 import semigemm as sg
-from semigemm.scalar.affine import index
-from semigemm.scalar.build import apply
-from semigemm.scalar.evaluate import evaluate
-from semigemm.scalar.intervals import intervals
-from semigemm.scalar.operations import OPERATIONS
 from tests.devices import assert_same
 
 
@@ -45,7 +37,7 @@ def test_bounds_that_are_not_reached_refuse_nothing():
 def test_no_pass_checks_what_the_ranges_prove():
     x = np.zeros(11, "i1")
     assert len(sg.compile("y[i] := x[i]**i + i * i").explain(x=x.astype("f4")).steps) == 1
-    assert len(sg.compile("y[i] := x[i] + i * i + 2**(i % 4)").explain(x=x).steps) == 1
+    assert len(sg.compile("y[i] := x[i] // 8 + i * i + 2**(i % 4)").explain(x=x).steps) == 1
 
 
 @pytest.mark.parametrize("text", ["s := x[i] * 2**i", "s := x[i] * x[mod(3**i)]", "x[mod(3**i)] += x[i]"])
@@ -58,7 +50,7 @@ def test_a_float_base_is_the_way_round():
     assert_same(sg.contract("s := x[i] * 2.0**i", x=np.ones(70)), 2.0**70, tolerance=1e-12)
 
 
-@pytest.mark.parametrize(("dtype", "large", "limit"), [("i4", 70_000, "int32"), ("f8", 2**32, "int64")])
+@pytest.mark.parametrize(("dtype", "large", "limit"), [("i4", 70_000, "int32"), ("i8", 2**32, "int64")])
 def test_a_warm_program_checks_each_new_scalar(dtype, large, limit):
     program, x = sg.compile("y[i] = x[i] + a * b"), np.ones(2, dtype)
     y = np.zeros_like(x)
@@ -88,24 +80,3 @@ def test_a_negative_power_of_an_integer_is_refused(text, fine, expected):
 def test_a_checked_finaliser_keeps_the_winners(on_any):
     values, indices = on_any.argcontract("(max) y[i] := A[i,k] |> 2**_", A=np.int32([[1, 3], [2, -9]]))
     assert_same((values, indices["k"]), ([8, 4], [1, 0]))
-
-
-@pytest.mark.parametrize(
-    "op",
-    [
-        op
-        for op, operation in OPERATIONS.items()
-        if operation.rule in ("same", "real", "bits") and op not in ("quot", "rem", "shl", "shr")
-    ],
-)
-def test_an_interval_holds_every_value(op):
-    rng = random.Random(op)
-    for _ in range(40):
-        starts = rng.randint(-9, 5), rng.randint(0 if op in ("pow", "lshift", "rshift") else -9, 5)
-        loops = {
-            name: range(start, start + rng.randint(1, 9)) for name, start in zip("ij", starts, strict=True)
-        }
-        root = apply(op, *map(index, "ij"[: OPERATIONS[op].arity]))
-        low, high = intervals([root], loops, {})[root]
-        for i, j in product(*loops.values()):
-            assert low <= evaluate([root], {index("i"): i, index("j"): j})[0] <= high

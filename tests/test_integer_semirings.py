@@ -81,11 +81,9 @@ def test_a_field_that_plus_never_compares_keeps_its_zero():
     assert_same(sg.matmul(none, some, semiring=semiring), (127, 127), np.int8)
 
 
-def test_an_operation_that_would_lose_the_zero_is_refused():
-    semiring = sg.Semiring("rounded", min, lambda a, b: (a + b) // 2 * 2, inf, 0)
-    assert sg.matmul([3.0], [4.0], semiring=semiring) == 6
-    with pytest.raises(sg.DomainError, match="'floordiv' on integers"):
-        sg.matmul([3], [4], semiring=semiring)
+def test_the_zero_passes_through_a_division():
+    semiring = sg.Semiring("scaled", min, lambda a, b: (2 * a + 2 * b) // 2, inf, 0)
+    assert_same(sg.einsum("i,i->i", np.int8([3, 127]), np.int8([4, -5]), semiring=semiring), [7, 127])
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,7 @@ def test_the_zero_is_kept_by_selections_and_found_by_comparisons(on_any, stateme
 def test_a_limit_is_a_number_where_it_is_not_the_zero():
     assert_same(sg.contract("y[i,k] := A[i,k] < inf", A=ROADS), np.ones((2, 2)))
     assert_same(sg.contract("(min) y := A[k] < inf", A=np.uint8([255])), 1)
-    assert_same(sg.contract("(max) y := min(a[k], b[k])", a=np.int8([-128]), b=np.int32([0])), -128)
+    assert_same(sg.contract("(min) y := min(a[k], b[k])", a=np.int8([-128]), b=np.int32([0])), -128)
 
 
 @pytest.mark.parametrize(("wide", "narrow"), [("i8", "i2"), ("u4", "u1")])

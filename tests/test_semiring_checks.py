@@ -97,7 +97,7 @@ def test_only_a_first_call_reads_the_operands(reads):
     assert program(a=NEGATIVE[0], b=NEGATIVE[1], c=7) == -2
     assert reads
     reads.clear()
-    assert program(a=NEGATIVE[0], b=NEGATIVE[1], c=-7) == -7
+    assert program(a=NEGATIVE[0], b=NEGATIVE[1], c=5) == -2
     assert not reads
 
 

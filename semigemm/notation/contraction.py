@@ -86,7 +86,8 @@ class Contraction:
     finalisers: tuple[Node, ...] = ()
     ranges: tuple[Range, ...] = ()
     lengths: Mapping[int, int] = field(default_factory=dict)  # of a new output's scattered axes, by number
-    broadcasts: bool = False  # whether an axis of length 1 stretches, as in einsum
+    is_einsum: bool = False  # if so, an axis of length 1 stretches, and the result has NumPy's dtype
+    casts_unsafely: bool = False  # for einsum's casting="unsafe"
     transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"
     labels: Mapping[str, Hashable] = field(default_factory=dict)  # einsum's label of each index
 
@@ -128,7 +129,8 @@ class Contraction:
         found: dict[str, Node] = {}
         for node in self.nodes[self.assignment == ":=" :]:
             scalar = node.kind == "name" and node.value not in self.indices and node.value != HOLE
-            if scalar or node.kind in ("given", "access", "call"):
+            is_pad = node.kind == "call" and node.value == "pad"  # that keyword is the option
+            if scalar or (node.kind in ("given", "access", "call") and not is_pad):
                 found.setdefault(node.value, node)
         return found
 

@@ -67,7 +67,7 @@ def interleaved_subscripts(
 
 @lru_cache(maxsize=256)
 def to_contraction(
-    subscripts: Subscripts, ranks: tuple[int, ...], assignment: str, column_major: bool
+    subscripts: Subscripts, ranks: tuple[int, ...], assignment: str, column_major: bool, unsafe: bool
 ) -> Contraction:
     """The statement for operands of these ranks."""
     text = subscripts.text
@@ -108,7 +108,14 @@ def to_contraction(
     transposed = column_major and assignment == ":="
     target = replace(target, children=target.children[::-1]) if transposed else target
     return Contraction(
-        text, target, assignment, product, broadcasts=True, transposed=transposed, labels=labels
+        text,
+        target,
+        assignment,
+        product,
+        is_einsum=True,
+        casts_unsafely=unsafe,
+        transposed=transposed,
+        labels=labels,
     )
 
 

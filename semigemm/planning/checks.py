@@ -10,23 +10,35 @@ from semigemm.planning.nest import Nest, scan
 from semigemm.planning.plan import Allocate, Choice, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check
-from semigemm.scalar.build import FALSE, cast, const, where
+from semigemm.scalar.build import FALSE, apply, cast, const, where
+from semigemm.scalar.expr import Expr
+from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import reducing
 
 
 def survey(name: str, scans: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
     """Runs reductions to scalars, and gathers their results in one array, a row each, for one read."""
-    evidence = Array.contiguous(f"#{name}", dtype, (len(scans), len(scans[0].accumulator.finish)))
+    evidence = Array.contiguous(
+        f"#{name}", dtype, (len(scans), max(len(nest.accumulator.finish) for nest in scans))
+    )
     plan: Plan = [Allocate((evidence,))]
     for row, nest in enumerate(scans):
         plan.append(
-            lower(nest.writing([evidence.at(const(row), const(at)) for at in range(evidence.shape[1])]))
+            lower(
+                nest.writing(
+                    [evidence.at(const(row), const(at)) for at in range(len(nest.accumulator.finish))]
+                )
+            )
         )
     return plan, evidence
 
 
 def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     """Raises the error of the first check whose condition holds anywhere."""
+    conditions = narrowed(check.condition for check in checks)
+    checks = [
+        check._replace(condition=c) for check, c in zip(checks, conditions, strict=True) if c is not FALSE
+    ]
     if not checks:
         return []
 
@@ -38,6 +50,26 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     return [*plan, Choice(evidence, lambda found: int(found.argmax()) if found.any() else None, branch)]
 
 
+def first_fault(faults: Sequence[Check]) -> Expr:
+    """A byte that is 0 if none of the conditions holds, and otherwise is greater for an earlier one."""
+    code = const(0, "uint8")
+    for number, fault in enumerate(reversed(faults), 1):
+        code = where(fault.condition, const(number, "uint8"), code)
+    return code
+
+
+def plan_refusal(faults: Sequence[Check], codes: Expr, extents: Mapping[str, int]) -> Plan:
+    """Raises the error of the earliest fault among the `codes`, which `first_fault` has made."""
+
+    def decide(found: np.ndarray) -> None:
+        if number := found.item():
+            raise faults[-number].error(faults[-number].message)
+
+    worst = scan("check the results", extents, (codes,), reducing("max", const(0, "uint8")))
+    plan, evidence = survey("worst fault", [worst], "uint8")
+    return [*plan, Choice(evidence, decide)]
+
+
 def _failing(failed: Check, extents: Mapping[str, int]) -> Plan:
     """Raises the check's error, at once or when it has found the witness."""
     if not failed.witness:
@@ -47,7 +79,8 @@ def _failing(failed: Check, extents: Mapping[str, int]) -> Plan:
         raise failed.error(f"{failed.message}\n    it takes the value {found.item()}")
 
     least = const(-math.inf, "int64")
-    term = where(failed.condition, cast(failed.witness, "int64"), least)
+    witness = apply("min", apply("max", failed.witness, -(2**63)), 2**63 - 1)
+    term = where(failed.condition, cast(witness, "int64"), least)
     plan, evidence = survey(
         "witness", [scan("find the fault", extents, (term,), reducing("max", least))], "int64"
     )

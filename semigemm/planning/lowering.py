@@ -14,6 +14,7 @@ from semigemm.scalar.affine import ZERO, Affine, affine_parts
 from semigemm.scalar.build import apply, rebuilt
 from semigemm.scalar.expand import expand
 from semigemm.scalar.expr import Expr, fold, node, var
+from semigemm.scalar.narrowing import narrowed
 from semigemm.scalar.pairs import Parts, part_dtypes
 from semigemm.semiring.accumulator import Accumulator
 
@@ -182,4 +183,4 @@ def _flat(roots: Sequence[Expr], state: Sequence[str]) -> tuple[Expr, ...]:
         halves = array._replace(dtype=kinds[0], strides=tuple(2 * stride for stride in array.strides))
         return tuple(halves._replace(offset=2 * array.offset + at).at(*subscripts) for at in range(2))
 
-    return tuple(part for parts in expand(roots, parts_of) for part in parts)
+    return tuple(part for parts in expand(narrowed(roots), parts_of) for part in parts)

@@ -7,7 +7,7 @@ from math import prod
 from semigemm.planning.lowering import check_countable, lower
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.order import Groups, Merge, Network
-from semigemm.planning.output import is_scatter, plan_output
+from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.planning.strategies import plan_nest
 from semigemm.planning.traceback import Table, plan_traceback
@@ -146,7 +146,7 @@ class _Builder:
         extents, ordered = self.problem.extents, tuple(sorted(reduced, key=self.rank.__getitem__))
         for name in ordered:
             del self.rank[name]
-        if not (ordered or arg or self.shared or is_scatter(self.problem)) and tensor.valid is TRUE:
+        if not (ordered or arg or self.shared or self.problem.scatters) and tensor.valid is TRUE:
             return replace(elementwise(title, extents, free, tensor.element), auxiliary=False)
         accumulator: Accumulator = self.algebra.accumulator
         if arg:

@@ -1,25 +1,26 @@
 """Takes the last nest's result to the output: overflow check, finaliser, overlap, scatter and `+=`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 
-from semigemm.errors import DomainError, IntegerOverflowError, NotationError
-from semigemm.planning.checks import plan_checks
+from semigemm.errors import NotationError
+from semigemm.planning.checks import first_fault, plan_checks, plan_refusal
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.planning.sides import split
+from semigemm.planning.stores import encoded, stores_of
 from semigemm.planning.strategies import plan_nest
-from semigemm.problem.guards import NEGATIVE_POWER, exponents, reads_result
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Check, Problem
+from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index, size
-from semigemm.scalar.build import FALSE, all_of, any_of, apply, cast, const, substitute, where
+from semigemm.scalar.build import apply, cast, const, substitute, where
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, loads_in
+from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import Element
-from semigemm.semiring.algebra import combined, identity
 
 
 def arg_outputs(problem: Problem) -> tuple[Array, ...]:
@@ -27,21 +28,6 @@ def arg_outputs(problem: Problem) -> tuple[Array, ...]:
     return tuple(
         Array.contiguous(f"#arg {name}", "int64", problem.outputs[0].shape) for name in problem.reduced
     )
-
-
-def result_dtypes(problem: Problem) -> tuple[str, ...]:
-    """The dtypes that the reduction's result must fit."""
-    if problem.finaliser:
-        return problem.algebra.dtypes
-    return tuple(dtypes.computed_in(array.dtype) for array in problem.outputs)
-
-
-def is_scatter(problem: Problem) -> bool:
-    """Whether two values of the free indices may give one position of the output."""
-    positions = [affine(subscript) for subscript in problem.subscripts]
-    if not all(position and len(position.coefficients) <= 1 for position in positions):
-        return True
-    return {name for position in positions if position for name in position.coefficients} != set(problem.free)
 
 
 def entries_of(problem: Problem) -> tuple[dict[str, int], dict[str, Expr], tuple[Expr, ...]]:
@@ -69,14 +55,6 @@ def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | 
     return _Output(problem, nest, settings).plan(table)
 
 
-def _adds_exactly(problem: Problem) -> bool:
-    """Whether `+=` can take the old values into the wider dtypes that integers are worked in."""
-    pairs = list(zip(result_dtypes(problem), problem.algebra.working, strict=True))
-    holds = all(dtypes.promote(dtype, working) == working for dtype, working in pairs)
-    wider = any(dtypes.is_integer(working) and working != dtype for dtype, working in pairs)
-    return wider and not problem.finaliser and holds
-
-
 class _Output:
     """The values on their way out: expressions of the state of `nest`, which is replaced at each spill."""
 
@@ -86,66 +64,49 @@ class _Output:
         self.spilled: list[Array] = []
 
     def plan(self, table: Expr | None) -> Plan:
-        problem, algebra, fields = self.problem, self.problem.algebra, len(self.problem.algebra.dtypes)
-        depth = self.nest.reduced
-        subscripts, values = (
-            self._scatter() if is_scatter(problem) else (problem.subscripts, self.nest.accumulator.finish)
+        problem, algebra, depth = self.problem, self.problem.algebra, self.nest.reduced
+        subscripts, state = (
+            self._scatter() if problem.scatters else (problem.subscripts, self.nest.accumulator.finish)
         )
-        into, targets = result_dtypes(problem), tuple(array.at(*subscripts) for array in problem.outputs)
-        adds = problem.assignment == "+="
-        if adds and _adds_exactly(problem):  # before the check, since a result that loses need not fit
-            values, adds = algebra.plus(algebra.lift(targets), values), False
-        if self.settings.check and algebra.misfit(values[:fields], into) is not FALSE:
-            values = self._spill("exact", values)
-            message = f"a finite result of {problem.title} does not fit {into[0]}"
-            misfit = Check(algebra.misfit(self.nest.term[:fields], into), IntegerOverflowError, message)
-            self.actions += plan_checks([misfit], self.nest.extents)
-        result, winner = algebra.lower(values[:fields], into), values[fields:]
-        if winner and dtypes.is_integer(algebra.dtypes[0]):
-            is_zero = all_of(map(apply, ["eq"] * fields, result, map(identity, algebra.semiring._zero, into)))
-            winner = (where(is_zero, -1, *winner),)
-        if problem.finaliser:
-            result, winner = self._finalised(problem.finaliser, result, winner)
-        values = (*(cast(value, dtypes.WEAK.get(value.dtype, value.dtype)) for value in result), *winner)
+        result, winner = algebra.result(state[: len(algebra.dtypes)]), state[len(algebra.dtypes) :]
+        outputs = tuple(array.at(*subscripts) for array in problem.outputs)
+        values, faults = stores_of(problem, result, outputs, self.settings.check)
+        if winner and result[0].dtype == EXACT and abs(algebra.exact_zero[0].value) == inf:
+            winner = narrowed([where(apply("eq", result[0], algebra.exact_zero[0]), -1, *winner)])
 
-        def finished(values: Element) -> Nest:
-            result, winner = values[: len(targets)], values[len(targets) :]
-            if adds:
-                result = combined(algebra.semiring, targets, result)
-            if table:
-                return self.nest.writing([*targets, table], [*result, *winner])
-            winners = [array.at(*subscripts) for array in arg_outputs(problem)] if winner else []
-            return self.nest.writing(
-                [*targets, *winners], [*result, *(self._decoded(depth, *winner) if winner else ())]
-            )
+        # 1. Where the values and the winners go.
+        targets = outputs
+        if table:
+            targets, values = (*outputs, table), (*values, *winner)
+        elif winner:
+            targets = (*outputs, *(array.at(*subscripts) for array in arg_outputs(problem)))
+            values = (*values, *self._decoded(depth, *winner))
 
-        last = self._unless_overlapping(finished(values), values)
-        last = last or plan_nest(finished(self._spill("result", values)), self.settings)
-        return [*self.actions, *self._background(), *last, Free(tuple(self.spilled))]
-
-    def _finalised(self, finaliser: Element, result: Element, winner: Element) -> tuple[Element, Element]:
-        """Applies the finaliser, once it is known to raise no integer to a negative power."""
-
-        def given(roots: Iterable[Expr], values: Element) -> Element:
-            return substitute(roots, dict(zip(self.problem.result, values, strict=False)))
-
-        negative = [apply("lt", exponent, 0) for exponent in exponents(finaliser) if reads_result(exponent)]
-        if self.settings.check and negative:
-            values = self._spill("unfinalised", (*result, *winner))
-            result, winner = values[: len(result)], values[len(result) :]
-            message = f"in the finaliser of {self.problem.title}, {NEGATIVE_POWER}"
-            fault = Check(any_of(given(negative, self.nest.term)), DomainError, message)
-            self.actions += plan_checks([fault], self.nest.extents)
-        return given(finaliser, result), winner
+        # 2. A new output is written along with its faults. A given one is written only when it has none.
+        if faults and problem.assignment == ":=":
+            arrays, (codes,) = temporaries("faults of results", self.nest.extents, self.nest.free, ["uint8"])
+            self.actions.append(Allocate(arrays))
+            self.spilled += arrays
+            nest = self.nest.writing([*targets, codes], [*values, first_fault(faults)])
+            last = [*plan_nest(nest, self.settings), *plan_refusal(faults, codes, nest.extents)]
+        elif faults:
+            *_, codes = self._spill("result", (*values, first_fault(faults)))
+            self.nest = elementwise(self.nest.title, self.nest.extents, self.nest.free, self.nest.term[:-1])
+            last = [*plan_refusal(faults, codes, self.nest.extents), lower(self.nest.writing(targets))]
+        elif not (last := self._unless_overlapping(self.nest.writing(targets, values))):
+            self._spill("result", values)
+            last = [lower(self.nest.writing(targets))]
+        background = self._background()
+        return [*self.actions, *background, *last, Free(tuple(self.spilled))]
 
     def _spill(self, name: str, values: Element) -> Element:
-        """Ends the nest by writing `values` to temporaries, and starts one that reads them."""
+        """Ends the nest by writing `values` to temporaries, and starts one that reads these elements."""
         nest = self.nest
         arrays, elements = temporaries(name, nest.extents, nest.free, [value.dtype for value in values])
         self.actions += [Allocate(arrays), *plan_nest(nest.writing(elements, values), self.settings)]
         self.spilled += arrays
         self.nest = elementwise(f"write {self.problem.outputs[0].name}", nest.extents, nest.free, elements)
-        return self.nest.accumulator.finish
+        return elements
 
     def _scatter(self) -> tuple[tuple[Expr, ...], Element]:
         """Merges the nest's states into a table, and starts a nest that reads it, one entry an output."""
@@ -190,18 +151,19 @@ class _Output:
             decoded.append(where(apply("lt", winner, 0), -1, value))
         return decoded[::-1]
 
-    def _unless_overlapping(self, nest: Nest, values: Element) -> Plan | None:
-        """The nest's plan, unless it could overwrite an input before it has read it."""
+    def _unless_overlapping(self, nest: Nest) -> Plan:
+        """The nest's plan, or none if it could overwrite an input before it has read it."""
+        values = self.problem.finaliser or ()
         at_risk = self._overlapping_loads((nest.valid, *nest.term, *values))
         if not at_risk:
             return plan_nest(nest, self.settings)
         target = nest.writes[0].target
         if any(load.value.name not in self.settings.identical for load in at_risk):
-            return None
+            return []
         if not nest.reduced and all(load.args == target.args for load in at_risk):
             return [lower(nest)]
         if any(load.args != target.args for load in self._overlapping_loads(values)):
-            return None  # a finaliser reads while other outputs are being written
+            return []  # a finaliser reads while other outputs are being written
         batch = set(map(index, split((nest.valid, *nest.term), nest.free, nest.extents).batch))
         pairs = (pair for load in at_risk for pair in zip(load.args, target.args, strict=True))
         apart = (
@@ -210,7 +172,7 @@ class _Output:
             and all(read is written for read, written in pairs if written in batch)
         )
         step = lower(nest)
-        return [step] if apart and self.settings.target.runs_in_place(step) else None
+        return [step] if apart and self.settings.target.runs_in_place(step) else []
 
     def _overlapping_loads(self, roots: Element) -> list[Expr]:
         return [load for load in loads_in(roots) if load.value.name in self.settings.overlapping]
@@ -220,11 +182,16 @@ class _Output:
         problem = self.problem
         if self.nest.volume(self.nest.free) == prod(problem.outputs[0].shape):
             return []
-        arrays = problem.outputs if problem.assignment == ":=" else ()
-        zeros = [
-            identity(zero, dtypes.computed_in(a.dtype))
-            for zero, a in zip(problem.algebra.semiring._zero, arrays, strict=False)
-        ]
+        arrays: tuple[Array, ...] = ()
+        zeros: Element = ()
+        if problem.assignment == ":=":
+            arrays, zero = problem.outputs, problem.algebra.semiring._zero
+            element = (
+                const(x, EXACT if dtypes.kind(a.dtype) < 2 else None)
+                for x, a in zip(zero, arrays, strict=False)
+            )
+            zeros, faults = encoded(problem, tuple(element), self.settings.check)
+            self.actions += plan_checks(faults, {})
         winners = arg_outputs(problem) if self.settings.arg else ()
         values = (*zeros, *[const(-1, "int64")] * len(winners))
         return [lower(fill([*arrays, *winners], values))] if values else []

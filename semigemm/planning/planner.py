@@ -1,17 +1,19 @@
 """Plans a whole problem."""
 
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 from semigemm.errors import NotationError
 from semigemm.planning.checks import plan_checks
-from semigemm.planning.integers import is_tropical, plan_by_range
+from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.network import network_of, plan_network
 from semigemm.planning.order import Groups, find_order
-from semigemm.planning.output import result_dtypes
 from semigemm.planning.plan import Plan, Settings
+from semigemm.problem.bounding import bounded
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE
-from semigemm.semiring.algebra import identity
+from semigemm.scalar.narrowing import has_integers
 
 
 def plan(problem: Problem, settings: Settings, given_order: Groups | None = None) -> Plan:
@@ -20,16 +22,20 @@ def plan(problem: Problem, settings: Settings, given_order: Groups | None = None
         raise NotationError(f"arg is not defined for +=, as in {problem.title}: the old value has no index")
     if 0 in problem.outputs[0].shape:
         return []
-    checks = plan_checks(problem.checks, problem.extents) if settings.check else []
     if 0 in problem.extents.values():
-        zero = tuple(map(identity, problem.algebra.semiring._zero, problem.algebra.dtypes))
-        problem = replace(problem, factors=(Factor(zero, FALSE),))
-        return [*checks, *plan_network(problem, [(0,)], settings)]
+        problem = replace(problem, factors=(Factor(problem.algebra.exact_zero, FALSE),))
+        return _plan_bounded([(0,)], settings, problem, "int64")
     order = given_order or order_of(problem, settings)
-    if settings.check and len(problem.factors) == 2 and is_tropical(problem.algebra):
-        result, limited = result_dtypes(problem)[0], settings.memory_limit is not None
-        ranged = plan_by_range(problem, result, lambda p: plan_network(p, order, settings), limited)
-        return [*checks, *ranged]
+    problem, planner = bounded(problem, settings.check, settings.arg), partial(_plan_bounded, order, settings)
+    if not has_integers((*problem.expressions, *problem.result)):
+        return planner(problem, "int64")
+    work = max(network_of(problem).cost(order), prod(problem.extents[name] for name in problem.free))
+    return plan_by_bounds(problem, settings, work, planner)
+
+
+def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: str) -> Plan:
+    problem = bounded(problem, settings.check, settings.arg, widest)
+    checks = plan_checks(problem.checks, problem.extents) if settings.check else []
     return [*checks, *plan_network(problem, order, settings)]
 
 

@@ -192,7 +192,7 @@ class Slice:
         ]
 
     def _summing(self, into: Totals, assignment: str) -> Plan:
-        problem = replace(self._sum, outputs=into.values, assignment=assignment)
+        problem = replace(self._sum, outputs=into.values, assignment=assignment, totals=self._sum.algebra)
         steps = plan(problem, self._settings, self._slicing.order)
         return totals.collecting_winners(into, arg_outputs(problem), steps, self._cut)
 

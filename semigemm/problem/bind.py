@@ -1,52 +1,60 @@
 """Makes a `Problem` of a statement and its operands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.contraction import Contraction, Node
-from semigemm.problem.guards import integer_guards
-from semigemm.problem.operands import Array, Operand
-from semigemm.problem.problem import Check, Factor, Problem, result_variables
+from semigemm.problem.operands import Operand, arrays_of
+from semigemm.problem.problem import Check, Factor, Problem, is_scatter, result_variables
 from semigemm.problem.promotion import Promotion
 from semigemm.problem.ranges import infer_ranges
-from semigemm.problem.sentinels import picks
 from semigemm.problem.subscripts import affine_uses, constant
 from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import FALSE, TRUE, all_of, apply, cast
-from semigemm.scalar.expr import Expr, variables
+from semigemm.scalar.bounds import bounds_of
+from semigemm.scalar.build import TRUE, apply, cast
+from semigemm.scalar.dtypes import EXACT
+from semigemm.scalar.exact import Fault, fails
+from semigemm.scalar.expr import Expr, indices_in, is_load
+from semigemm.scalar.machine import both, either
+from semigemm.scalar.narrowing import possible_faults
 from semigemm.semiring.accumulator import Element
-from semigemm.semiring.algebra import Algebra, algebra_for
-from semigemm.semiring.catalogue import REDUCERS
+from semigemm.semiring.algebra import Algebra, algebra_for, multiply
+from semigemm.semiring.catalogue import LOGICAL, ORDERED_LOGIC, REDUCERS
 from semigemm.semiring.definition import Semiring
 
 _LONGEST_TITLE = 200
 
 
 def bind(
-    statement: Contraction, operands: Mapping[str, Operand], semiring: Semiring, dtype: str | None
+    statement: Contraction,
+    operands: Mapping[str, Operand],
+    semiring: Semiring,
+    dtype: str | None,
+    pad: Expr | None = None,
+    arg: bool = False,
 ) -> Problem:
     """Raises, with a caret, if the operands do not fit the statement."""
     check_operands(statement, operands)
-    translator = Translator(statement, operands, Promotion.of(statement, operands, semiring, dtype))
+    translator = Translator(statement, operands, Promotion.of(statement, operands, semiring, dtype), pad)
     explicit = {
         given.index.value: range(*(constant(translator, end, "a range's end") for end in given.ends))
         for given in statement.ranges
     }
-    translator.ranges = ranges = infer_ranges(statement, explicit, list(affine_uses(translator)))
+    translator.set_ranges(ranges := infer_ranges(statement, explicit, list(affine_uses(translator))))
     subscripts, shape = output_subscripts(translator)
-    _guard(translator, statement.target, subscripts)
-    algebra, factors = _factors(translator)
-    finaliser = _finaliser(translator, algebra)
-    outputs = output_arrays(translator, finaliser or _unfinalised(algebra), shape)
-    if finaliser:
-        finaliser = tuple(
-            _as_stored(at, *pair, algebra) for at, pair in enumerate(zip(finaliser, outputs, strict=True))
-        )
-        _guard(translator, statement.finalisers[-1], finaliser)
+    _check_faults(translator, statement.target, subscripts)
+    reduces = bool(statement.reduced) or is_scatter(subscripts, statement.free)
+    algebra, factors = _factors(translator, reduces or statement.assignment == "+=")
+    result = result_variables(algebra)
+    if arg and statement.reducer and algebra.dtypes == ("bool",):
+        algebra, factors, result = _ordered(algebra, factors)
+    result = _finalised(translator, result)
+    sums = reduces and semiring._plus.operation in ("add", "mul")
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
     return Problem(
         title=title if statement.reducer else f"{title} over {semiring.name}",
@@ -56,91 +64,129 @@ def bind(
         reduced=statement.reduced,
         algebra=algebra,
         factors=factors,
-        finaliser=finaliser,
-        outputs=outputs,
+        finaliser=None if result == result_variables(algebra) else result,
+        outputs=output_arrays(translator, result, shape, sums),
         subscripts=subscripts,
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
     )
 
 
-def _factor_nodes(statement: Contraction, dtype: str) -> list[Node]:
+def _factor_nodes(statement: Contraction) -> list[Node]:
     if not statement.reducer:
         return statement.term.terms("*", "⊗")
-    if statement.reducer.value == "max" and dtype.startswith("uint"):
-        return [statement.term]  # as a semiring's zero, an unsigned 0 would absorb the sum
     return statement.term.terms(REDUCERS[statement.reducer.value][1] or "")
 
 
-def _factors(translator: Translator) -> tuple[Algebra, tuple[Factor, ...]]:
-    statement, promotion, semiring = translator.statement, translator.promotion, translator.promotion.semiring
-    nodes = _factor_nodes(statement, promotion.base[0])
-    elements, masks = [], []
+def _factors(translator: Translator, adds: bool) -> tuple[Algebra, tuple[Factor, ...]]:
+    statement, semiring = translator.statement, translator.promotion.semiring
+    nodes, given = _factor_nodes(statement), []
     for node in nodes:  # the first factor also takes the masks of the output's subscripts
-        elements.append(translator.value(node))
-        if len(elements[-1]) not in (1, len(promotion.base)):
+        element = translator.value(node)
+        if len(element) not in (1, len(semiring._zero)):
             raise NotationError(statement.pointing(f"this is not an element of {semiring.name}", [node]))
-        masks.append(translator.masks)
+        given.append(Factor(element, both(*translator.masks)))
         translator.masks = []
-    logical = semiring._plus.operation in ("and", "or") and all(e[0].dtype == "bool" for e in elements)
-    if logical and not promotion.forced:
-        translator.promotion = promotion = replace(promotion, base=("bool",))
     with translator.blaming(statement.reducer or nodes[0]):
-        algebra = algebra_for(semiring, promotion.base) if promotion.forced else promotion.algebra(elements)
-    algebra, factors = algebra.without_times() if len(nodes) == 1 else algebra, []
-    for node, element, translator.masks in zip(nodes, elements, masks, strict=True):
-        factors.append(Factor(translator.admitted(element, algebra, node), all_of(translator.masks)))
-        _guard(translator, node, *factors[-1])
+        algebra = _algebra(translator, [factor.element for factor in given], adds)
+    if algebra.dtypes == (EXACT,) and _has_fractions(translator, given):
+        nodes, given = [statement.term], [_whole_term(translator, given)]
+    factors = []
+    for node, (element, valid) in zip(nodes, given, strict=True):
+        with translator.blaming(node):
+            factors.append(Factor(translator.arithmetic.admitted(element, algebra), valid))
+        _check_faults(translator, node, factors[-1].element, valid)
         if not statement.reducer:
             _check_sign(translator, factors[-1], node)
-    translator.masks = []
     return algebra, tuple(factors)
 
 
-def _guard(translator: Translator, origin: Node, element: Element, valid: Expr = TRUE) -> None:
-    with translator.blaming(origin):
-        translator.checks += integer_guards(translator.statement, origin, translator.loops, element, valid)
+def _algebra(translator: Translator, elements: Sequence[Element], adds: bool) -> Algebra:
+    promotion, semiring = translator.promotion, translator.promotion.semiring
+    are_conditions = all(element[0].dtype == "bool" for element in elements)
+    if semiring._plus.operation in ("and", "or") and are_conditions and not promotion.forced:
+        translator.promotion = promotion = replace(promotion, base=("bool",))
+    is_plus_times = (semiring._plus.operation, semiring._times.operation) == ("add", "mul")
+    is_as_numpy = promotion.forced or (translator.statement.is_einsum and are_conditions)
+    if is_plus_times and is_as_numpy and promotion.base == ("bool",):
+        return algebra_for(LOGICAL, ("bool",))
+    return promotion.algebra(elements, adds, len(elements) > 1)
+
+
+def _has_fractions(translator: Translator, factors: Sequence[Factor]) -> bool:
+    """Whether an integer `dtype=` meets a float factor that is no operand, as the 0.5 of `0.5 * x[i]`.
+
+    Then it is the term that must be whole. A network never forms its terms, so there each factor must be.
+    """
+    values = [factor.element[0] for factor in factors]
+    floats = (value for value in values if dtypes.kind(value.dtype) > 1 and not is_load(value))
+    is_network = sum(bool(indices_in([value])) for value in values) > 2
+    are_whole = all(value.op == "const" and value.value.real % 1 == 0 for value in floats)
+    return not (is_network or are_whole or translator.statement.casts_unsafely)
+
+
+def _whole_term(translator: Translator, factors: Sequence[Factor]) -> Factor:
+    arithmetic, floats = translator.arithmetic, algebra_for(translator.promotion.semiring, ("float64",))
+    elements = (arithmetic.admitted((arithmetic.converted(*element),), floats) for element, _ in factors)
+    term = reduce(lambda a, b: multiply(floats.semiring, a, b), elements)
+    return Factor(term, both(*(valid for _, valid in factors)))
+
+
+def _ordered(algebra: Algebra, factors: Sequence[Factor]) -> tuple[Algebra, tuple[Factor, ...], Element]:
+    """A reduction of booleans as one of 0 and 1, so that arg finds a winner where all terms are alike."""
+    plus = algebra.accumulator.operation
+    if plus not in ORDERED_LOGIC:
+        return algebra, tuple(factors), result_variables(algebra)
+    ordered = algebra_for(ORDERED_LOGIC[plus], (EXACT,))
+    numbers = tuple(Factor((cast(element[0], EXACT),), valid) for element, valid in factors)
+    return ordered, numbers, (apply("lt", 0, *result_variables(ordered)),)
+
+
+def _check_faults(translator: Translator, origin: Node, element: Element, valid: Expr = TRUE) -> None:
+    """Adds a check for each way in which the element's integers may have no value.
+
+    These come before the checks of subscripts, which such an integer would send anywhere.
+    """
+    faults = possible_faults((*element, valid))
+    for fault in (fault for fault in reversed(Fault) if fault in faults):
+        occurs = either([fails(valid, fault), both(valid, either(fails(field, fault) for field in element))])
+        translator.checks.insert(
+            0, Check(occurs, fault.error, translator.statement.pointing(fault.value, [origin]))
+        )
 
 
 def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
     """Multiplying by a negative number reverses the order, so it distributes over neither max nor min."""
     semiring, value = translator.promotion.semiring, factor.element[0]
-    if semiring._plus.operation in ("max", "min") and semiring._times.operation == "mul":
-        negative = FALSE if value.dtype.startswith(("uint", "bool")) else apply("lt", value, 0)
-        if negative is not FALSE:
-            message = translator.statement.pointing(f"{semiring.name} takes no negative values", [origin])
-            translator.checks.append(Check(all_of([negative, factor.valid]), DomainError, message))
+    if semiring._plus.operation not in ("max", "min") or semiring._times.operation != "mul":
+        return
+    if value.dtype == "bool" or (value.dtype == EXACT and not bounds_of(value).may_be_negative):
+        return
+    message = translator.statement.pointing(f"{semiring.name} takes no negative values", [origin])
+    translator.checks.append(Check(both(apply("lt", value, 0), factor.valid), DomainError, message))
 
 
-def _unfinalised(algebra: Algebra) -> Element:
-    """The result's fields. One that is worked in booleans fits any output, whatever the inputs' dtype."""
-    pairs = zip(algebra.dtypes, algebra.working, strict=True)
-    return variables("r", ("bool" if working == "bool" else dtype for dtype, working in pairs))
-
-
-def _as_stored(at: int, value: Expr, output: Array, algebra: Algebra) -> Expr:
-    """A weak integer takes the output's dtype, which it must fit. A zero passed on stays the zero."""
-    dtype = dtypes.computed_in(output.dtype)
-    if value.dtype == "int":
-        return cast(value, dtype)
-    widens = dtypes.is_float(dtype) or dtypes.promote(value.dtype, dtype) == dtype
-    if widens and dtypes.is_integer(value.dtype) and picks(value, result_variables(algebra)[at]):
-        return algebra.convert(at, value, dtype)
-    return value
-
-
-def _finaliser(translator: Translator, algebra: Algebra) -> Element | None:
-    statement, result = translator.statement, result_variables(algebra)
-    if not statement.finalisers:
-        return None
+def _finalised(translator: Translator, result: Element) -> Element:
+    """The result after each finaliser, and after what `casting="unsafe"` allows on the way to the output."""
+    statement, arithmetic, fields = translator.statement, translator.arithmetic, len(result)
     for finaliser in statement.finalisers:
         result = translator.value(finaliser, hole=result)
         with translator.blaming(finaliser):
             if translator.masks:
-                raise NotationError("a finaliser has no terms for pad to leave out")
-            if len(result) not in (1, len(algebra.dtypes)):
+                raise NotationError(
+                    "a finaliser has no terms for pad to leave out; pass pad= a value to read"
+                )
+            if len(result) not in (1, fields):
                 raise NotationError("a finaliser must give a number or an element")
-    promotion = translator.promotion
-    return tuple(
-        promotion.widened(x) if promotion.keeps_digits([x]) and x.op != "load" else x for x in result
-    )
+            result = tuple(cast(arithmetic.exact(x), EXACT) if x.dtype == "int" else x for x in result)
+    if not (statement.casts_unsafely and statement.assignment == "="):
+        return result
+    converted = []
+    for value, array in zip(result, arrays_of(translator.operands[statement.target.value]), strict=False):
+        is_integer = dtypes.is_integer(array.dtype)
+        converted.append(
+            arithmetic.integer(value, array.dtype)
+            if is_integer
+            else cast(value, dtypes.computed_in(array.dtype))
+        )
+    return tuple(converted)

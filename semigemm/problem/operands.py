@@ -43,6 +43,16 @@ class Number(NamedTuple):
 
     dtype: str  # weak for a Python number
     value: int | None = None
+    bounds: tuple[int, int] = (0, 0)  # of an integer: one plan serves all that have its sign and its length
+
+    @classmethod
+    def of(cls, dtype: str, given: complex, is_position: bool = False) -> "Number":
+        if not dtypes.is_integer(dtype) or not isinstance(given, int):
+            return cls(dtype)
+        # In two's complement, as a dtype's limits are. Too large a number is refused if it is used as one.
+        top = 1 << min((given if given >= 0 else ~given).bit_length(), 64 if given >= 0 else 63)
+        bounds = (top // 2, top - 1) if given >= 0 else (-top, -(top // 2) - 1)
+        return cls(dtype, given if is_position else None, bounds)
 
 
 Operand = Array | list[Array] | Number | Traced

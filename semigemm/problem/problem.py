@@ -1,11 +1,12 @@
 """A statement with everything but its data known."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from semigemm.errors import SemigemmError
 from semigemm.problem.operands import Array
+from semigemm.scalar.affine import affine
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr, variables
 from semigemm.semiring.accumulator import Element
@@ -47,16 +48,29 @@ class Problem:
     subscripts: tuple[Expr, ...]
     assignment: str
     checks: tuple[Check, ...] = ()
+    totals: Algebra | None = None  # set if the outputs are partial sums, held as this algebra holds them
 
     @property
     def result(self) -> Element:
         return result_variables(self.algebra)
 
     @property
+    def scatters(self) -> bool:
+        return is_scatter(self.subscripts, self.free)
+
+    @property
     def expressions(self) -> tuple[Expr, ...]:
         """Those of the factors, the finaliser and the output's subscripts."""
         terms = (expr for element, valid in self.factors for expr in (*element, valid))
         return (*terms, *(self.finaliser or ()), *self.subscripts)
+
+
+def is_scatter(subscripts: Sequence[Expr], free: Collection[str]) -> bool:
+    """Whether two values of the free indices may give one position of the output."""
+    positions = [affine(subscript) for subscript in subscripts]
+    if not all(position and len(position.coefficients) <= 1 for position in positions):
+        return True
+    return {name for position in positions if position for name in position.coefficients} != set(free)
 
 
 def result_variables(algebra: Algebra) -> Element:

@@ -103,12 +103,12 @@ def _from_bare_indices(statement: Contraction, uses: list[Use]) -> dict[str, ran
         earlier = first.setdefault(name, use)
         if earlier.allowed == use.allowed:
             continue
-        stretches = statement.broadcasts and earlier.access is not use.access
+        stretches = statement.is_einsum and earlier.access is not use.access
         if stretches and len(earlier.allowed) == 1:
             first[name] = use
         elif not (stretches and len(use.allowed) == 1):
             raise _clash(statement, earlier, use)
-    if statement.broadcasts:
+    if statement.is_einsum:
         _check_unstretched(statement, first, uses)
     return {name: use.allowed for name, use in first.items()}
 

@@ -11,7 +11,7 @@ from semigemm.problem.ranges import Use
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import Affine, affine, size
 from semigemm.scalar.build import FALSE, apply, cast, const, substitute
-from semigemm.scalar.expr import Expr, indices_in, walk
+from semigemm.scalar.expr import Expr, indices_in, is_load, walk
 
 if TYPE_CHECKING:
     from semigemm.problem.translate import Translator
@@ -21,9 +21,9 @@ def integer(translator: "Translator", root: Node, what: str = "a subscript") -> 
     value, *fields = translator.value(root, subscript=True)
     if fields or not dtypes.is_integer(value.dtype):
         message = f"{what} must be an integer, but this one is {'a tuple' if fields else value.dtype}"
-        error = DomainError if value.op == "load" else NotationError
+        error = DomainError if is_load(value) else NotationError
         raise error(translator.statement.pointing(message, [root]))
-    return value if value.dtype in ("int", "uint64") else cast(value, "int64")
+    return value
 
 
 def constant(translator: "Translator", root: Node, what: str) -> int:
@@ -56,7 +56,7 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     """A subscript, kept within an axis of this length unless that is empty."""
     statement, subscript = translator.statement, access.children[axis]
     if statement.is_index(subscript):
-        stretched = statement.broadcasts and len(translator.ranges[subscript.value]) != length
+        stretched = statement.is_einsum and len(translator.ranges[subscript.value]) != length
         return const(0) if stretched else translator.index(subscript.value)
     if is_hole(subscript):
         return const(0)
@@ -65,11 +65,10 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     extent = size(f"{access.value}.shape[{axis}]", length)
     if counts_from_end(subscript):
         return apply("add", extent, wanted)
-    if wanted.dtype == "uint64":
-        signed = apply("mod", wanted, extent) if boundary == "mod" else apply("min", wanted, 2**63 - 1)
-        wanted = cast(signed, "int64")
     if not boundary and affine(wanted):
         return wanted
+    with translator.blaming(subscript):
+        translator.positions.exact(wanted)  # refuses an affine form that passes int64
 
     def within(low: int, high: int) -> Expr:
         end = size(f"{access.value}.shape[{axis}]+{high}", length + high)
@@ -86,8 +85,10 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
             Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted)
         )
     if boundary == "mod":
-        return apply("mod", wanted, extent)
-    return apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
+        inside = apply("mod", wanted, extent)
+    else:
+        inside = apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
+    return inside if inside.dtype == "int" else cast(inside, "int64")
 
 
 def affine_uses(translator: "Translator") -> Iterator[Use]:

@@ -64,20 +64,22 @@ def _new_length(translator: Translator, axis: int) -> int | None:
     return measured
 
 
-def output_arrays(translator: Translator, result: Element, shape: tuple[int, ...]) -> tuple[Array, ...]:
+def output_arrays(
+    translator: Translator, result: Element, shape: tuple[int, ...], sums: bool
+) -> tuple[Array, ...]:
     """An array for each field of the result. A new one's name has a prime, since an input may share it."""
     statement, promotion = translator.statement, translator.promotion
     name, fields = statement.target.value, promotion.semiring.fields
     if statement.assignment == ":=":
         names = [f"{name}'.{field}" for field in fields] if fields and len(result) > 1 else [f"{name}'"]
-        stored = (promotion.stored(at if len(result) > 1 else None, v) for at, v in enumerate(result))
+        stored = (promotion.stored(at if len(result) > 1 else None, v, sums) for at, v in enumerate(result))
         return tuple(Array.contiguous(name, dtype, shape) for name, dtype in zip(names, stored, strict=True))
     given = arrays_of(translator.operands[name])
     if len(given) != len(result) or (statement.assignment == "+=" and len(result) != len(promotion.base)):
         message = f"the result has {len(result)} fields, and {name} must be a tuple of as many arrays"
         raise ShapeError(statement.pointing(message, [statement.target]))
     for array, value in zip(given, result, strict=True):
-        if dtypes.kind(value.dtype) > dtypes.kind(array.dtype):
+        if dtypes.kind(value.dtype) > max(dtypes.kind(array.dtype), 1):  # an integer is checked instead
             found = dtypes.WEAK.get(value.dtype, value.dtype)
             message = f"the {found} result cannot be written into {array.dtype}"
             raise DomainError(statement.pointing(message, [statement.target]))

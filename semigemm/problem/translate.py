@@ -2,41 +2,57 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial, reduce
 
-from semigemm.errors import IntegerOverflowError, NotationError, SemigemmError
-from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subscripts
+from semigemm.errors import NotationError, SemigemmError
+from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
+from semigemm.problem import absence
+from semigemm.problem.absence import Value
+from semigemm.problem.arithmetic import Arithmetic
 from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.problem.problem import Check
-from semigemm.problem.promotion import Promotion, admit, has_sign
-from semigemm.problem.sentinels import through_selections
+from semigemm.problem.promotion import Promotion
 from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
-from semigemm.scalar.build import FALSE, all_of, apply, cast, const, rebuilt, where
-from semigemm.scalar.expr import Expr, fold, node
-from semigemm.scalar.operations import OPERATIONS
+from semigemm.scalar.build import FALSE, TRUE, apply, cast, const
+from semigemm.scalar.exact import called
+from semigemm.scalar.expr import Expr
+from semigemm.scalar.machine import both, either
 from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
-from semigemm.semiring.algebra import Algebra
+from semigemm.semiring.algebra import add, multiply
 
 
 class Translator:
     """Translates the parts of one statement, and collects the checks and masks that they need.
 
-    Until `ranges` has been inferred, it can translate only subscripts with no array in them.
+    Until it is given the ranges, it can translate only subscripts with no array in them.
     """
 
-    def __init__(self, statement: Contraction, operands: Mapping[str, Operand], promotion: Promotion) -> None:
-        self.statement, self.operands, self.promotion = statement, operands, promotion
+    def __init__(
+        self, statement: Contraction, operands: Mapping[str, Operand], promotion: Promotion, pad: Expr | None
+    ) -> None:
+        self.statement, self.operands, self.promotion, self._pad = statement, operands, promotion, pad
+        numbers = {name: operand for name, operand in operands.items() if isinstance(operand, Number)}
+        self.arithmetic = Arithmetic(promotion, numbers, subscript=False)
+        self.positions = Arithmetic(promotion, numbers, subscript=True)
         self.ranges: Mapping[str, range] = {}
+        self.loops: Mapping[str, range] = {}  # each index's range in the expressions, which starts at 0
         self.checks: list[Check] = []
-        self.masks: list[Expr] = []  # the conditions of each `pad` met, for the caller to take
+        self.masks: list[Expr] = []  # where each value that was asked for is present, for the caller to take
+        self._is_sum = promotion.semiring._plus.operation == "add"
+        self._linear = absence.linear_parts(statement.term) if self._is_sum else set()
+
+    def set_ranges(self, ranges: Mapping[str, range]) -> None:
+        self.ranges = ranges
+        self.loops = {name: range(len(span)) for name, span in ranges.items()}
+        self.arithmetic.loops = self.positions.loops = self.loops
 
     def value(self, root: Node, hole: Element | None = None, subscript: bool = False) -> Element:
         """The fields of an expression. `hole` is a finaliser's `_`."""
         ordinary = subscript or hole is not None or self.statement.reducer is not None
-        values: dict[Node, Element] = {}
+        values: dict[Node, Value] = {}
         for part in reversed(list(root.walk(outside_subscripts))):
             with self.blaming(part):
                 if part.kind not in ("operator", "call"):
@@ -47,12 +63,9 @@ class Translator:
                     values[part] = self._in_semiring(part, args)
                 else:
                     values[part] = self._applied(part, args, subscript)
-        return values[root]
-
-    @cached_property
-    def loops(self) -> dict[str, range]:
-        """Each index's range in the expressions, which starts at 0."""
-        return {name: range(len(span)) for name, span in self.ranges.items()}
+        if values[root].present is not TRUE:
+            self.masks.append(values[root].present)
+        return values[root].element
 
     def index(self, name: str) -> Expr:
         """The user's value of an index."""
@@ -62,15 +75,6 @@ class Translator:
             if start
             else affine.index(name)
         )
-
-    def admitted(self, element: Element, algebra: Algebra, origin: Node) -> Element:
-        with self.blaming(origin):
-            if not self.statement.reducer:
-                fields = enumerate(element[: len(algebra.dtypes)])
-                element = tuple(through_selections(at, field, algebra) for at, field in fields)
-            element, misfit = admit(element, algebra, self.promotion.base)
-        self._check_fit(misfit, algebra, origin)
-        return element
 
     @contextmanager
     def blaming(self, part: Node) -> Iterator[None]:
@@ -82,114 +86,115 @@ class Translator:
                 raise
             raise type(error)(self.statement.pointing(str(error), [part])) from None
 
-    def _check_fit(self, misfit: Expr, algebra: Algebra, origin: Node) -> None:
-        if misfit is not FALSE:
-            message = self.statement.pointing(f"a value here does not fit {algebra.dtypes[0]}", [origin])
-            self.checks.append(Check(all_of([misfit, *self.masks]), IntegerOverflowError, message))
-
-    def _leaf(self, part: Node, hole: Element | None, subscript: bool) -> Element:
+    def _leaf(self, part: Node, hole: Element | None, subscript: bool) -> Value:
         if part.kind == "number":
-            return (const(part.value),)
+            return Value((const(part.value),))
         if self.statement.is_index(part):
-            return (self.index(part.value),)
-        if (part.kind, part.value) == ("name", HOLE):
+            return Value((self.index(part.value),))
+        if is_hole(part):
             if subscript:
                 raise NotationError("in a subscript, _ can only shift the output to start at 0, as in y[i+_]")
             if hole is None:
                 raise NotationError(
                     "_ belongs in a finaliser, or at the end of a subscript on the left, as in y[i+_]"
                 )
-            return hole
-        operand = self.operands.get(part.value)
+            return Value(hole)
+        operand, arithmetic = self.operands.get(part.value), self.positions if subscript else self.arithmetic
         if operand is None:
-            return (const(CONSTANTS[part.value]),)
-        if isinstance(operand, Number):
-            if subscript and operand.value is not None:
-                fits = abs(operand.value) < 2**63  # a kernel's sizes are int64
-                return (affine.size(part.value, operand.value) if fits else const(operand.value),)
-            return (node("scalar", (), dtypes.weakened(operand.dtype), part.value),)
-        arrays = arrays_of(operand)
-        subscripts = [position(self, part, axis, length) for axis, length in enumerate(arrays[0].shape)]
-        if 0 in arrays[0].shape and FALSE in self.masks:  # all padding, with nothing to load
-            return tuple(const(0, dtypes.computed_in(array.dtype)) for array in arrays)
-        return tuple(array.at(*subscripts) for array in arrays)
+            return Value((const(CONSTANTS[part.value]),))
+        if not isinstance(operand, Number):
+            return self._read(part, arithmetic)
+        if subscript and operand.value is not None:
+            fits = abs(operand.value) < 2**63  # a kernel's sizes are int64
+            return Value((affine.size(part.value, operand.value) if fits else const(operand.value),))
+        return Value((arithmetic.scalar(part.value),))
 
-    def _applied(self, part: Node, args: list[Element], subscript: bool) -> Element:
+    def _read(self, access: Node, arithmetic: Arithmetic) -> Value:
+        arrays, first = arrays_of(self.operands[access.value]), len(self.masks)
+        subscripts = [position(self, access, axis, length) for axis, length in enumerate(arrays[0].shape)]
+        present, self.masks[first:] = both(*self.masks[first:]), []
+        if 0 in arrays[0].shape and present is FALSE:  # all padding, with nothing to load
+            loads = [const(0, dtypes.computed_in(array.dtype)) for array in arrays]
+        else:
+            loads = [array.at(*subscripts) for array in arrays]
+        element = tuple(map(arithmetic.element, loads))
+        if self._pad is None or present is TRUE:
+            return Value(element, present)
+        return Value(self._selected(arithmetic, present, element, (self._pad,)))
+
+    def _applied(self, part: Node, args: list[Value], subscript: bool) -> Value:
         """An ordinary operator or function."""
+        arithmetic = self.positions if subscript else self.arithmetic
+        fields = [field for arg in args for field in arg.element]
         given = self.operands.get(part.value) if part.kind == "call" else None
         if isinstance(given, Traced):
-            fields = [field for arg in args for field in arg]
             if len(fields) != given.width:
                 raise NotationError(f"{part.value} is used with different numbers of arguments or fields")
-            return (
-                self._called_in_subscript(given, fields, part)
-                if subscript
-                else self.promotion.called(given, args)
-            )
+            return absence.spreading(_call(given, fields, arithmetic), args)
         function = function_of(part)
-        if part.value == "where" and not subscript and len(args[0]) == 1:
-            return tuple(
-                where(args[0][0], yes, no) for yes, no in zip(*self._branches(part, args[1:]), strict=True)
-            )
-        if any(len(arg) > 1 for arg in args):
+        if part.value == "where" and len(args[0].element) == 1:
+            condition = arithmetic.truth(args[0].element[0])
+            element = self._selected(arithmetic, condition, args[1].element, args[2].element)
+            return absence.branching(element, condition, args)
+        if len(fields) > len(args):
             raise NotationError(
                 f"ordinary arithmetic does not take the tuples of {self.promotion.semiring.name}"
             )
-        fields = [field for (field,) in args]
-        if subscript:
-            if function.arithmetic or function.op:
-                fields = self._positions(function.op, fields, part)
-            return (_settled(function.build(*fields), part),)
-        fields = self.promotion.arguments(function.op, fields) if function.arithmetic else fields
-        return (self.promotion.compared(function.build(*fields)),)
+        if any(arg.present is not TRUE for arg in args):
+            if part.value in ("max", "min"):
+                return reduce(partial(self._extremum, arithmetic, part.value), args)
+            if part.value in ("+", "-") and len(args) == 2 and self._is_sum and not subscript:
+                return self._padded_sum(part, function, *args)
+        if subscript and (settled := _settled(part, function, fields)):
+            return Value((settled,))
+        return absence.spreading(_call(function, fields, arithmetic), args)
 
-    def _called_in_subscript(self, function: Traced, fields: list[Expr], origin: Node) -> Element:
-        leaves = dict(zip(function.arguments, fields, strict=True))
+    def _extremum(self, arithmetic: Arithmetic, op: str, a: Value, b: Value) -> Value:
+        element = (arithmetic(op, *a.element, *b.element),)
+        return absence.choosing(element, a, b, partial(self._selected, arithmetic))
 
-        def visit(expr: Expr, args: list[Expr]) -> Expr:
-            return leaves.get(expr) or rebuilt(expr, self._positions(expr.op, args, origin))
+    def _padded_sum(self, part: Node, function: Traced, a: Value, b: Value) -> Value:
+        """A `+` or a `-` under a sum, with an addend that may be absent."""
+        if part in self._linear:
+            addends = [self.arithmetic.selected(x.present, x.element[0], const(0)) for x in (a, b)]
+            return Value(_call(function, addends, self.arithmetic), either([a.present, b.present]))
+        masks = {with_sizes_known(x.present) for x in (a, b)}
+        if len(masks - {TRUE}) > 1:
+            raise absence.refuse_ambiguous_sum()
+        return absence.spreading(_call(function, [*a.element, *b.element], self.arithmetic), (a, b))
 
-        return fold(function.results, visit)
+    def _selected(self, arithmetic: Arithmetic, condition: Expr, yes: Element, no: Element) -> Element:
+        """`where`. Beside a tuple, a plain value stands for an element."""
+        if len(yes) == len(no) == 1:
+            return (arithmetic.selected(condition, *yes, *no),)
+        yes, no = ((arithmetic.branch(x[0], y[0]), *x[1:]) for x, y in ((yes, no), (no, yes)))
+        algebra = self.promotion.algebra([yes, no])
+        pairs = zip(arithmetic.admitted(yes, algebra), arithmetic.admitted(no, algebra), strict=True)
+        return tuple(apply("where", condition, *pair) for pair in pairs)
 
-    def _branches(self, part: Node, branches: list[Element]) -> list[Element]:
-        if max(map(len, branches)) > 1:
-            branches = [b if len(b) > 1 else (self.promotion.branch(*b),) for b in branches]
-            return [self.admitted(branch, self.promotion.algebra(branches), part) for branch in branches]
-        if all(field.dtype == "bool" for (field,) in branches):
-            return branches
-        if self.promotion.keeps_digits(fields := [field for (field,) in branches]):
-            return [(field,) for field in self.promotion.arguments("where", fields)]
-        return [(self.promotion.branch(field),) for field in fields]
-
-    def _positions(self, op: str | None, fields: list[Expr], origin: Node) -> list[Expr]:
-        """In a subscript, arrays' integers are widened so as not to wrap. A uint64 hash keeps its top bit."""
-        if op in OPERATIONS and OPERATIONS[op].rule == "compare":
-            return fields
-        hashes = [field for field in fields if field.dtype == "uint64"]
-        if hashes and not has_sign(op, fields):
-            return fields
-        for field in hashes:
-            message = self.statement.pointing(
-                "this is signed arithmetic, and a uint64 does not fit it", [origin]
-            )
-            self.checks.append(Check(apply("le", 2**63, field), IntegerOverflowError, message))
-        return [cast(field, "int64") if field.dtype in dtypes.INTEGERS else field for field in fields]
-
-    def _in_semiring(self, part: Node, args: list[Element]) -> Element:
-        semiring = self.promotion.semiring
+    def _in_semiring(self, part: Node, args: list[Value]) -> Value:
+        semiring, elements = self.promotion.semiring, [arg.element for arg in args]
         if part.value != "⊕" and (semiring._plus.operation, semiring._times.operation) == ("add", "mul"):
-            return (apply("mul", *(self.promotion.widened(field) for (field,) in args)),)
-        algebra = self.promotion.algebra(args)
-        a, b = (algebra.lift(self.admitted(arg, algebra, part)) for arg in args)
-        result = algebra.plus(a, b) if part.value == "⊕" else algebra.times(a, b)
-        self._check_fit(algebra.misfit(result, algebra.dtypes), algebra, part)
-        return algebra.lower(result, algebra.dtypes)
+            return absence.spreading((self.arithmetic("mul", *(field for (field,) in elements)),), args)
+        algebra = self.promotion.algebra(elements)
+        a, b = (arg._replace(element=self.arithmetic.admitted(arg.element, algebra)) for arg in args)
+        combine = add if part.value == "⊕" else multiply
+        element = tuple(map(cast, combine(semiring, a.element, b.element), algebra.dtypes))
+        if part.value == "⊕":
+            return absence.choosing(element, a, b, partial(self._selected, self.arithmetic))
+        return absence.spreading(element, args)
 
 
-def _settled(value: Expr, part: Node) -> Expr:
-    """Works out a piece of a subscript such as `$n // 2`, so that the whole can be affine."""
-    if value.dtype != "int" or affine.affine(value):
-        return value
-    known = with_sizes_known(value)
-    is_known = known.op == "const" and abs(known.value) < 2**62
-    return affine.size(f"at {part.span.start}", known.value) if is_known else value
+def _call(function: Traced, fields: list[Expr], arithmetic: Arithmetic) -> Element:
+    return called(function.results, dict(zip(function.arguments, fields, strict=True)), arithmetic)
+
+
+def _settled(part: Node, function: Traced, fields: list[Expr]) -> Expr | None:
+    """A piece of a subscript such as `$n // 2`, worked out so that the whole can be affine."""
+    forms = [affine.affine(field) if field.dtype == "int" else None for field in fields]
+    if all(field.op == "const" for field in fields) or not all(f and not f.coefficients for f in forms):
+        return None
+    (known,) = function(*map(with_sizes_known, fields))
+    if known.dtype != "int" or abs(known.value) >= 2**62:
+        return known
+    return affine.size(f"at {part.span.start}", known.value)

@@ -57,13 +57,13 @@ class Arguments:
             value = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
             if isinstance(value, int):
                 self.scalars[name] = value
-                return Number("int", int(value))
+                return Number.of("int", int(value), is_position=True)
         if isinstance(value, np.number | np.bool_):
             self.scalars[name] = value.item()
-            return Number(dtypes.name_of(value.dtype, f"the dtype of {name}"))
+            return Number.of(dtypes.name_of(value.dtype, f"the dtype of {name}"), value.item())
         if isinstance(value, int | float | complex):
             self.scalars[name] = value
-            return Number(weak_dtype(value))
+            return Number.of(weak_dtype(value), value)
         if callable(value):
             self._functions = self._functions or traced(statement, semiring, self.given)
             return self._functions[name]

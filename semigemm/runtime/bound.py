@@ -10,6 +10,7 @@ from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.problem.bind import bind
+from semigemm.problem.bounding import bounded
 from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.problem.problem import Problem
 from semigemm.runtime import fitting, layouts, mappings, staging
@@ -71,7 +72,10 @@ class Bound:
                 message = f"{name} is not a writable array: {causes}"
                 raise DomainError(statement.pointing(message, [statement.target]))
         dtype = options.dtype or autocast_dtype(statement, semiring, self.signatures)
-        self.problem = bind(statement, {name: self._operand(name, d) for name, d in key}, semiring, dtype)
+        operands = {name: self._operand(name, described) for name, described in key}
+        self.problem = bounded(
+            bind(statement, operands, semiring, dtype, options.pad, arg), options.check, arg
+        )
         self.winners = method.winners(self.problem) if arg else ()
         self.given_outputs = (
             () if statement.assignment == ":=" else tuple(a.name for a in self.problem.outputs)

@@ -1,7 +1,7 @@
 """Runs a plan on a back end."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from semigemm.runtime.progress import with_progress
 
 Runner = Callable[[Frame], None]
 _MANY_STEPS = 4
+_MOST_BRANCHES = 64  # of one choice, whose plans are kept
 
 
 class Executable:
@@ -67,7 +68,7 @@ class Executable:
             case Host():
                 return partial(self._on_host, action)
             case Choice():
-                return partial(self._choose, action, {})
+                return partial(self._choose, action, lru_cache(_MOST_BRANCHES)(partial(self._branch, action)))
 
     def _read(self, array: Array, frame: Frame) -> np.ndarray:
         values = np.empty(array.shape, array.dtype)
@@ -81,12 +82,13 @@ class Executable:
                 frame.addresses[array.name], np.ascontiguousarray(values, array.dtype), frame.stream
             )
 
-    def _choose(self, choice: Choice, branches: dict[Hashable, "Executable"], frame: Frame) -> None:
+    def _branch(self, choice: Choice, key: Hashable) -> "Executable":
+        return Executable(choice.branch(key), self.backend, self.preferences)
+
+    def _choose(self, choice: Choice, branch: Callable[[Hashable], "Executable"], frame: Frame) -> None:
         key = choice.decide(self._read(choice.evidence, frame))
         _free((choice.evidence,), frame)
-        if key not in branches:
-            branches[key] = Executable(choice.branch(key), self.backend, self.preferences)
-        branches[key](frame)
+        branch(key)(frame)
 
 
 def _allocate(sizes: list[tuple[str, int]], frame: Frame) -> None:

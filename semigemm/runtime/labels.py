@@ -82,7 +82,7 @@ def _labelled_axes(statement: Contraction, access: Node, array: Any) -> Iterator
 
 def _check_agreement(statement: Contraction, first: _Axis, second: _Axis) -> None:
     lengths = len(first.labels), len(second.labels)
-    is_stretched = statement.broadcasts and min(lengths) == 1 < max(lengths)
+    is_stretched = statement.is_einsum and min(lengths) == 1 < max(lengths)
     if not is_stretched and _differ(first.labels, second.labels):
         message = f"the labels along index {first.subscript.value} disagree"
         found = "; ".join(f"{axis.operand} has {_shown(axis.labels)}" for axis in (first, second))

@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from semigemm.errors import DeviceError, NotationError, suggestion
 from semigemm.runtime.backend import Preferences
 from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
+from semigemm.scalar.build import const
+from semigemm.scalar.expr import Expr
 from semigemm.semiring.catalogue import resolve
 from semigemm.semiring.definition import Semiring
 
@@ -20,6 +24,7 @@ class Options:
 
     semiring: Semiring | None = None
     dtype: str | None = None
+    pad: Expr | None = None  # a constant
     device: Any = None  # "cpu", "cuda", "cuda:N" or a `Backend`
     stream: Stream | None = None
     check: bool = True
@@ -52,6 +57,12 @@ def _flag(value: Any, name: str) -> bool:
     if type(value).__name__ != "bool" and not (isinstance(value, int) and value in (0, 1)):
         raise NotationError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def _number(value: Any, name: str) -> Expr:
+    if not isinstance(value, int | float | complex | np.number | np.bool_):
+        raise NotationError(f"{name} must be a number, not {value!r}")
+    return const(value)
 
 
 def _device(value: Any, name: str) -> Any:
@@ -89,6 +100,7 @@ def _hashable(value: Any, name: str) -> Any:
 _PARSERS = {
     "semiring": lambda value, name: resolve(value),
     "dtype": dtypes.name_of,
+    "pad": _number,
     "device": _device,
     "stream": lambda value, name: Stream.of(value),
     "memory_limit": _bytes,

@@ -10,7 +10,6 @@ import numpy as np
 
 from semigemm.errors import SemiringError
 from semigemm.planning.network import network_of
-from semigemm.planning.output import is_scatter
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.runtime import layouts
@@ -42,7 +41,7 @@ class LawCheck:
     def __call__(self, arrays: Mapping[str, Array], frame: Frame, backend: Backend | None) -> None:
         """Raises `SemiringError`, or is no longer due. With no `backend`, the arrays are the host's."""
         problem, semiring = self._problem, self._problem.algebra.semiring
-        adds = problem.reduced or problem.assignment == "+=" or is_scatter(problem)
+        adds = problem.reduced or problem.assignment == "+=" or problem.scatters
         on_terms, on_factors = laws.OF_PLUS if adds else (), [*_laws_of_times(problem), *self._more]
         if on_terms or on_factors:
             factors, terms = _Sampler(
@@ -120,7 +119,7 @@ class _Sampler:
     def _factor(self, factor: Factor, point: Mapping[str, int]) -> Values | None:
         """The factor's value, unless `pad` leaves it out or it says nothing about the laws."""
         valid, *fields = fold([factor.valid, *factor.element], partial(self._visit, point))
-        value = tuple(map(self._decoded, range(len(fields)), fields, self.problem.algebra.dtypes))
+        value = tuple(fields)
         return value if valid is True and self._is_ordinary(value) else None
 
     def _visit(self, point: Mapping[str, int], expr: Expr, args: list[Any]) -> Any:
@@ -131,19 +130,19 @@ class _Sampler:
                 return expr.value[1]
             case "scalar":
                 return exactly(self.scalars[expr.value])
+            case "decode":
+                ends = (end for end in expr.value.infinities if args[0] == convert(end, expr.args[0].dtype))
+                return next(ends, args[0])
+            case "require":
+                return args[0] if args[1] is False else math.nan
+            case "excuse":
+                return args[0]
             case "load":
                 inside = all(
                     isinstance(at, int) and 0 <= at < n for at, n in zip(args, expr.value.shape, strict=True)
                 )
                 return exactly(self.read(expr.value.name, args)) if inside else math.nan
         return _rounded(value_of(expr, args), expr.dtype)
-
-    def _decoded(self, at: int, field: Any, dtype: str) -> Any:
-        """An integer dtype's limit is the infinity that the zero or the one has in this field."""
-        for end in (self.semiring._zero[at], self.semiring._one[at]):
-            if dtypes.is_integer(dtype) and end in (math.inf, -math.inf) and field == convert(end, dtype):
-                return end
-        return field
 
     def _is_ordinary(self, value: Values) -> bool:
         """NaN and stray infinities obey no law, and the zero may be a large number that only nearly does."""

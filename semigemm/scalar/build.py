@@ -9,7 +9,7 @@ import numpy as np
 
 from semigemm.errors import DomainError, IntegerOverflowError
 from semigemm.scalar import dtypes
-from semigemm.scalar.dtypes import UNKNOWN, WEAK
+from semigemm.scalar.dtypes import EXACT, UNKNOWN, WEAK
 from semigemm.scalar.expr import Expr, fold, node
 from semigemm.scalar.operations import OPERATIONS
 
@@ -33,14 +33,16 @@ def convert(value: Any, dtype: str) -> Any:
         if not dtypes.is_integer(dtype):
             with np.errstate(over="ignore"):
                 return np.dtype(WEAK.get(dtype, dtype)).type(value).item()
-        low, high = dtypes.limits("int128" if dtype == "int" else dtype)
+        low, high = dtypes.limits("int128" if dtype in ("int", EXACT) else dtype)
         if value in (math.inf, -math.inf):
-            return high if value > 0 else low
+            return value if dtype == EXACT else high if value > 0 else low
         if low <= value <= high:
             return int(value)
     except OverflowError:
         value = "a constant"
-    raise IntegerOverflowError(f"{value} does not fit {WEAK.get(dtype, dtype)}")
+    raise IntegerOverflowError(
+        f"{value} does not fit {'int64' if dtype == EXACT else WEAK.get(dtype, dtype)}"
+    )
 
 
 def const(value: Any, dtype: str | None = None) -> Expr:
@@ -59,8 +61,8 @@ def cast(expr: Expr, dtype: str) -> Expr:
     if expr.op == "const" and (expr.dtype in WEAK or _holds(dtype, expr.value)):
         return const(expr.value != 0 if dtype == "bool" else expr.value, dtype)
     if expr.op == "scalar" and expr.dtype in WEAK and dtypes.kind(dtype) >= dtypes.kind(expr.dtype):
-        held = node("scalar", (), "int64" if dtype == "int128" else dtype, expr.value)  # kernels take no pair
-        return cast(held, dtype)
+        given = "int64" if dtype in ("int128", EXACT) else dtype  # a kernel takes neither of those
+        return cast(node("scalar", (), given, expr.value), dtype)
     if expr.dtype == UNKNOWN:
         return node("cast", (expr,), UNKNOWN, dtype)
     if dtype == "bool":
@@ -83,9 +85,9 @@ def apply(op: str, *operands: Operand) -> Expr:
         op = op[1:]
     args = tuple(cast(arg, common) for arg in args)
     dtype = "bool" if rule == "compare" else dtypes.real_part(common) if rule == "real" else common
-    if common != "int128" and all(arg.op == "const" for arg in args):
+    if common not in ("int128", EXACT) and all(arg.op == "const" for arg in args):
         return _folded(op, args, dtype)
-    if common == "bool" and op in ("and", "or") and (neutral := const(op == "and")) in args:
+    if common == "bool" and op in ("and", "or", "xor") and (neutral := const(op == "and")) in args:
         return args[args[0] is neutral]
     return node(op, args, dtype)
 
@@ -120,8 +122,10 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tupl
 
 
 def _holds(dtype: str, value: Any) -> bool:
-    low, high = dtypes.limits(WEAK.get(dtype, dtype)) if dtypes.is_integer(dtype) else (None, None)
-    return low is None or low <= value.real <= high
+    if dtype == EXACT or not dtypes.is_integer(dtype):
+        return True
+    low, high = dtypes.limits(WEAK.get(dtype, dtype))
+    return low <= value.real <= high
 
 
 def _is_widened_boolean(expr: Expr) -> bool:
@@ -146,20 +150,8 @@ def _common_dtype(op: str, args: tuple[Expr, ...]) -> str:
         raise DomainError(f"the bitwise operation '{op}' takes booleans and integers, not {common}")
     if rule == "float" or (op == "pow" and args[1].op == "const" and args[1].value.real < 0):
         return dtypes.promote(common, "float")
-    if rule == "compare" and all(dtypes.kind(arg.dtype) <= 1 for arg in args) and common != "bool":
-        return _holding_both(common, args)
     logical = rule in ("compare", "real") or op in ("and", "or", "xor", "not", *_ON_BOOLEANS)
     return "int" if common == "bool" and not logical else common
-
-
-def _holding_both(common: str, args: tuple[Expr, ...]) -> str:
-    """The dtype in which two integers compare exactly."""
-    if not dtypes.is_integer(common):  # uint64 and a signed dtype
-        return "int128"
-    if common != "int" and any(arg.dtype == "int" and arg.op != "const" for arg in args):
-        return "int128" if common == "uint64" else dtypes.promote(common, "int64")
-    low, high = dtypes.limits(common)
-    return common if all(low <= arg.value <= high for arg in args if arg.op == "const") else "int128"
 
 
 def _folded(op: str, args: tuple[Expr, ...], dtype: str) -> Expr:
@@ -171,11 +163,11 @@ def _folded(op: str, args: tuple[Expr, ...], dtype: str) -> Expr:
             if op in ("pow", "lshift") and abs(args[1].value) > 128 and abs(args[0].value) > (op == "pow"):
                 raise IntegerOverflowError("a constant does not fit int64")
             if op in ("floordiv", "mod") and args[1].value == 0:
-                return const(0)
+                raise DomainError("an integer is divided by zero")
             if op in ("floor", "ceil", "rint"):
                 return args[0]
             return const(function(*(np.array([arg.value], object) for arg in args))[0], dtype)
-    except IntegerOverflowError:
+    except DomainError:
         raise
     except (TypeError, ValueError) as error:
         raise DomainError(f"'{op}' is not defined on {', '.join(map(repr, args))}") from error

@@ -1,8 +1,8 @@
 """Dtypes by name, and how they combine.
 
-Besides NumPy's names there are `bfloat16`; `int128`, in which 64-bit tropical integers are checked for
-overflow; the weak types of Python numbers, which yield to an array's dtype; and `UNKNOWN`, the type of
-whatever is computed from a traced function's arguments.
+Besides NumPy's names there are `bfloat16`; `EXACT`, an integer of no width (see `scalar.exact`); `int128`,
+which holds such an integer where 64 bits may not; the weak types of Python numbers, which yield to an
+array's dtype; and `UNKNOWN`, the type of whatever is computed from a traced function's arguments.
 """
 
 from functools import cache, reduce
@@ -13,11 +13,12 @@ import numpy as np
 from semigemm.errors import DomainError
 
 UNKNOWN = "?"
+EXACT = "exact"
 WEAK = {"int": "int64", "float": "float64", "complex": "complex128"}
 HALVES = ("float16", "bfloat16")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 SUPPORTED = ("bool", *INTEGERS, *HALVES, "float32", "float64", "complex64", "complex128")
-_KINDS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "bfloat": 2, "complex": 3}
+_KINDS = {"bool": 0, "int": 1, "uint": 1, EXACT: 1, "float": 2, "bfloat": 2, "complex": 3}
 
 
 def name_of(dtype: Any, whose: str = "dtype") -> str:
@@ -71,6 +72,11 @@ def computed_in(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
 
 
+def widest(dtype: str) -> str:
+    """The 64-bit dtype that holds an integer dtype. Any other dtype is left as it is."""
+    return "int64" if is_integer(dtype) and dtype != "uint64" else dtype
+
+
 def weakened(dtype: str) -> str:
     """The type of a Python number of this kind."""
     return ("bool", *WEAK)[kind(dtype)]
@@ -81,8 +87,9 @@ def real_part(dtype: str) -> str:
 
 
 def promote(*dtypes: str) -> str:
-    """`numpy.result_type`, extended to this module's names."""
-    return reduce(_promote_pair, dtypes)
+    """`numpy.result_type`, extended to this module's names. The order of the dtypes does not matter."""
+    # int16 and uint16 need int32, but float32 holds both: so the highest kinds are joined first.
+    return reduce(_promote_pair, sorted(dtypes, key=lambda dtype: (dtype in WEAK, -kind(dtype))))
 
 
 @cache
@@ -90,6 +97,8 @@ def _promote_pair(a: str, b: str) -> str:
     low, high = sorted((a, b), key=lambda dtype: (kind(dtype), dtype not in WEAK))
     if low == high or low in WEAK or low == "bool":
         return high
+    if EXACT in (low, high):
+        return EXACT if is_integer(high) else high
     if high in WEAK:
         return "complex64" if is_float(low) and itemsize(low) <= 4 else WEAK[high]
     if "int128" in (low, high):

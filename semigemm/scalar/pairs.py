@@ -161,12 +161,23 @@ def _wide_neg(x: Parts) -> Parts:
     return _wide_sub(split_constant(0, "int128"), x)
 
 
+def _wide_sign(x: Parts) -> Parts:
+    fill = apply("shr", x[1], 63)
+    return apply("or", fill, cast(apply("ne", apply("or", *x), 0), "int64")), fill
+
+
+def _wide_bits(op: str, *args: Parts) -> Parts:
+    return tuple(apply(op, *halves) for halves in zip(*args, strict=True))
+
+
 WIDE_RULES: dict[str, Callable[..., Parts]] = {
     "add": _wide_add,
     "sub": _wide_sub,
     "mul": _wide_mul,
     "neg": _wide_neg,
     "abs": lambda x: _choose(apply("lt", x[1], 0), _wide_neg(x), x),
+    "sign": _wide_sign,
+    **{op: partial(_wide_bits, op) for op in ("and", "or", "xor", "not")},
     "eq": _equal,
     "ne": _negated(_equal),
     "lt": _wide_less,

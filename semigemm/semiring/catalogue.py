@@ -35,6 +35,10 @@ def resolve(semiring: Any) -> Semiring:
     raise SemiringError(f"unknown semiring {semiring!r}{suggestion(semiring, _registry)}; {advice}")
 
 
+def _is_odd(x: Any) -> Any:
+    return x % 2 != 0
+
+
 def _counting(name: str, best: Callable[[Any, Any], Any], zero: float) -> Semiring:
     def plus(a: Any, b: Any) -> tuple[Any, Any]:
         value = best(a.values, b.values)
@@ -55,7 +59,7 @@ for _semiring in (
     Semiring("min_max", min, max, inf, -inf),
     Semiring("boolean", np.logical_or, np.logical_and, False, True),
     Semiring("log", np.logaddexp, operator.add, -inf, 0),
-    Semiring("gf2", np.logical_xor, np.logical_and, False, True),
+    Semiring("gf2", lambda a, b: _is_odd(a) ^ _is_odd(b), lambda a, b: _is_odd(a) & _is_odd(b), False, True),
     _counting("counting_max_plus", np.maximum, -inf),
     _counting("counting_min_plus", np.minimum, inf),
 ):
@@ -63,6 +67,12 @@ for _semiring in (
 
 DEFAULT = _registry["plus_times"]
 """What a call with no `semiring=` uses, whatever is later registered under that name."""
+
+LOGICAL = _registry["boolean"]
+"""What NumPy makes of sums and products of booleans."""
+
+ORDERED_LOGIC = {"or": _registry["max_min"], "and": _registry["min_max"]}
+"""For each plus of booleans, a semiring that agrees with it on 0 and 1 and has a zero beyond both."""
 
 REDUCERS: dict[str, tuple[Semiring, str | None]] = {
     "+": (DEFAULT, "*"),

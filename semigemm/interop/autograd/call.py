@@ -14,7 +14,6 @@ from semigemm.interop.autograd.problems import inputs_of
 from semigemm.interop.autograd.rules import needs_winners
 from semigemm.interop.autograd.stages import OLD, added_to_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
-from semigemm.planning.output import is_scatter
 from semigemm.planning.plan import Settings, peak_memory
 from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.runtime import fitting
@@ -25,6 +24,7 @@ from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import valued_loads
 
 
@@ -100,7 +100,9 @@ class Tracked(Bound):
     def _reduces_tracked(self) -> bool:
         """Whether a gradient must pass through the reduction, and not only the finaliser."""
         loads = valued_loads(factor.element[0] for factor in self.problem.factors)
-        return any(load.value.name in self._tracked for load in loads)
+        return self.problem.algebra.dtypes != (EXACT,) and any(
+            load.value.name in self._tracked for load in loads
+        )
 
     def _check(self, arguments: Arguments) -> None:
         """Raises if the call has no gradient, or does not fit the memory."""
@@ -108,7 +110,7 @@ class Tracked(Bound):
             error, reason = refusal
             advice = "for the values alone, pass tensor.detach() or call under torch.no_grad()"
             raise error(f"{self._tracked[0]} requires a gradient, but {reason}\n    {advice}")
-        if self.arg or is_scatter(self.problem):
+        if self.arg or self.problem.scatters:
             self.executable(arguments.addresses)  # which raises for the forms that are not defined
         kept = temporary = 0
         for stage in self._stages:
@@ -124,8 +126,7 @@ class Tracked(Bound):
             return DomainError, f"{self.statement.target.value} has none here"
         if self.semiring.fields:
             return SemiringError, f"the tuples of {self.semiring.name} have none"
-        result = problem.finaliser[0].dtype if problem.finaliser else problem.algebra.working[0]
-        passed = (result, output.dtype, *problem.algebra.working * self._reduces_tracked)
+        passed = (output.dtype, *problem.algebra.working * self._reduces_tracked)
         discrete = [dtype for dtype in passed if dtypes.kind(dtype) < 2]
         if discrete and set(self._tracked) - set(self.given_outputs):
             return DomainError, f"{problem.title} gives {discrete[0]}, which has none"

@@ -8,7 +8,6 @@ from semigemm.interop.autograd.problems import has_finite_zero, is_log_sum, is_s
 from semigemm.interop.autograd.stages import is_pointwise, positions_written
 from semigemm.interop.autograd.weights import weight_of
 from semigemm.interop.autograd.winners import find_winners
-from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Problem
 from semigemm.scalar.build import TRUE, all_of, apply, substitute
 from semigemm.scalar.expr import Expr
@@ -17,7 +16,7 @@ from semigemm.semiring import laws
 
 def needs_winners(problem: Problem) -> bool:
     """Whether the forward pass must run with arg."""
-    return bool(problem.reduced) and not (is_sum(problem) or is_log_sum(problem) or is_scatter(problem))
+    return bool(problem.reduced) and not (is_sum(problem) or is_log_sum(problem) or problem.scatters)
 
 
 def needs_correction(problem: Problem) -> bool:

@@ -25,7 +25,6 @@ from semigemm.interop.autograd.problems import (
 )
 from semigemm.interop.autograd.weighted import weighted
 from semigemm.interop.autograd.weights import subtrahend
-from semigemm.planning.output import is_scatter
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.derivatives import scaled
@@ -51,7 +50,7 @@ class Shortcut(NamedTuple):
 def is_shiftable(problem: Problem, least_work: int) -> bool:
     """Whether the problem is a log-semiring product of at least so many terms, which reuses its elements."""
     is_product = is_log_sum(problem) and problem.algebra.semiring._times.operation == "add"
-    if not (is_product and problem.reduced) or is_scatter(problem):
+    if not (is_product and problem.reduced) or problem.scatters:
         return False
     largest = max(*(_volume(problem, f) for f in problem.factors), math.prod(problem.outputs[0].shape))
     return math.prod(extents_of(problem).values()) >= max(least_work, _LEAST_REUSE * largest)

@@ -18,11 +18,12 @@ from semigemm.interop.autograd.problems import (
 )
 from semigemm.planning.network import MOST_FUSED, network_of
 from semigemm.planning.order import find_order
-from semigemm.planning.output import is_scatter
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
+from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index
 from semigemm.scalar.build import TRUE, all_of, where
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring import laws
 
@@ -68,7 +69,7 @@ def added_to_old(problem: Problem, dtype: str) -> list[Problem]:
 
 def is_pointwise(problem: Problem) -> bool:
     """Whether plus is never applied."""
-    return not problem.reduced and not is_scatter(problem)
+    return not problem.reduced and not problem.scatters
 
 
 def positions_written(problem: Problem) -> tuple[tuple[Expr, ...], dict[str, int]]:
@@ -90,15 +91,17 @@ def _apart_from_finaliser(problem: Problem) -> list[Problem]:
         is_kept_apart = bool(problem.reduced) and not is_sum(problem) and has_finite_zero(problem)
     if not (problem.finaliser or is_kept_apart):
         return [problem]
-    reduced = Array.contiguous(f"unfinished {output.name}", dtype, output.shape)
+    reduced = Array.contiguous(f"unfinished {output.name}", dtypes.widest(dtype), output.shape)
     subscripts, extents = positions_written(problem)
+    result = reduced.at(*subscripts)
+    if dtype == EXACT:
+        result = problem.algebra.stored_as(0, reduced.dtype).decode(result)
     finishing = replace(
         problem,
         extents=extents,
         free=tuple(extents),
         reduced=(),
-        factors=(Factor((reduced.at(*subscripts),)),),
-        algebra=problem.algebra.without_times(),
+        factors=(Factor((result,)),),
         finaliser=problem.finaliser or problem.result,
         subscripts=subscripts,
         checks=(),

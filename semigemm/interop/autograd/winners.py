@@ -16,11 +16,13 @@ from semigemm.interop.autograd.problems import (
     term_of,
     valid_of,
 )
-from semigemm.planning.output import arg_outputs, is_scatter
+from semigemm.planning.output import arg_outputs
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem, result_variables
 from semigemm.scalar.affine import index, size
+from semigemm.scalar.bounds import Bounds
 from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, where
+from semigemm.scalar.exact import decoded
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.definition import Semiring
@@ -36,7 +38,7 @@ class Winners(NamedTuple):
 
 def find_winners(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
     """The winners of the output at these subscripts. The forward pass has found them, unless it scatters."""
-    if is_scatter(problem):
+    if problem.scatters:
         return _of_scatter(problem, subscripts)
     found = [array.at(*subscripts) for array in arg_outputs(problem)]
     indices = {index(name): apply("max", at, 0) for name, at in zip(problem.reduced, found, strict=True)}
@@ -83,7 +85,7 @@ def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
     search = replace(
         problem,
         algebra=algebra,
-        factors=(Factor((term_of(problem), cast(position, "int64")), valid_of(problem)),),
+        factors=(Factor((term_of(problem), decoded(position, Bounds(0, _NOWHERE))), valid_of(problem)),),
         finaliser=(where(has_won, first, -1),),
         outputs=(table,),
         checks=(),

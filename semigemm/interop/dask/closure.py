@@ -12,7 +12,6 @@ from semigemm import api, linalg
 from semigemm.interop.dask.graphs import arrays_from, checked, finest, name_of
 from semigemm.runtime.bound import Bound
 from semigemm.scalar import dtypes
-from semigemm.semiring.algebra import algebra_for
 
 Options = Mapping[str, Any]
 
@@ -32,8 +31,7 @@ def closure(fields: Sequence[Any], bound: Bound, kind: Any) -> list[da.Array]:
     token = tokenize(aligned, bound.semiring, result, str(options))
 
     # A path that a later one improves on need not fit the result's dtype, so the rounds use a wider one.
-    exact = algebra_for(bound.semiring, bound.problem.algebra.dtypes).exact[0] and dtypes.is_signed(result[0])
-    working = "int64" if exact else dtypes.computed_in(result[0])
+    working = dtypes.widest(dtypes.computed_in(result[0]))
     layer: dict[Any, Any] = {}
     keys, names = {}, [name_of(array) for array in aligned]
     for block in np.ndindex(*map(len, chunks)):
