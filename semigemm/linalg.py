@@ -11,7 +11,9 @@ from semigemm.program import Program
 from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
 from semigemm.scalar import dtypes
+from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
+_CLOSURE = Method(plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING))
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
     (True, False): "...ik,k->...i",
@@ -63,7 +65,8 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
         raise DomainError(
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
-    copy = _on_square_matrices("matrix_power", a, options, Method() if n else Method(plan_identity))
+    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else Method(plan_identity)
+    copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:
         return copy(a=a)
     squares = [square for bit in bin(n)[3:] for square in ((True, False) if bit == "1" else (True,))]
@@ -88,15 +91,13 @@ def closure(a: Any, **options: Any) -> Any:
     array([[0., 2.],
            [3., 0.]])
     """
-    return _on_square_matrices("closure", a, options, Method(plan_closure))(a=a)
+    return _on_square_matrices("closure", a, options, _CLOSURE)(a=a)
 
 
 @eager
 def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
     """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
-    values, (before,) = _on_square_matrices(
-        "argclosure", a, options, Method(plan_closure, predecessors)
-    )._arg({"a": a})
+    values, (before,) = _on_square_matrices("argclosure", a, options, _CLOSURE)._arg({"a": a})
     return values, before
 
 

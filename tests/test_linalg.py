@@ -86,7 +86,7 @@ def test_shortest_paths(on, n):
     assert_same(on.closure(lengths, semiring="min_plus"), shortest(lengths), np.float64)
 
 
-def assert_routes(lengths, distances, predecessors, times=np.add, zero=inf):
+def assert_routes(lengths, distances, predecessors, times=np.add, zero=inf, tolerance=0):
     """Walking back from each end reaches its start, along edges that make up its distance."""
     starts, ends = np.indices(lengths.shape)
     walking = (distances != zero) & (starts != ends)
@@ -100,7 +100,7 @@ def assert_routes(lengths, distances, predecessors, times=np.add, zero=inf):
         if not walking.any():
             break
     assert not walking.any(), "the predecessors form a cycle"
-    assert_same(totals, distances)
+    assert_same(totals, distances, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("n", [1, 5, 129, 300])
@@ -180,3 +180,29 @@ def test_closure_needs_an_idempotent_plus(name):
 def test_closure_needs_a_square(shape):
     with pytest.raises(sg.ShapeError, match="square"):
         sg.closure(np.ones(shape), semiring="min_plus")
+
+
+def test_rounding_makes_no_loop_of_predecessors(on_any):
+    lengths = np.array([[inf, 0.1, inf], [inf, inf, 5.1], [inf, -5.1, inf]])
+    _, before = on_any.argclosure(np.stack([lengths, lengths[::-1, ::-1]]), semiring="min_plus")
+    assert_same(before[0], [[-1, 0, 1], [-1, -1, 1], [-1, 2, -1]])
+    assert_same(before[1], [[-1, 0, -1], [1, -1, -1], [1, 2, -1]])
+
+
+def with_cycles_of_length_zero(n, seed):
+    """Vertices come in pairs, joined by edges of opposite lengths. All other edges are longer."""
+    rng = np.random.default_rng(seed)
+    lengths, firsts = graph(n, seed, low=10) + rng.random((n, n)), np.arange(0, n, 2)
+    lengths[firsts, firsts + 1] = 9 * rng.random(n // 2)
+    lengths[firsts + 1, firsts] = -lengths[firsts, firsts + 1]
+    return lengths
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("min_plus", "f8"), ("max_plus", "f4"), ("lexicographic", "f8")])
+def test_routes_through_cycles_that_round(on, name, dtype):
+    for seed in range(3):
+        lengths, sign = with_cycles_of_length_zero(40, seed).astype(dtype), -1 if name == "max_plus" else 1
+        edges = (lengths, np.where(lengths < inf, 1, inf)) if name == "lexicographic" else sign * lengths
+        distances, before = on.argclosure(edges, semiring=semiring(name))
+        distances = distances.cost if name == "lexicographic" else sign * distances
+        assert_routes(lengths, distances, before, tolerance=100 * np.finfo(dtype).eps)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import partial
 from operator import add, mul
 
 import dask.array as da
@@ -90,6 +91,15 @@ def test_only_the_laws_that_a_call_relies_on_are_tried():
 
     clipping = sg.Semiring("m", max, add, zero=0, one=0)
     assert_same(sg.einsum("k,k->k", *NEGATIVE, semiring=clipping), [-4, -3])
+
+
+def test_powers_and_closures_rely_on_regrouping():
+    lopsided = sg.Semiring("lopsided", min, lambda a, b: a + b + a * b * (a - b) ** 2, inf, 0)
+    a = np.array([[1.0, 2], [4, 3]])
+    assert_same(sg.matrix_power(a, 2, semiring=lopsided), [[2, 5], [19, 6]])
+    for regrouping in (partial(sg.matrix_power, n=4), sg.closure, sg.argclosure):
+        with pytest.raises(sg.SemiringError, match="times is not associative"):
+            regrouping(a, semiring=lopsided)
 
 
 def test_only_a_first_call_reads_the_operands(reads):

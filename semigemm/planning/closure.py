@@ -2,7 +2,8 @@
 
 For each block, the pivots' rows and columns are first brought to the values that the plain algorithm
 would see, one vector-matrix product each. One large product then applies all of them. The result is that
-of the plain algorithm bit for bit, so the predecessors form trees even where paths tie.
+of the plain algorithm bit for bit, so the predecessors form trees even where paths tie. Where rounding makes
+a loop of them, `trees` mends it.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Allocate, Free, Plan, Rebase, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.step import Step
+from semigemm.planning.trees import can_round, plan_trees
 from semigemm.problem.bounding import data_dtype
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Factor, Problem
@@ -116,6 +118,9 @@ class _Closure:
                         )
                     )
             plan += [*panels[: 2 * width], *endings[width]]
+        if self.settings.arg and self.settings.check and can_round(self.algebra):
+            is_limited = self.settings.memory_limit is not None  # a limit must hold for any data
+            plan += plan_trees(self.problem, self.paths[:-1], self.paths[-1], is_limited)
         return [*plan, *self._finish(), Free(held)]
 
     def _at(self, arrays: Sequence[Array], first: Expr, second: Expr) -> Element:
@@ -178,8 +183,8 @@ class _Closure:
         accumulator = with_arg(self.algebra.accumulator, "int32") if tracked else self.algebra.accumulator
         values = self.algebra.plus(old[: self.fields], accumulator.finish[: self.fields])
         if tracked:
-            walgebra = cast(apply("max", accumulator.finish[-1], 0), "int64")
-            (through,) = self._at(self.rows[-1:], walgebra, index(self.column))
+            winner = cast(apply("max", accumulator.finish[-1], 0), "int64")
+            (through,) = self._at(self.rows[-1:], winner, index(self.column))
             values += (where(_differ(values, values), -1, where(_differ(values, old), through, old[-1])),)
         extents, panel = {**self.extents, _PIVOT: pivots}, len(free) == 1
         nest = Nest(

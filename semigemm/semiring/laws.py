@@ -78,7 +78,7 @@ ZERO_ABSORBS = (
 )
 OF_PLUS = (ZERO_IS_NEUTRAL, PLUS_COMMUTES, PLUS_ASSOCIATES)
 """What any reduction relies on, since kernels start from the zero, and split and reorder the terms."""
-OF_POWERS = (*OF_PLUS, TIMES_ASSOCIATES, *DISTRIBUTION)
+OF_REGROUPING = (TIMES_ASSOCIATES, *DISTRIBUTION)
 """What a product of several matrices relies on, since it is regrouped."""
 
 

@@ -15,11 +15,12 @@ from semigemm.interop.autograd.rules import needs_winners
 from semigemm.interop.autograd.stages import OLD, added_to_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.planning.plan import Settings, peak_memory
+from semigemm.planning.planner import plan
 from semigemm.problem.operands import Array, Operand, size_of
 from semigemm.runtime import fitting
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Target
-from semigemm.runtime.bound import Bound, Method
+from semigemm.runtime.bound import Bound
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
@@ -122,7 +123,7 @@ class Tracked(Bound):
 
     def _refusal(self) -> tuple[type[SemigemmError], str] | None:
         problem, output = self.problem, self.problem.outputs[0]
-        if self.method != Method():
+        if self.method.plan is not plan:
             return DomainError, f"{self.statement.target.value} has none here"
         if self.semiring.fields:
             return SemiringError, f"the tuples of {self.semiring.name} have none"
