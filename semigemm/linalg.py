@@ -10,6 +10,7 @@ from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
 from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
+from semigemm.runtime.labels import check_square_labels, without_dimension_names
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
@@ -35,6 +36,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
         raise ShapeError(
             f"the inner lengths {left[-1]} and {right[-2:][0]} differ: the shapes are {left} and {right}"
         )
+    a, b = without_dimension_names(a), without_dimension_names(b)
     return einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
 
 
@@ -65,6 +67,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
         raise DomainError(
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
+    a = without_dimension_names(a)
     method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else Method(plan_identity)
     copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:
@@ -91,12 +94,16 @@ def closure(a: Any, **options: Any) -> Any:
     array([[0., 2.],
            [3., 0.]])
     """
+    check_square_labels("closure", a)
+    a = without_dimension_names(a)
     return _on_square_matrices("closure", a, options, _CLOSURE)(a=a)
 
 
 @eager
 def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
     """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
+    check_square_labels("argclosure", a)
+    a = without_dimension_names(a)
     values, (before,) = _on_square_matrices("argclosure", a, options, _CLOSURE)._arg({"a": a})
     return values, before
 

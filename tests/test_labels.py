@@ -73,3 +73,22 @@ def test_dimension_names_in_another_order_are_refused():
             call()
     assert_same(PROGRAM(A=turned.T, x=[1.0, 2.0]), [9, 18])
     assert_same(sg.einsum("ki,ij->kj", turned, turned), VALUES @ VALUES)
+
+
+@pytest.mark.parametrize("dimensions", [("k", "i"), ("j", "k"), ("j", "i")], ids=str)
+def test_functions_with_no_subscripts_take_any_dimension_names(dimensions):
+    named = xr.DataArray(VALUES, dims=dimensions, coords={name: ["a", "b"] for name in dimensions})
+    for a in named, named.variable:
+        assert_same(sg.matmul(a, a), VALUES @ VALUES)
+        assert_same(sg.tensordot(a, a, 1), VALUES @ VALUES)
+        assert_same(sg.matrix_power(a, 3), VALUES @ VALUES @ VALUES)
+        assert_same(sg.closure(a, semiring="min_plus"), [[0, 2], [4, 0]])
+
+
+def test_a_graphs_rows_and_columns_must_be_the_same_vertices():
+    graph = pd.DataFrame(VALUES, index=["a", "b"], columns=["b", "a"])
+    for function in sg.closure, sg.argclosure, lambda a, **options: sg.matrix_power(a, 2, **options):
+        for a in graph, xr.DataArray(graph):
+            with pytest.raises(sg.ShapeError, match="labels"):
+                function(a, semiring="min_plus")
+    assert_same(sg.closure(graph[graph.index], semiring="min_plus"), [[0, 1], [8, 0]])

@@ -54,7 +54,7 @@ def check_square_labels(function: str, array: Any) -> None:
 
 def without_dimension_names(array: Any) -> Any:
     """The array with its labels only, for a function such as `matmul` whose indices are not the user's."""
-    if not _has_dimension_names(array):
+    if not hasattr(array, "dims") or not _has_dimension_names(array):  # the first test is the quicker
         return array
     if not hasattr(array, "indexes"):  # a Variable, which has no labels
         return array.values
