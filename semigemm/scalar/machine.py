@@ -90,6 +90,9 @@ def operated(op: str, args: list[Integer], result: Bounds, dtype: str) -> tuple[
         faults[Fault.NEGATIVE_POWER if op == "pow" else Fault.NEGATIVE_SHIFT] = _has_bad_count(op, a, b)
     if dtype == "int128":
         value, overflows = _wide(op, a, b, result)
+    elif op == "pow":  # only 1 and -1 have a negative power, and then its parity is all that counts
+        exponent = where(b.is_negative, apply("and", b.finite(dtype), 1), b.finite(dtype))
+        value, overflows = apply(op, a.finite(dtype), exponent), FALSE
     else:
         value, overflows = apply(op, *(arg.finite(dtype) for arg in args)), FALSE
     is_infinite = either(arg.is_infinite() for arg in args)

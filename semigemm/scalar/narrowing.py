@@ -148,6 +148,9 @@ class Narrower:
             return Narrowed(apply("and", bits, const(mask, "uint64")), faults)
         value, own = operated(expr.op, integers, bounds, dtype)
         inherited = dict(_inherited(expr, args))
+        own = _when(
+            apply("not", either(inherited.values())), own
+        )  # a divisor that overflowed may look like 0
         if expr.op == "mul" and Fault.OVERFLOW in inherited:  # zero times any integer is zero
             pairs = zip(integers, args, strict=True)
             is_zero = either(both(x.is_zero, apply("not", either(arg.faults.values()))) for x, arg in pairs)
