@@ -137,3 +137,40 @@ def test_every_operation_has_its_derivative(op, point):
 @pytest.mark.parametrize("semiring", MAIN)
 def test_einsum_and_matrix_functions(function, shapes, semiring):
     check(partial(function, semiring=semiring), *tensors(*shapes))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("y[i] := x[pad(i-1,1)] + w[i] * x[pad(i+1,1)] - 2 * x[i]", {}),
+        ("y[i] := max(x[pad(i-1,1)], w[pad(i+1,1)]) * x[i]", {}),
+        ("y[i] := where(i > 0, exp(x[pad(i-1,1)]), w[i])", {}),
+        ("y[i] := (x[pad(i-1,1)] ⊕ w[pad(i+1,1)]) * w[i]", {"semiring": "log"}),
+        ("y[i] := (x[pad(i+a,1)] ⊕ w[pad(i-a,1)]) * w[i] (a in -1:2)", {"semiring": "log"}),
+        ("y[i] := (x[pad(i+a,1)] ⊕ w[pad(i-a,1)]) * w[i] (a in -1:2)", {"semiring": "max_plus"}),
+        ("y[i] := sin(x[pad(i-1,1)] + x[pad(i+1,1)]) * w[i]", {"pad": 0.5}),
+        ("y[i] := x[pad(i-a,3,0)] * w[a]", {"pad": 2}),
+        ("y[i] := x[pad(i-a,3,0)] * w[a]", {"pad": 0.25, "semiring": "log"}),
+        ("y[i] := x[pad(i-a,3,0)] * w[a]", {"pad": 0.25, "semiring": "max_plus"}),
+    ],
+)
+def test_padded_reads(text, options):
+    check_statement(text, dict(x=(4,), w=(4,)), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "semiring"),
+    [
+        *(("y[i] := A[i,k] * n[k]", semiring) for semiring in (*MAIN, "min_plus")),
+        ("y[i] := (n[k] * n[k] - 7 * k) * A[i,k]**2 |> _ / (n[0] + i)", None),
+        ("y[i] := A[i,k] * (n[k] > 1) + (A[i,k] > 0) * n[k] // 2", None),
+        ("y[i] := n[k] * n[k] |> _ * A[i,0]", None),
+        ("y[i] := n[k] * n[k] |> _ * A[i,0]", "max_times"),
+        ("(logsumexp) y[i] := A[i,k] * (n[k] + k) / 100 + n[j] % 3", None),
+        ("y[i] := exp(A[i,k]) * n[k] * n[j]", "max_times"),
+        ("(max) y[i] := A[i,k]**(n[k] % 4)", None),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.uint8, pytest.param(torch.int64, marks=pytest.mark.full)], ids=str)
+def test_integers_beside_floats(text, semiring, dtype):
+    check_statement(text, dict(A=(2, 3), n=torch.tensor([200, 1, 3], dtype=dtype)), semiring=semiring)

@@ -182,6 +182,14 @@ def test_a_valid_semiring_is_never_refused_at_its_limits(functions, values):
     check_only(sg.Semiring("valid", *functions), values, values[::-1], values)
 
 
+def test_chosen_integers_do_not_wrap_either():
+    large = 2**61 - 1
+    modular = sg.Semiring("modular", lambda a, b: (a + b) % large, lambda a, b: a * b % large, 0, 1)
+    modular.check_laws([large - 1, large // 3, 5])
+    with pytest.raises(sg.SemiringError, match="distributive"):
+        sg.Semiring("mixed", modular.plus, lambda a, b: a * b % P, 0, 1).check_laws([P - 1, 2])
+
+
 def test_an_unreduced_element_is_reduced():
     assert sg.einsum("k->", np.array([9, 20]), semiring=semiring("modulo_7")) == 1
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from semigemm.errors import SemiringError
 from semigemm.scalar.trace import Traced, as_extremum, trace
-from semigemm.semiring import laws
+from semigemm.semiring import laws, triples
 from semigemm.semiring.trials import find_wrong_identity
 
 
@@ -64,7 +64,7 @@ class Semiring:
         if not np.iterable(samples):
             raise SemiringError(f"check_laws takes a list of elements, not {samples!r}")
         elements = [self._numbers(sample, "a sample") for sample in samples]
-        laws.check(self.name, self._functions, self.commutative, elements)
+        triples.check_laws(self.name, self._functions, self.commutative, elements)
 
     def __repr__(self) -> str:
         return f"<Semiring {self.name}>"

@@ -1,6 +1,5 @@
 """The semiring laws, and the properties of a plus that arg and closure need."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ from semigemm.errors import SemiringError
 from semigemm.scalar.expr import Expr
 from semigemm.scalar.trace import Traced
 
-_MOST_TRIPLES = 200_000
 Values = Sequence[Any]  # one number or array for each field
 
 
@@ -82,46 +80,6 @@ OF_REGROUPING = (TIMES_ASSOCIATES, *DISTRIBUTION)
 """What a product of several matrices relies on, since it is regrouped."""
 
 
-class _OnArrays:
-    """The semiring in NumPy's arithmetic."""
-
-    def __init__(self, functions: Functions) -> None:
-        self._functions, self.zero, self.one = functions, functions.zero, functions.one
-
-    def plus(self, a: Values, b: Values) -> Values:
-        return self._functions.plus.evaluate(*a, *b)
-
-    def times(self, a: Values, b: Values) -> Values:
-        return self._functions.times.evaluate(*a, *b)
-
-
-def check(name: str, functions: Functions, commutative: bool, samples: Sequence[Values]) -> None:
-    """Raises `SemiringError` at the first law that a triple of the samples breaks."""
-    if not samples:
-        raise SemiringError("check_laws needs at least one sample")
-    count = len(samples)
-    if count**3 <= _MOST_TRIPLES:
-        triples = np.array(list(itertools.product(range(count), repeat=3))).T
-    else:
-        triples = np.random.default_rng(0).integers(count, size=(3, _MOST_TRIPLES))
-    columns = [np.array(field) for field in zip(*samples, strict=True)]
-    elements = [[column[chosen] for column in columns] for chosen in triples]
-    laws = [*OF_PLUS, *ONE_IS_NEUTRAL, TIMES_ASSOCIATES, *DISTRIBUTION, *ZERO_ABSORBS]
-    if commutative:
-        laws.append(TIMES_COMMUTES)
-    for law in laws:
-        try:
-            sides = law.sides(_OnArrays(functions), *elements[: law.arity])
-        except TypeError as error:
-            raise SemiringError(f"semiring {name} is not defined on these samples: {error}") from error
-        holds = np.broadcast_to(_agree(*sides), triples[0].shape)
-        if not holds.all():
-            at = int(holds.argmin())
-            chosen = [_element(values, at) for values in elements[: law.arity]]
-            left, right = (_element(values, at) for values in sides)
-            raise SemiringError(f"in semiring {name}, {law.breach(chosen, left, right)}")
-
-
 def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:
     """Whether plus returns one of its arguments: each field by its form, and all together on samples."""
     size = len(dtypes)
@@ -130,7 +88,7 @@ def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:
         return False
     a, b = _samples(dtypes)
     result = plus.evaluate(*a, *b)
-    return bool((_agree(result, a) | _agree(result, b)).all())
+    return bool((agree(result, a) | agree(result, b)).all())
 
 
 def require_selective(name: str, plus: Traced, dtypes: Sequence[str]) -> None:
@@ -143,7 +101,7 @@ def require_selective(name: str, plus: Traced, dtypes: Sequence[str]) -> None:
 
 def is_idempotent(plus: Traced, dtypes: Sequence[str]) -> bool:
     a, _ = _samples(dtypes)
-    return bool(_agree(plus.evaluate(*a, *a), a).all())
+    return bool(agree(plus.evaluate(*a, *a), a).all())
 
 
 def _samples(dtypes: Sequence[str]) -> list[Values]:
@@ -167,14 +125,11 @@ def _sources(result: Expr) -> set[Expr]:
     return found
 
 
-def _agree(left: Values, right: Values) -> np.ndarray:
+def agree(left: Values, right: Values) -> np.ndarray:
+    """Where two arrays of elements are equal, but for rounding."""
+
     def close(x: Any, y: Any) -> Any:
         exact = np.result_type(x, y).kind in "biu"
         return np.equal(x, y) if exact else np.isclose(x, y, rtol=1e-7, atol=1e-9, equal_nan=True)
 
     return np.all(np.broadcast_arrays(*map(close, left, right)), axis=0)
-
-
-def _element(values: Values, at: int) -> Any:
-    fields = tuple((value[at] if np.ndim(value) else np.asarray(value)).item() for value in values)
-    return fields if len(fields) > 1 else fields[0]

@@ -47,6 +47,14 @@ def find_wrong_identity(functions: Functions, commutative: bool) -> str | None:
     return breach or find_breach(functions, [PLUS_COMMUTES], identities)
 
 
+def holds_on_integers(functions: Functions, law: Law, elements: Sequence[Values]) -> bool:
+    """Whether the elements are made of integers, and the law holds for them in exact arithmetic."""
+    if not all(isinstance(field, int) for element in elements for field in element):
+        return False
+    left, right = law.sides(_Trial(functions, 0), *elements)
+    return all(x == y for x, y in zip(left, right, strict=True))
+
+
 class _Trial:
     """The semiring in exact arithmetic. It remembers the numbers on the way, which set the tolerance."""
 
