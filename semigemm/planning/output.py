@@ -9,6 +9,7 @@ from semigemm.planning.checks import first_fault, plan_checks, plan_refusal
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
+from semigemm.planning.precision import scattering
 from semigemm.planning.sides import split
 from semigemm.planning.stores import encoded, stores_of
 from semigemm.planning.strategies import plan_nest
@@ -119,6 +120,7 @@ class _Output:
                 raise NotationError(
                     f"the finaliser of {problem.title} runs once per output, so it cannot use index {name}"
                 )
+        results, nest = nest.accumulator.finish, scattering(nest, entries)
         accumulator = nest.accumulator
         tables, states = temporaries("states", extents, list(entries), accumulator.dtypes)
         # An element that kernels hold as a pair takes two offsets.
@@ -135,7 +137,8 @@ class _Output:
         ]
         self.spilled += tables
         self.nest = elementwise(f"write {problem.outputs[0].name}", extents, list(entries), states)
-        return subscripts, accumulator.finish
+        finished = zip(accumulator.finish, results, strict=True)
+        return subscripts, tuple(cast(value, result.dtype) for value, result in finished)
 
     def _decoded(self, depth: Sequence[str], winner: Expr) -> list[Expr]:
         """The user's value of each reduced index, from the position in the flattened reduction."""

@@ -23,6 +23,7 @@ from semigemm.planning.order import Groups
 from semigemm.planning.output import arg_outputs, entries_of, plan_output
 from semigemm.planning.plan import Allocate, Choice, Free, Plan, Settings
 from semigemm.planning.planner import plan
+from semigemm.planning.precision import totalling
 from semigemm.planning.totals import Totals
 from semigemm.planning.windows import Mover, Position
 from semigemm.problem.operands import Array
@@ -115,7 +116,8 @@ class Slice:
         self._settings = replace(slicing.settings, overlapping=frozenset(), identical=frozenset())
         extents, entries, subscripts = entries_of(whole)
         self._extents, self._entries = {**extents, **cut}, tuple(entries)
-        self.totals = Totals.of("total", whole, self._extents, self._entries, self._settings.arg)
+        totalled = replace(whole, algebra=totalling(whole.algebra, slicing.per_tile))
+        self.totals = Totals.of("total", totalled, self._extents, self._entries, self._settings.arg)
 
         # The sum, as a problem of its own whose output is the totals.
         mover = Mover(self._extents, cut, slicing.layout)
@@ -154,7 +156,7 @@ class Slice:
     @cached_property
     def others(self) -> Totals:
         """Where `merge` finds the totals of other slices."""
-        return Totals.of("other", self._slicing.problem, self._extents, self._entries, self._settings.arg)
+        return Totals.of("other", self.totals.problem, self._extents, self._entries, self._settings.arg)
 
     @cached_property
     def alone(self) -> Plan:
