@@ -75,6 +75,17 @@ def test_the_reads_of_one_step_are_limited(device):
     assert_same(sg.contract("(+) y[i] := x[i+a] (a in 0:257)", x=np.ones(258)), [257, 257])
 
 
+def test_a_deep_gather_is_checked_by_one_scan():
+    program = sg.compile("y[i] := x[" + "p[" * 90 + "i" + "]" * 91)
+    assert len(program.explain(x=np.ones(3), p=np.arange(3)).steps) == 2
+
+
+@pytest.mark.parametrize(("p", "q", "blamed"), [([0, 5], [0, 1], "x"), ([0, 5], [1, 7], "p")])
+def test_the_innermost_faulty_level_of_a_gather_is_blamed(on_any, p, q, blamed):
+    with pytest.raises(IndexError, match=f"this subscript of {blamed} leaves its axis"):
+        on_any.contract("y[i] := x[p[q[i]]]", x=np.ones(2), p=np.array(p), q=np.array(q))
+
+
 def test_a_refused_plan_says_what_it_needs():
     with pytest.raises(sg.SemigemmError, match="needs 8,000,000 bytes, over memory_limit=1,000"):
         sg.einsum("i,j->ij", np.ones(1000), np.ones(1000), memory_limit=1000)

@@ -11,9 +11,11 @@ from semigemm.planning.plan import Allocate, Choice, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check
 from semigemm.scalar.build import FALSE, apply, cast, const, where
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import reducing
+
+_MOST_CODES = 255  # the faults that one byte can tell apart
 
 
 def survey(name: str, scans: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
@@ -45,9 +47,29 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     def branch(first: Hashable) -> Plan:
         return _failing(checks[first], extents) if isinstance(first, int) else []
 
-    scans = [scan("check the data", extents, (check.condition,), reducing("or", FALSE)) for check in checks]
-    plan, evidence = survey("faults", scans, "bool")
-    return [*plan, Choice(evidence, lambda found: int(found.argmax()) if found.any() else None, branch)]
+    def first_failure(found: np.ndarray) -> int | None:
+        codes = zip(chains, found.ravel().tolist(), strict=True)
+        return next((chain[-code] for chain, code in codes if code), None)
+
+    chains, worst = _nested(checks), reducing("max", const(0, "uint8"))
+    codes = (first_fault([checks[number] for number in chain]) for chain in chains)
+    plan, evidence = survey("faults", [scan("check the data", extents, (c,), worst) for c in codes], "uint8")
+    return [*plan, Choice(evidence, first_failure, branch)]
+
+
+def _nested(checks: Sequence[Check]) -> list[list[int]]:
+    """Groups the checks' numbers, so that one scan serves all the levels of a gather such as `x[p[q[i]]]`."""
+    chains: list[list[int]] = []
+    last_loads: set[Expr] = set()
+    last_indices: set[str] = set()
+    for number, check in enumerate(checks):
+        loads, indices = set(loads_in([check.condition])), set(indices_in([check.condition]))
+        if last_loads and last_loads < loads and last_indices == indices and len(chains[-1]) < _MOST_CODES:
+            chains[-1].append(number)
+        else:
+            chains.append([number])
+        last_loads, last_indices = loads, indices
+    return chains
 
 
 def first_fault(faults: Sequence[Check]) -> Expr:
