@@ -111,6 +111,37 @@ def ladder(count):
     return bonds, legs, tensors
 
 
+def nearest(addends):
+    return "(min) m[i] := " + " + ".join(f"(X[i,{at}] - Y[j,{at}])**2" for at in range(addends))
+
+
+@pytest.mark.parametrize(("addends", "points"), [(7, 500), (7, 4000), (60, 4000)])
+def test_a_long_product_that_reduces_only_at_its_end_is_one_step(addends, points):
+    x = np.zeros((points, addends))
+    (step,) = sg.compile(nearest(addends)).explain(X=x, Y=x).steps
+    assert step.terms == points**2
+
+
+@pytest.mark.parametrize("optimize", ["auto", "greedy", False])
+def test_a_large_network_stores_no_large_product_that_reduces_nothing(on, optimize):
+    text = nearest(7) + " + A[j,k] + B[k,l] + c[l]"
+    x, y, a, b, c = (
+        whole_numbers(at, *shape) for at, shape in enumerate([(1100, 7), (1000, 7), (1000, 2), (2, 3), (3,)])
+    )
+    operands = {"X": x, "Y": y, "A": a, "B": b, "c": c}
+    if optimize:  # from left to right, k is reduced while both i and j are kept
+        assert sg.compile(text, optimize=optimize).explain(**operands).memory < 10**6
+    expected = (((x[:, None] - y) ** 2).sum(2) + (a[:, :, None] + b + c).min((1, 2))).min(1)
+    assert_same(on.contract(text, **operands, optimize=optimize), expected)
+
+
+def test_a_product_that_reads_too_much_for_one_step_is_stored_in_parts():
+    x = whole_numbers(0, 3, 150)
+    assert_same(sg.contract(nearest(150), X=x[:2], Y=x[2:]), ((x[:2] - x[2]) ** 2).sum(1))
+    large = np.zeros((4000, 150))
+    assert len(sg.compile(nearest(150)).explain(X=large, Y=large).steps) == 3
+
+
 def test_300_steps_need_at_most_8_kernels(on, kernels):
     unused = sg.Semiring("unused elsewhere", max, lambda a, b: a + b + 1, -inf, -1)
     bonds, legs, tensors = ladder(301)

@@ -1,24 +1,27 @@
 """Plans a product of factors as a tree of nests, with intermediates freed as soon as they are used."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 
 from semigemm.planning.lowering import check_countable, lower
-from semigemm.planning.nest import Nest, elementwise, temporaries
+from semigemm.planning.nest import MOST_READS, Nest, elementwise, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.planning.strategies import plan_nest
 from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Problem
+from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE, TRUE, all_of
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
 
 MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
+_LARGEST_COPY = 1 << 20  # elements that such a network may store, with nothing reduced, to share a kernel
+_MOST_FUSED_READS = MOST_READS // 2  # which leaves room for a finaliser's, and keeps the compile short
 _LEAST_SAVING = 1 << 20  # terms that an extra step must save
 
 
@@ -43,6 +46,10 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
     return _Builder(problem, settings).plan(order)
 
 
+def _reads(factors: Iterable[Factor | Tensor]) -> int:
+    return len(loads_in(root for factor in factors for root in (*factor.element, factor.valid)))
+
+
 class _Builder:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings, self.algebra = problem, settings, problem.algebra
@@ -62,6 +69,8 @@ class _Builder:
         tensors: dict[int, Tensor] = {}
         *inner, root = merges = list(network.merges(order))
         check_countable(problem.title, max(network.volume(merge.kept | merge.reduced) for merge in merges))
+        if not any(merge.reduced for merge in inner) and _reads(problem.factors) <= _MOST_FUSED_READS:
+            self.shared = self.settings.shared  # one step does it all, so there is no kernel to share
 
         def product(merge: Merge) -> Tensor:
             operands = [tensors.pop(at) if at in tensors else self._factor(at) for at in merge.operands]
@@ -69,7 +78,8 @@ class _Builder:
 
         for number, merge in enumerate(inner, len(problem.factors)):
             tensor = product(merge)
-            fused = not self.shared and not merge.reduced
+            is_copied = self.shared and network.volume(tensor.indices) <= _LARGEST_COPY
+            fused = not (merge.reduced or is_copied)
             tensors[number] = tensor if fused else self._contract(tensor, self._pending(merge))
         last = product(root)
         nest = self._nest(
@@ -106,7 +116,7 @@ class _Builder:
             self.shared
             and not plain
             and valid is TRUE
-            and volume <= sum(prod(load.value.shape) for load in loads) + 1
+            and volume <= min(sum(prod(load.value.shape) for load in loads) + 1, _LARGEST_COPY)
         ):
             # One kernel converts every operand, where fusing would need one for each pairing of them.
             nest = elementwise(f"convert factor {at}", self.problem.extents, indices, element)
@@ -116,6 +126,7 @@ class _Builder:
     def _product(self, operands: list[Tensor], merge: Merge) -> Tensor:
         if len(self.problem.factors) > 2 and len(operands) == 2:
             operands = [self._presummed(own, other, merge) for own, other in (operands, operands[::-1])]
+        operands = self._within_reads(operands)
         first, last = operands[0].indices, operands[-1].indices
         both = set(first) & set(last)
         return Tensor(
@@ -124,6 +135,13 @@ class _Builder:
             tuple(dict.fromkeys((*(name for name in first if name in both), *first, *last))),
             tuple(array for tensor in operands for array in tensor.arrays),
         )
+
+    def _within_reads(self, operands: list[Tensor]) -> list[Tensor]:
+        """In a large network, stores the operand that reads most if the two read too much for one step."""
+        if not self.shared or len(operands) == 1 or _reads(operands) <= _MOST_FUSED_READS:
+            return operands
+        longest = max(operands, key=lambda tensor: _reads([tensor]))
+        return [self._contract(own, frozenset()) if own is longest else own for own in operands]
 
     def _presummed(self, own: Tensor, other: Tensor, merge: Merge) -> Tensor:
         """Reduces first the indices that only this operand has, if that saves much."""
