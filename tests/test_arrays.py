@@ -224,7 +224,7 @@ def test_an_empty_output(on_any, shape):
 def test_an_empty_scatter(on_any):
     nothing = {"at": np.zeros(0, int), "w": np.zeros(0)}
     assert_same(on_any.contract("H[at[n]] += w[n]", H=np.ones(2), **nothing), [1, 1])
-    assert_same(on_any.contract("H[at[n]] = w[n]", H=np.ones(2), **nothing), [0, 0])
+    assert_same(on_any.contract("H[at[n]] = w[n]", H=np.ones(2), **nothing), [1, 1])
 
 
 OVERLAPS = {

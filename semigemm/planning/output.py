@@ -10,6 +10,7 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.planning.precision import scattering
+from semigemm.planning.reached import Marks
 from semigemm.planning.sides import split
 from semigemm.planning.stores import encoded, stores_of
 from semigemm.planning.strategies import plan_nest
@@ -17,9 +18,10 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index, size
-from semigemm.scalar.build import apply, cast, const, substitute, where
+from semigemm.scalar.build import TRUE, apply, cast, const, substitute, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, loads_in
+from semigemm.scalar.machine import both
 from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import Element
 
@@ -51,27 +53,40 @@ def entries_of(problem: Problem) -> tuple[dict[str, int], dict[str, Expr], tuple
     return extents, entries, tuple(subscripts)
 
 
-def plan_output(problem: Problem, nest: Nest, settings: Settings, table: Expr | None = None) -> Plan:
-    """Completes the nest, which has no writes yet. With arg, the winning `k` goes to `table`, if any."""
-    return _Output(problem, nest, settings).plan(table)
+def plan_output(
+    problem: Problem, nest: Nest, settings: Settings, table: Expr | None = None, reached: Expr = TRUE
+) -> Plan:
+    """Completes the nest, which has no writes yet. With arg, the winning `k` goes to `table`, if any.
+
+    An output keeps its old value, and fails no check, where `reached` is false.
+    """
+    return _Output(problem, nest, settings, reached).plan(table)
 
 
 class _Output:
     """The values on their way out: expressions of the state of `nest`, which is replaced at each spill."""
 
-    def __init__(self, problem: Problem, nest: Nest, settings: Settings) -> None:
-        self.problem, self.nest, self.settings = problem, nest, settings
+    def __init__(self, problem: Problem, nest: Nest, settings: Settings, reached: Expr) -> None:
+        self.problem, self.nest, self.settings, self.reached = problem, nest, settings, reached
         self.actions: Plan = []
         self.spilled: list[Array] = []
 
     def plan(self, table: Expr | None) -> Plan:
         problem, algebra, depth = self.problem, self.problem.algebra, self.nest.reduced
+        extents, entries, _ = entries_of(problem)
+        if any(extents[name] == 0 for name in entries):  # an empty range leaves no output to compute
+            background = self._background()
+            return [*self.actions, *background]
         subscripts, state = (
             self._scatter() if problem.scatters else (problem.subscripts, self.nest.accumulator.finish)
         )
         result, winner = algebra.result(state[: len(algebra.dtypes)]), state[len(algebra.dtypes) :]
         outputs = tuple(array.at(*subscripts) for array in problem.outputs)
         values, faults = stores_of(problem, result, outputs, self.settings.check)
+        if self.reached is not TRUE:
+            pairs = zip(values, outputs, strict=True)
+            values = tuple(where(self.reached, cast(new, old.dtype), old) for new, old in pairs)
+            faults = tuple(fault._replace(condition=both(self.reached, fault.condition)) for fault in faults)
         if winner and result[0].dtype == EXACT and abs(algebra.exact_zero[0].value) == inf:
             winner = narrowed([where(apply("eq", result[0], algebra.exact_zero[0]), -1, *winner)])
 
@@ -136,6 +151,11 @@ class _Output:
             Free((locks,)),
         ]
         self.spilled += tables
+        if problem.spares_unreached:
+            marks = Marks.of("reached", problem, extents, entries)
+            self.actions += [Allocate((marks.array,)), *marks.clearing(), *marks.marking(problem, entries)]
+            self.spilled.append(marks.array)
+            self.reached = marks.is_set
         self.nest = elementwise(f"write {problem.outputs[0].name}", extents, list(entries), states)
         finished = zip(accumulator.finish, results, strict=True)
         return subscripts, tuple(cast(value, result.dtype) for value, result in finished)

@@ -29,7 +29,7 @@ from semigemm.planning.windows import Mover, Position
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Factor, Problem
 from semigemm.scalar.affine import affine, ceil_div
-from semigemm.scalar.build import const
+from semigemm.scalar.build import TRUE, const
 from semigemm.scalar.expr import indices_in, loads_in
 
 Shape = tuple[int, ...]
@@ -131,6 +131,7 @@ class Slice:
                 at if name in whole.extents else mover.moved([at])[0] for name, at in entries.items()
             ),
             checks=tuple(_moved_check(check, mover) for check in whole.checks),
+            arrives=mover.moved([whole.arrives])[0],
         )
         self.summed = mover.windows  # what the sum reads
 
@@ -150,7 +151,8 @@ class Slice:
             outputs=tuple(window.array for window in self.outputs[: len(whole.outputs)]),
             subscripts=boxes[0][1],
         )
-        self._covers = prod(self.totals.values[0].shape) == prod(self.outputs[0].array.shape)
+        is_as_large = prod(self.totals.values[0].shape) == prod(self.outputs[0].array.shape)
+        self._covers = is_as_large and not self.totals.marks
         self.keeps_old = whole.assignment == "+=" or (whole.assignment == "=" and not self._covers)
 
     @cached_property
@@ -161,7 +163,7 @@ class Slice:
     @cached_property
     def alone(self) -> Plan:
         """Sets the totals to this slice's sum."""
-        return self._summing(self.totals, "=")
+        return self._summing(self.totals, ":=")
 
     @cached_property
     def merge(self) -> Plan:
@@ -178,7 +180,7 @@ class Slice:
         if not self.totals.winners:
             return self._summing(self.totals, "+=")
         others = self.others.arrays
-        return [Allocate(others), *self._summing(self.others, "="), *self.merge, Free(others)]
+        return [Allocate(others), *self._summing(self.others, ":="), *self.merge, Free(others)]
 
     @cached_property
     def end(self) -> Plan:
@@ -187,15 +189,20 @@ class Slice:
         winners = [window.array for window in self.outputs[len(ending.outputs) :]]
         unreached = [lower(fill([array], (const(-1, "int64"),))) for array in winners if not self._covers]
         targets = [array.at(*ending.subscripts) for array in winners]
+        reached = self.totals.marks.is_set if self.totals.marks else TRUE
         return [
-            *plan_output(ending, nest, replace(self._settings, arg=False)),
+            *plan_output(ending, nest, replace(self._settings, arg=False), reached=reached),
             *unreached,
             *totals.write_winners(self.totals, targets),
         ]
 
     def _summing(self, into: Totals, assignment: str) -> Plan:
+        """With `:=` the totals start afresh, and with `+=` they grow."""
         problem = replace(self._sum, outputs=into.values, assignment=assignment, totals=self._sum.algebra)
         steps = plan(problem, self._settings, self._slicing.order)
+        if into.marks:
+            marking = into.marks.marking(problem, dict(zip(self._entries, problem.subscripts, strict=True)))
+            steps = [*steps, *(into.marks.clearing() if assignment == ":=" else []), *marking]
         return totals.collecting_winners(into, arg_outputs(problem), steps, self._cut)
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
+from semigemm.planning.output import entries_of
 from semigemm.planning.plan import Allocate, Free, Plan, Rebase
+from semigemm.planning.reached import Marks
 from semigemm.planning.windows import first
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
@@ -26,6 +28,7 @@ class Totals:
     entries: tuple[str, ...]
     values: tuple[Array, ...]
     winners: tuple[Array, ...]  # one with arg, and otherwise none
+    marks: Marks | None  # for a scatter with =
 
     @classmethod
     def of(
@@ -34,11 +37,14 @@ class Totals:
         extents, tracked = {**extents, _WHICH: len(problem.reduced)}, arg and bool(problem.reduced)
         values, _ = temporaries(name, extents, entries, problem.algebra.working)
         winners, _ = temporaries(f"{name} winners", extents, (_WHICH, *entries), ["int64"] * tracked)
-        return cls(problem, extents, entries, values, winners)
+        marks = None
+        if problem.spares_unreached:
+            marks = Marks.of(f"{name} reached", problem, extents, entries_of(problem)[1])
+        return cls(problem, extents, entries, values, winners, marks)
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return *self.values, *self.winners
+        return *self.values, *self.winners, *([self.marks.array] if self.marks else [])
 
     @property
     def element(self) -> Element:
@@ -53,7 +59,8 @@ class Totals:
 
 def clear(totals: Totals) -> Plan:
     nobody = [lower(fill([array], (const(-1, "int64"),))) for array in totals.winners]
-    return [lower(fill(totals.values, totals.problem.algebra.zero)), *nobody]
+    nowhere = totals.marks.clearing() if totals.marks else []
+    return [lower(fill(totals.values, totals.problem.algebra.zero)), *nobody, *nowhere]
 
 
 def collecting_winners(totals: Totals, outputs: Sequence[Array], steps: Plan, cut: Collection[str]) -> Plan:
@@ -77,6 +84,8 @@ def merge(totals: Totals, others: Totals) -> Plan:
     mine, theirs = totals.element, others.element
     merged = totals.problem.algebra.plus(mine, theirs)
     values = totals.setting("combine slices", mine, merged)
+    if totals.marks and others.marks:
+        values += totals.marks.merging(others.marks, totals.extents)
     if not totals.winners:
         return values
 

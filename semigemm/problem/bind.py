@@ -47,6 +47,7 @@ def bind(
     }
     translator.set_ranges(ranges := infer_ranges(statement, explicit, list(affine_uses(translator))))
     subscripts, shape = output_subscripts(translator)
+    arrives = both(*translator.masks)
     _check_faults(translator, statement.target, subscripts)
     reduces = bool(statement.reduced) or is_scatter(subscripts, statement.free)
     algebra, factors = _factors(translator, reduces or statement.assignment == "+=")
@@ -69,6 +70,7 @@ def bind(
         subscripts=subscripts,
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
+        arrives=arrives,
     )
 
 

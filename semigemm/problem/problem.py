@@ -49,6 +49,7 @@ class Problem:
     assignment: str
     checks: tuple[Check, ...] = ()
     totals: Algebra | None = None  # set if the outputs are partial sums, held as this algebra holds them
+    arrives: Expr = TRUE  # false where the output's subscripts fall in the margin of a `pad`
 
     @property
     def result(self) -> Element:
@@ -57,6 +58,11 @@ class Problem:
     @property
     def scatters(self) -> bool:
         return is_scatter(self.subscripts, self.free)
+
+    @property
+    def spares_unreached(self) -> bool:
+        """Whether it is a scatter with `=`, which leaves alone the positions that it does not reach."""
+        return self.assignment == "=" and self.scatters
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -12,7 +12,7 @@ from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmErr
 from semigemm.interop.autograd.function import Site, Stage, Tensors
 from semigemm.interop.autograd.problems import inputs_of
 from semigemm.interop.autograd.rules import needs_winners
-from semigemm.interop.autograd.stages import OLD, added_to_old, positions_written, stages_of
+from semigemm.interop.autograd.stages import OLD, added_to_old, laid_over_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.planning.plan import Settings, peak_memory
 from semigemm.planning.planner import plan
@@ -43,7 +43,7 @@ class Tracked(Bound):
         tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
         if self.given_outputs:
             tensors.update(self._copies_of_overwritten(tensors))
-        if self.statement.assignment == "+=":
+        if self.statement.assignment == "+=" or self.problem.spares_unreached:
             tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
         for stage in self._stages:
             values = stage(tensors, arguments.scalars)
@@ -79,6 +79,8 @@ class Tracked(Bound):
         problems = stages_of(apart, self._reduces_tracked, options.optimize)
         if problem.assignment == "+=":
             problems += added_to_old(apart, output.dtype)
+        elif problem.spares_unreached:
+            problems += laid_over_old(apart)
         target, is_whole = Target(self.backend, options.preferences), problems[0].factors is problem.factors
         shared = len(problem.factors) > MOST_FUSED
         settings = Settings(target, options.check, memory_limit=options.memory_limit, shared=shared)

@@ -67,6 +67,28 @@ def added_to_old(problem: Problem, dtype: str) -> list[Problem]:
     ]
 
 
+def laid_over_old(problem: Problem) -> list[Problem]:
+    """The stages of a scatter with `=`: the problem's output where it arrives, and `OLD` elsewhere."""
+    (result,), title = problem.outputs, problem.title
+    extents = {f"axis {axis}": length for axis, length in enumerate(result.shape)}
+    names = {
+        OLD: result.dtype,
+        result.name: result.dtype,
+        "the new output": result.dtype,
+        "the reached part": "bool",
+    }
+    old, found, new, mask = (
+        new_element(name, dtype, list(extents), extents) for name, dtype in names.items()
+    )
+    arrivals = [Factor((TRUE,), problem.arrives)]
+    return [
+        contraction(
+            title, mask.value.at(*problem.subscripts), arrivals, extents_of(problem, problem.free), ANY
+        ),
+        contraction(title, new, [Factor((where(mask, found, old),))], extents),
+    ]
+
+
 def is_pointwise(problem: Problem) -> bool:
     """Whether plus is never applied."""
     return not problem.reduced and not problem.scatters
