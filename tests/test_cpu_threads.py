@@ -112,6 +112,25 @@ def test_an_interrupted_call_waits_for_its_helpers_and_drops_the_rest():
     assert len(finished) == 1
 
 
+def test_the_process_ends_after_ctrl_c_came_while_a_thread_was_starting():
+    program = """
+        import threading
+        from semigemm.cpu import threads
+
+        def interrupted(thread, start=threading.Thread.start):
+            start(thread)
+            raise KeyboardInterrupt
+
+        threading.Thread.start = interrupted
+        for crew in (1, 2):
+            try:
+                threads.share(lambda first, last, stop: None, 2, 2, crew, long_tasks=True)
+            except KeyboardInterrupt:
+                print("stopped")
+    """
+    assert python(program).split() == ["stopped"] * 2
+
+
 def test_a_helpers_error_reaches_the_caller():
     caller, failed = threading.current_thread(), threading.Event()
 

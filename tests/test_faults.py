@@ -244,6 +244,7 @@ def test_ctrl_c_ends_kernels_that_would_run_for_hours(threads):
         for schedule in [None, Schedule("scalar"), *vectorised]:
             product = sg.compile("C[i,j] = A[i,k] * B[k,j]", semiring="max_plus", schedule=schedule)
             product(**operands(4, 2**26 if schedule is None else 1000))
+            product.explain(**operands(4, 2**50))  # so that the signal comes after the planning
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.2)
                 product(**operands(4, 2**50))

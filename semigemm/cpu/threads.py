@@ -9,12 +9,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
+from semigemm.cpu.pool import Pool
 from semigemm.errors import DeviceError
 
 SMALL_WORKSPACE = 1 << 15  # bytes
@@ -72,9 +71,8 @@ def share(work: Work, tasks: int, chunks: int, threads: int, long_tasks: bool = 
     """
     job = _Job(work, [(n * tasks // chunks, (n + 1) * tasks // chunks) for n in range(chunks)])
     try:
-        with suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-            for _ in range(min(threads, chunks) - 1):
-                _pool(os.getpid()).submit(job.help)
+        for _ in range(min(threads, chunks) - 1):
+            _pool(os.getpid()).submit(job.help)
         if long_tasks and threading.current_thread() is threading.main_thread():
             _leave_to_deputy(job)
         job.work()
@@ -88,12 +86,15 @@ def share(work: Work, tasks: int, chunks: int, threads: int, long_tasks: bool = 
 
 
 def _leave_to_deputy(job: "_Job") -> None:
-    try:
-        helping = _deputy(os.getpid()).submit(job.help)
-    except RuntimeError:  # no thread can start, so the caller does the work
-        return
-    while not helping.done():
-        wait([helping], _GLANCE)
+    done = threading.Event()
+
+    def errand() -> None:
+        job.help()
+        done.set()
+
+    if _deputy(os.getpid()).submit(errand):
+        while not done.is_set():
+            done.wait(_GLANCE)
 
 
 class _Job:
@@ -144,11 +145,11 @@ class _Job:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(count(), os.cpu_count() or 1), "semigemm")
+def _pool(process: int) -> Pool:
+    return Pool(max(count(), os.cpu_count() or 1), "semigemm")
 
 
 @cache
-def _deputy(process: int) -> ThreadPoolExecutor:
+def _deputy(process: int) -> Pool:
     """The main thread's stand-in. It is not of the pool, where it could queue behind other threads' calls."""
-    return ThreadPoolExecutor(1, "semigemm-deputy")
+    return Pool(1, "semigemm-deputy")
