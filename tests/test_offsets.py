@@ -24,7 +24,7 @@ WARM = [
     # text, operands, the values of t that are in bounds, the result
     ("y[j] := e[$t,j]", {"e": e}, range(7), lambda t: e[t]),
     ("y[j] := e[$t,j]", {"e": e[::-1, ::2]}, range(7), lambda t: e[::-1, ::2][t]),
-    ("y[i] := e[i,$t] * $t", {"e": e}, range(4), lambda t: e[:, t] * t),
+    ("y[i] := e[i,$t]", {"e": e}, range(4), lambda t: e[:, t]),
     ("y[j] := e[$t,j] - e[$t-1,j]", {"e": e}, range(1, 7), lambda t: e[t] - e[t - 1]),
     ("y[j] := e[5-$t,j] |> _ * x[2*$t+3]", {"e": e, "x": x}, range(-1, 5), lambda t: e[5 - t] * x[2 * t + 3]),
     ("s := A[$t,$t]", {"A": A}, range(4), lambda t: A[t, t]),
@@ -80,6 +80,13 @@ def test_a_recurrence_in_place(bindings, options):
     assert len(set(bindings)) == 2 and len(bindings) <= 3  # the statement, and its form for windows
 
 
+def test_an_offset_that_is_also_a_value_keeps_integers_exact():
+    program, hundreds = sg.compile("y[j] := e[$t,j] * $t"), np.full((300, 1), 100, np.int8)
+    assert [program(e=hundreds, t=t).item() for t in (0, 1)] == [0, 100]
+    with pytest.raises(OverflowError):
+        program(e=hundreds, t=299)
+
+
 def test_two_offsets_with_tuples_and_with_arg():
     counting = sg.compile("s := e[$t,j] * A[j,$u]", semiring="counting_max_plus")
     best, counts = sg.compile("s := e[$t,j] * A[j,$u]", semiring="max_plus"), np.arange(28.0).reshape(7, 4)
@@ -100,11 +107,11 @@ def test_the_winners_have_the_shape_of_the_whole_output():
 def test_gradients_reach_each_window(device, bindings):
     torch = pytest.importorskip("torch")
     step, tracked = (
-        sg.compile("s := e[$t,j] * A[0,j] * $t"),
+        sg.compile("s := e[$t,j] * A[0,j]"),
         torch.tensor(e, device=device, requires_grad=True),
     )
     sum(step(e=tracked, A=torch.tensor(A, device=device), t=t) for t in (3, 1, 6)).backward()
-    assert_same(tracked.grad.cpu().numpy(), np.outer([0, 1, 0, 3, 0, 0, 6], A[0]))
+    assert_same(tracked.grad.cpu().numpy(), np.outer([0, 1, 0, 1, 0, 0, 1], A[0]))
     assert len(bindings) <= 3
 
 

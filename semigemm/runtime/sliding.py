@@ -7,7 +7,7 @@ that the window lies within `e`, and passes its address in place of the array's.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from semigemm.notation.contraction import Contraction
+from semigemm.notation.contraction import Contraction, outside_subscripts
 from semigemm.notation.offsets import MovingAxis, moving_axes, shifted
 from semigemm.problem.operands import Number
 from semigemm.runtime.arguments import Arguments, Fields
@@ -26,11 +26,13 @@ class Offsets:
     def __init__(self, statement: Contraction) -> None:
         self._statement, self._axes = statement, moving_axes(statement)
         self.names = frozenset(name for axis in self._axes for name in axis.steps)
+        roots = (statement.term, *statement.finalisers) if self.names else ()
+        self._valued = {node.value for root in roots for node in root.walk(outside_subscripts)}
         self._calls: dict[Hashable, Sliding] = {}
 
     def bound(self, arguments: Arguments, bind: Callable[..., Bound], *context: Hashable) -> Bound:
         """`bind` takes a statement, a key and the context. What it gives serves only these very values."""
-        key = context, *(entry[0] if self._is_offset(*entry) else entry for entry in arguments.key)
+        key = context, *((name, self._planned_for(name, described)) for name, described in arguments.key)
         if found := self._calls.get(key):
             return found
         whole = bind(self._statement, arguments.key, *context)
@@ -41,8 +43,11 @@ class Offsets:
         found = self._calls[key] = Sliding(whole, self._axes, arguments, lambda s, k: bind(s, k, *context))
         return found
 
-    def _is_offset(self, name: str, described: Hashable) -> bool:
-        return name in self.names and isinstance(described, Number) and described.value is not None
+    def _planned_for(self, name: str, described: Hashable) -> Hashable:
+        """What a plan depends on: of an offset nothing, or its bounds if it is also used as a value."""
+        if name in self.names and isinstance(described, Number) and described.value is not None:
+            return described.bounds if name in self._valued else None
+        return described
 
 
 class _Window(NamedTuple):
