@@ -135,6 +135,18 @@ def test_a_large_network_stores_no_large_product_that_reduces_nothing(on, optimi
     assert_same(on.contract(text, **operands, optimize=optimize), expected)
 
 
+def test_a_long_product_stores_nothing_large_for_its_gradient():
+    torch = pytest.importorskip("torch")
+    x, y = (
+        torch.linspace(0, 1, 1100, dtype=torch.float64, requires_grad=True),
+        torch.linspace(0, 1, 1000).double(),
+    )
+    text = "(logsumexp) m[i] := " + " + ".join(f"sin(x[i] - {at} * y[j])" for at in range(1, 8))
+    found = sg.contract(text, x=x, y=y, memory_limit=10**6)
+    expected = sum((x[:, None] - at * y).sin() for at in range(1, 8)).logsumexp(1)
+    torch.testing.assert_close(*(torch.autograd.grad(m.sum(), x) for m in (found, expected)))
+
+
 def test_a_product_that_reads_too_much_for_one_step_is_stored_in_parts():
     x = whole_numbers(0, 3, 150)
     assert_same(sg.contract(nearest(150), X=x[:2], Y=x[2:]), ((x[:2] - x[2]) ** 2).sum(1))

@@ -20,7 +20,7 @@ from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
 
 MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
-_LARGEST_COPY = 1 << 20  # elements that such a network may store, with nothing reduced, to share a kernel
+LARGEST_COPY = 1 << 20  # elements that such a network may store, with nothing reduced, to share a kernel
 _MOST_FUSED_READS = MOST_READS // 2  # which leaves room for a finaliser's, and keeps the compile short
 _LEAST_SAVING = 1 << 20  # terms that an extra step must save
 
@@ -46,7 +46,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
     return _Builder(problem, settings).plan(order)
 
 
-def _reads(factors: Iterable[Factor | Tensor]) -> int:
+def reads_of(factors: Iterable[Factor | Tensor]) -> int:
     return len(loads_in(root for factor in factors for root in (*factor.element, factor.valid)))
 
 
@@ -69,7 +69,7 @@ class _Builder:
         tensors: dict[int, Tensor] = {}
         *inner, root = merges = list(network.merges(order))
         check_countable(problem.title, max(network.volume(merge.kept | merge.reduced) for merge in merges))
-        if not any(merge.reduced for merge in inner) and _reads(problem.factors) <= _MOST_FUSED_READS:
+        if not any(merge.reduced for merge in inner) and reads_of(problem.factors) <= _MOST_FUSED_READS:
             self.shared = self.settings.shared  # one step does it all, so there is no kernel to share
 
         def product(merge: Merge) -> Tensor:
@@ -78,7 +78,7 @@ class _Builder:
 
         for number, merge in enumerate(inner, len(problem.factors)):
             tensor = product(merge)
-            is_copied = self.shared and network.volume(tensor.indices) <= _LARGEST_COPY
+            is_copied = self.shared and network.volume(tensor.indices) <= LARGEST_COPY
             fused = not (merge.reduced or is_copied)
             tensors[number] = tensor if fused else self._contract(tensor, self._pending(merge))
         last = product(root)
@@ -116,7 +116,7 @@ class _Builder:
             self.shared
             and not plain
             and valid is TRUE
-            and volume <= min(sum(prod(load.value.shape) for load in loads) + 1, _LARGEST_COPY)
+            and volume <= min(sum(prod(load.value.shape) for load in loads) + 1, LARGEST_COPY)
         ):
             # One kernel converts every operand, where fusing would need one for each pairing of them.
             nest = elementwise(f"convert factor {at}", self.problem.extents, indices, element)
@@ -138,9 +138,9 @@ class _Builder:
 
     def _within_reads(self, operands: list[Tensor]) -> list[Tensor]:
         """In a large network, stores the operand that reads most if the two read too much for one step."""
-        if not self.shared or len(operands) == 1 or _reads(operands) <= _MOST_FUSED_READS:
+        if not self.shared or len(operands) == 1 or reads_of(operands) <= _MOST_FUSED_READS:
             return operands
-        longest = max(operands, key=lambda tensor: _reads([tensor]))
+        longest = max(operands, key=lambda tensor: reads_of([tensor]))
         return [self._contract(own, frozenset()) if own is longest else own for own in operands]
 
     def _presummed(self, own: Tensor, other: Tensor, merge: Merge) -> Tensor:

@@ -16,7 +16,7 @@ from semigemm.interop.autograd.problems import (
     is_sum,
     new_element,
 )
-from semigemm.planning.network import MOST_FUSED, network_of
+from semigemm.planning.network import LARGEST_COPY, MOST_FUSED, network_of, reads_of
 from semigemm.planning.order import find_order
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
@@ -28,6 +28,7 @@ from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring import laws
 
 OLD = "the old output"
+_MOST_FUSED_READS = 32  # in a stage of a large network, since the gradient of each read is a kernel
 
 
 def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem]:
@@ -157,7 +158,8 @@ def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
     for merge in inner:
         factors = tuple(factor for at in merge.operands for factor in products[at])
         covered.append({own for at in merge.operands for own in covered[at]})
-        if count <= MOST_FUSED and not merge.reduced:
+        is_large = network.volume(merge.kept) > LARGEST_COPY and reads_of(factors) <= _MOST_FUSED_READS
+        if not merge.reduced and (count <= MOST_FUSED or is_large):
             products.append(factors)
             continue
         first, last = (factor_indices(*products[merge.operands[at]]) for at in (0, -1))
