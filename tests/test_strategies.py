@@ -102,3 +102,25 @@ def test_shifted_exponentials(on, text, finish):
         expected = finish(np.logaddexp.reduce(a[..., None] + b, axis=2), old)
         result = on.contract(text, C=old, A=a.astype("f4"), B=b.astype("f4"), semiring="log")
         np.testing.assert_allclose(result, expected, rtol=0, atol=3e-7 * (abs(level) + 100))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u4", "u8"])
+@pytest.mark.parametrize("rows", [3, 1500])
+def test_a_wrong_guess_about_integers_is_noticed(on, dtype, rows):
+    program, large = "y[i] := A[i,k] * x[k]", min(int(np.iinfo(dtype).max), 2**62)
+    a, x = np.ones((rows, 3), dtype), np.array([1, 2, 0], dtype)
+    assert sg.compile(program).explain(A=a, x=x).steps[0].name == "the output"  # no scan comes first
+    assert_same(on.contract(program, A=a, x=x), np.full(rows, 3))
+    a[-1] = large, 0, large
+    assert_same(on.contract(program, A=a, x=x), [3] * (rows - 1) + [large])
+    a[-1], x[:] = large, large
+    with pytest.raises(OverflowError):
+        on.contract(program, A=a, x=x)
+
+
+def test_a_padded_window_that_always_has_a_term_stays_in_its_dtype():
+    dilation = sg.compile("(max) y[i] := x[pad(i+a, 1)] (a in -1:2)")
+    (step,) = dilation.explain(x=np.zeros(9, "u1")).steps
+    assert step.step.spec.accumulator.dtypes == ("uint8",)
+    with pytest.raises(OverflowError):
+        sg.contract("(max) y[i+_] := x[pad(i+a, 3)] (a in -1:2)", x=np.zeros(4, "u1"))

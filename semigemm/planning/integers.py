@@ -4,89 +4,103 @@ With no scan, all that is known of an array is its dtype. The plan is then right
 128 bits and a check of each result.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from math import inf, prod
 
 import numpy as np
 
 from semigemm.planning.checks import survey
+from semigemm.planning.guesses import plan_guessed
 from semigemm.planning.nest import Nest, scan
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.stores import stores_of
-from semigemm.problem.problem import Factor, Problem
+from semigemm.problem.bounding import needs_128_bits, with_bounds
+from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.bounds import Bounds, bounds_of
-from semigemm.scalar.build import apply, const, rebuilt, where
-from semigemm.scalar.dtypes import EXACT
-from semigemm.scalar.exact import decoded
-from semigemm.scalar.expr import Expr, fold, indices_in, is_load, valued_loads, variables, walk
+from semigemm.scalar.bounds import Bounds
+from semigemm.scalar.build import apply, const, where
+from semigemm.scalar.expr import Expr, indices_in, is_load, variables, walk
 from semigemm.scalar.machine import Integer
 from semigemm.semiring.accumulator import folding
 from semigemm.semiring.integers import Integers
+
+Planner = Callable[[Problem, str], Plan]
+"""Plans a problem whose leaves have their best known bounds, given the widest dtype that is worth keeping."""
+
+_ARITHMETIC = ("add", "sub", "mul", "neg", "floordiv", "mod", "pow", "lshift", "rshift")
 
 # A pass over the operands is cheap beside a problem of this many terms that uses each element this often.
 _LEAST_WORK, _LEAST_REUSE = 1 << 20, 16
 _FINE_WORK = 1 << 24  # the terms from which tight bounds are worth planning anew whenever they change
 
 
-def plan_by_bounds(
-    problem: Problem, settings: Settings, work: int, plan: Callable[[Problem, str], Plan]
-) -> Plan:
-    """`plan` takes the problem with its leaves' best known bounds, and the widest dtype worth keeping."""
-    leaves = _leaves(problem) if settings.check else []
-    scans = [_scan(leaf, problem) for leaf in leaves]
-    reuses = work >= max(_LEAST_WORK, _LEAST_REUSE * sum(nest.work for nest in scans))
-    if not leaves or not _pays(problem, work, reuses):
+def plan_by_bounds(problem: Problem, settings: Settings, work: int, plan: Planner) -> Plan:
+    """Plans a problem of this many terms with the best bounds that are worth finding."""
+    scans = {leaf: _scan(leaf, problem) for leaf in _leaves(problem)} if settings.check else {}
+    reuses = work >= _LEAST_REUSE * sum(nest.work for nest in scans.values())
+    if not scans:
         return plan(problem, "int64")
-    steps, evidence = survey("bounds", scans, "int64")
+    scanned = partial(_scanned, problem, settings, work, plan, scans, reuses and work >= _LEAST_WORK)
+    may_guess = not (reuses or settings.arg or settings.memory_limit is not None)
+    return (plan_guessed(problem, scanned) if may_guess else None) or scanned()
+
+
+def _scanned(
+    problem: Problem, settings: Settings, work: int, plan: Planner, scans: Mapping[Expr, Nest], is_cheap: bool
+) -> Plan:
+    if not _pays(problem, work, is_cheap):
+        return plan(problem, "int64")
+    steps, evidence = survey("bounds", list(scans.values()), "int64")
 
     def decide(found: np.ndarray) -> Hashable:
-        return tuple(map(partial(_bounds, fine=work >= _FINE_WORK), leaves, found.tolist()))
+        return tuple(map(partial(_bounds, fine=work >= _FINE_WORK), scans, found.tolist()))
 
     def branch(key: Hashable) -> Plan:
         if not isinstance(key, tuple):
             return plan(problem, "int64")
-        narrower = _with_bounds(problem, dict(zip(leaves, key, strict=True)))
-        return plan(narrower, "int32" if reuses and len(problem.factors) <= 2 else "int64")
+        narrower = with_bounds(problem, dict(zip(scans, key, strict=True)))
+        return plan(narrower, "int32" if is_cheap and len(problem.factors) <= 2 else "int64")
 
-    usual = (
-        (Bounds(1, 1),) * len(leaves) if settings.memory_limit is None else None
-    )  # a limit is for any data
+    usual = (Bounds(1, 1),) * len(scans) if settings.memory_limit is None else None  # a limit is for any data
     return [*steps, Choice(evidence, decide, branch, usual)]
 
 
-def _roots(problem: Problem) -> list[Expr]:
-    return [*problem.expressions, *(check.condition for check in problem.checks)]
-
-
 def _leaves(problem: Problem) -> list[Expr]:
-    """The integers that are read from one array's element."""
-    leaves = []
-    for expr in (expr for expr in walk(_roots(problem)) if expr.op == "decode"):
-        loads = valued_loads(expr.args)
-        if len(loads) == 1 and all(e.op not in ("index", "var") for e in walk(expr.args, is_load)):
-            leaves.append(expr)
-    return leaves
+    """The integers that come from one array's element, unless they are only used as positions."""
+    values = [*(x for element, _ in problem.factors for x in element), *(problem.finaliser or ())]
+    used = {
+        *walk(values, is_load),
+        *(x for e in walk(problem.expressions) if e.op in _ARITHMETIC for x in e.args),
+    }
+    return [
+        expr
+        for expr in walk(problem.expressions)
+        if expr.op == "decode" and expr in used and _is_of_one_element(expr.args[0])
+    ]
 
 
-def _pays(problem: Problem, work: int, reuses: bool) -> bool:
+def _is_of_one_element(value: Expr) -> bool:
+    variables = [expr for expr in walk([value], is_load) if expr.op in ("load", "index", "var")]
+    return len(variables) == 1 and is_load(variables[0])
+
+
+def _pays(problem: Problem, work: int, is_cheap: bool) -> bool:
     """Whether a scan is likely to save more than it costs."""
-    algebra, nodes = problem.algebra, walk(_roots(replace(problem, finaliser=None)))
+    algebra = problem.algebra
     encodings = [e for e in algebra.encodings if e] if isinstance(algebra, Integers) else []
-    if any(encoding.faults for encoding in encodings) or any(expr.op == "fails" for expr in nodes):
+    conditions = walk(check.condition for check in problem.checks)
+    if any(encoding.faults for encoding in encodings) or any(expr.op == "fails" for expr in conditions):
         return True
-    if work >= _LEAST_WORK and not reuses and problem.assignment == ":=" and not problem.scatters:
+    if work >= _LEAST_WORK and not is_cheap and problem.assignment == ":=" and not problem.scatters:
         return False  # the work waits for memory, so wide arithmetic costs less than a second pass
-    known = [bounds_of(expr) for expr in nodes if expr.dtype == EXACT]
+    if needs_128_bits(problem) or (is_cheap and any(dtypes.itemsize(e.dtype) > 2 for e in encodings)):
+        return True
     targets = tuple(array.at(*problem.subscripts) for array in problem.outputs)
-    if stores_of(problem, algebra.result(variables("s", algebra.working)), targets, check=True).faults:
-        return True
-    if not all(bounds.fits("int64") or bounds.fits("uint64") for bounds in known):
-        return True
-    return any(dtypes.itemsize(encoding.dtype) > (2 if reuses else 8) for encoding in encodings)
+    return bool(
+        stores_of(problem, algebra.result(variables("s", algebra.working)), targets, check=True).faults
+    )
 
 
 def _scan(leaf: Expr, problem: Problem) -> Nest:
@@ -124,19 +138,3 @@ def _rounded(magnitude: int, fine: bool) -> int:
     if fine or magnitude < 2:
         return magnitude | ((1 << max(length - 5, 0)) - 1)
     return (1 << (length + 3) // 4 * 4) - 1
-
-
-def _with_bounds(problem: Problem, bounds: dict[Expr, Bounds]) -> Problem:
-    def visit(expr: Expr, args: list[Expr]) -> Expr:
-        return decoded(args[0], bounds[expr]) if expr in bounds else rebuilt(expr, args)
-
-    def tightened(roots: Sequence[Expr]) -> tuple[Expr, ...]:
-        return fold(roots, visit)
-
-    return replace(
-        problem,
-        factors=tuple(Factor(tightened(element), *tightened([valid])) for element, valid in problem.factors),
-        finaliser=problem.finaliser and tightened(problem.finaliser),
-        subscripts=tightened(problem.subscripts),
-        checks=tuple(check._replace(condition=tightened([check.condition])[0]) for check in problem.checks),
-    )

@@ -1,16 +1,21 @@
 """Chooses the machine dtypes in which a problem's integers are summed, from the bounds of its factors."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
 
-from semigemm.problem.problem import Problem
+from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import TRUE
+from semigemm.scalar.affine import affine
+from semigemm.scalar.bounds import Bounds, bounds_of
+from semigemm.scalar.build import TRUE, rebuilt
 from semigemm.scalar.dtypes import EXACT
-from semigemm.scalar.expr import is_load, walk
+from semigemm.scalar.exact import decoded
+from semigemm.scalar.expr import Expr, fold, is_load, walk
+from semigemm.scalar.narrowing import holding
 from semigemm.semiring import integers
-from semigemm.semiring.integers import extent_of, image, joined, repeated
+from semigemm.semiring.integers import Extent, extent_of, image, joined, repeated
 
 
 def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> Problem:
@@ -39,7 +44,7 @@ def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> 
 
     # 3. The zero. A maximum of one term or more can start from its dtype's limit instead.
     zero = extent_of(algebra.exact_zero)
-    may_be_empty = not terms or problem.scatters or any(valid is not TRUE for _, valid in problem.factors)
+    may_be_empty = not terms or problem.scatters or not _always_has_a_term(problem)
     if may_be_empty:
         results = joined(results, zero)
     if may_be_empty or arg or algebra.semiring._plus.operation not in ("max", "min", "and"):
@@ -47,8 +52,57 @@ def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> 
 
     own = data_dtype(problem, widest)
     chosen = integers.held_for(algebra, held, operands, results, own)
-    chosen = chosen.carrying_faults(count > 1) if check else integers.wrapping(chosen, _sum_dtypes(problem))
+    chosen = (
+        chosen.carrying_faults(count > 1)
+        if check
+        else integers.wrapping(chosen, _sum_dtypes(problem, results))
+    )
     return replace(problem, algebra=integers.with_stand_in(chosen, own) if count == 2 else chosen)
+
+
+def with_bounds(problem: Problem, bounds: Mapping[Expr, Bounds]) -> Problem:
+    """The problem with other bounds on these of its leaves."""
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        return decoded(args[0], bounds[expr]) if expr in bounds else rebuilt(expr, args)
+
+    def tightened(*roots: Expr) -> tuple[Expr, ...]:
+        return fold(roots, visit)
+
+    return replace(
+        problem,
+        factors=tuple(Factor(tightened(*element), *tightened(valid)) for element, valid in problem.factors),
+        finaliser=problem.finaliser and tightened(*problem.finaliser),
+        subscripts=tightened(*problem.subscripts),
+        checks=tuple(check._replace(condition=tightened(check.condition)[0]) for check in problem.checks),
+    )
+
+
+def needs_128_bits(problem: Problem) -> bool:
+    """Whether 64 bits may not hold a bounded problem's sums, or the integers in its terms."""
+    nodes = walk(replace(problem, finaliser=None).expressions)
+    known = (bounds_of(expr) for expr in nodes if expr.dtype == EXACT)
+    return "int128" in problem.algebra.working or any(holding(bounds, ()) == "int128" for bounds in known)
+
+
+def _always_has_a_term(problem: Problem) -> bool:
+    """Whether the middle of the reduction lies inside every padded array, for every output."""
+    middle = {
+        name: range(problem.extents[name] // 2, problem.extents[name] // 2 + 1) for name in problem.reduced
+    }
+    loops = {name: range(extent) for name, extent in problem.extents.items()} | middle
+
+    def holds(condition: Expr, parts: list[bool]) -> bool:
+        if condition.op not in ("le", "lt"):
+            return condition is TRUE or (condition.op == "and" and all(parts))
+        left, right = map(affine, condition.args)
+        if not (left and right):
+            return False
+        least_gap, _ = right.plus(left, -1).bounds(loops)
+        return least_gap > 0 if condition.op == "lt" else least_gap >= 0
+
+    masks = (valid for _, valid in problem.factors)
+    return all(fold(masks, holds, lambda condition: condition.op != "and"))
 
 
 def data_dtype(problem: Problem, widest: str = "int64") -> str:
@@ -61,9 +115,12 @@ def data_dtype(problem: Problem, widest: str = "int64") -> str:
     return "int32" if problem.scatters and dtypes.itemsize(own) < 4 else own
 
 
-def _sum_dtypes(problem: Problem) -> list[str]:
+def _sum_dtypes(problem: Problem, results: Extent) -> list[str]:
     """For each field, the dtype in which an unchecked sum wraps."""
-    widest = "uint64" if data_dtype(problem) == "uint64" else "int64"
+    is_unsigned = data_dtype(problem) == "uint64"
+    widest = ["uint64" if is_unsigned and bounds and bounds.low >= 0 else "int64" for bounds in results]
     if problem.finaliser:
-        return [widest] * len(problem.algebra.dtypes)
-    return [array.dtype if dtypes.is_integer(array.dtype) else widest for array in problem.outputs]
+        return widest
+    return [
+        a.dtype if dtypes.is_integer(a.dtype) else w for a, w in zip(problem.outputs, widest, strict=True)
+    ]

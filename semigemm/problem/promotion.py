@@ -87,8 +87,9 @@ class Promotion:
         dtype = WEAK.get(value.dtype, value.dtype)
         read = self._fields_in(value) if at is None else sources(self.semiring, at)
         base = dtypes.promote(*(self.base[n] for n in read))
+        if at is not None and max(dtypes.kind(dtype), dtypes.kind(base)) > 1:
+            base = self.base[at]
         if dtypes.kind(dtype) > 1:
-            base = base if at is None else self.base[at]
             is_kept = dtype == dtypes.computed_in(base)
             return base if is_kept or (self.forced and dtypes.kind(dtype) <= dtypes.kind(base)) else dtype
         if self.forced or self.statement.is_einsum:
