@@ -75,7 +75,7 @@ def _guesses(leaves: list[Expr], bits: int) -> dict[Expr, Bounds]:
 def _summing(
     problem: Problem, guesses: Mapping[Expr, Bounds], bits: int, otherwise: Callable[[], Plan]
 ) -> Plan:
-    # 1. Each element, counted from its guess's low end, joins a bitwise or. That stays small if all are right.
+    # 1. Each element, counted from its guess's low end, joins a bitwise or, which stays small if all fit.
     algebra, word = problem.algebra, f"uint{8 * max(4, *(dtypes.itemsize(g.args[0].dtype) for g in guesses))}"
     offsets = (
         apply("add", cast(leaf.args[0], word), cast(size("guess", -guess.low), word))

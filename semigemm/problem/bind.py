@@ -16,7 +16,7 @@ from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
 from semigemm.scalar import dtypes
 from semigemm.scalar.bounds import bounds_of
-from semigemm.scalar.build import TRUE, apply, cast
+from semigemm.scalar.build import TRUE, apply, cast, const, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.exact import Fault, fails
 from semigemm.scalar.expr import Expr, indices_in, is_load
@@ -54,6 +54,8 @@ def bind(
     result = result_variables(algebra)
     if arg and statement.reducer and algebra.dtypes == ("bool",):
         algebra, factors, result = _ordered(algebra, factors)
+    elif algebra.exact_zero == (const(-1, EXACT),) and semiring._plus.operation == "and":
+        result = _with_all_bits_set(result, factors, translator.promotion.base[0])
     result = _finalised(translator, result)
     sums = reduces and semiring._plus.operation in ("add", "mul")
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
@@ -142,6 +144,13 @@ def _ordered(algebra: Algebra, factors: Sequence[Factor]) -> tuple[Algebra, tupl
     ordered = algebra_for(ORDERED_LOGIC[plus], (EXACT,))
     numbers = tuple(Factor((cast(element[0], EXACT),), valid) for element, valid in factors)
     return ordered, numbers, (apply("lt", 0, *result_variables(ordered)),)
+
+
+def _with_all_bits_set(result: Element, factors: Sequence[Factor], dtype: str) -> Element:
+    """The result of `(&)`. Where it has no term it is -1, which for unsigned data is the dtype's maximum."""
+    if not dtype.startswith("uint") or any(bounds_of(element[0]).may_be_negative for element, _ in factors):
+        return result
+    return (where(apply("lt", *result, 0), const(dtypes.limits(dtype)[1], EXACT), *result),)
 
 
 def _check_faults(translator: Translator, origin: Node, element: Element, valid: Expr = TRUE) -> None:
