@@ -173,3 +173,9 @@ def test_a_plus_that_mixes_fields_of_two_widths_keeps_both_zeros(on_any, wide, n
     assert_same(added([far, 3, 3], [far, far, 4]).second, [near, near, 4])
     with pytest.raises(OverflowError):
         added([40_000], [4])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u8"])
+def test_an_and_of_unsigned_integers_starts_from_all_bits(on_any, dtype):
+    assert_same(on_any.contract("(&) s := a[i]", a=np.array([7, 13], dtype)), 5, dtype)
+    assert_same(on_any.contract("(&) s := a[i]", a=np.array([], dtype)), np.iinfo(dtype).max, dtype)

@@ -48,6 +48,9 @@ class Integer(NamedTuple):
     def finite(self, dtype: str) -> Expr:
         """Its value in another dtype, which wraps if it is too narrow. An infinity is lost."""
         value = self.value
+        if value.op == "const" and dtypes.is_integer(dtype):
+            low, high = dtypes.limits(dtype)
+            return const((value.value - low) % (high - low + 1) + low, dtype)
         if (
             value.op == "cast"
             and dtypes.kind(value.args[0].dtype) < 2
