@@ -92,7 +92,7 @@ class Program:
         return f"<Program {self._statement.text!r} over {self._semiring.name}>"
 
     def _repr_latex_(self) -> str:
-        return imported("semigemm.interop.display.formula").formula(self._statement, self._semiring)
+        return imported("semigemm.frameworks.display.formula").formula(self._statement, self._semiring)
 
     def _bound(self, arguments: Arguments, arg: bool = False) -> Bound:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
@@ -133,11 +133,11 @@ def _bind(
     """`current` only keeps apart the plans for different devices."""
     signatures, kind = signatures_in(key).values(), Bound
     if any(signature.device == "dask" for signature in signatures):
-        kind = imported("semigemm.interop.dask.statements").Distributed
+        kind = imported("semigemm.frameworks.dask.statements").Distributed
     elif any(signature.tracked for signature in signatures):
         if options.executor is not None:
             raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
-        kind = imported("semigemm.interop.autograd.call").Tracked
+        kind = imported("semigemm.frameworks.torch.call").Tracked
     bound = kind(statement, semiring, options, key, _backend, method, arg)
     return Unsized(bound, key) if measured_axes(bound.problem) else bound
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import semigemm as sg
-from semigemm.interop.autograd.function import _WORTH_LOOKING, _WORTH_SHIFTING
+from semigemm.frameworks.torch.function import _WORTH_LOOKING, _WORTH_SHIFTING
 from tests.slopes import Dual, largest, log_sum, sqrt, total, variable
 from tests.test_gradients_values import leaf, ran  # noqa: F401
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import semigemm as sg
 from benchmarks.gradients import crf, crf_data, generated_step, plain_step
-from semigemm.interop.autograd.function import _WORTH_SHIFTING, Stage
+from semigemm.frameworks.torch.function import _WORTH_SHIFTING, Stage
 from tests.test_gradients import BINS, MAIN, tensors
 
 

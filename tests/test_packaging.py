@@ -22,13 +22,14 @@ LAYERS = [
     {"notation"},
     {"problem"},
     {"planning"},
+    {"passes"},
     {"codegen"},
     {"runtime"},
     {"cuda", "cpu"},
     {"program"},
     {"api"},
     {"linalg"},
-    {"interop"},
+    {"frameworks"},
     {"__init__", "__main__"},
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}

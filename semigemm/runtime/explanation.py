@@ -89,7 +89,7 @@ class Explanation:
         return "\n".join([self.problem.title, self.summary, *lines])
 
     def _repr_html_(self) -> str:
-        return import_module("semigemm.interop.display.explanation").page(self)
+        return import_module("semigemm.frameworks.display.explanation").page(self)
 
 
 def _code(launch: Launch) -> str:

@@ -70,7 +70,7 @@ class Semiring:
         return f"<Semiring {self.name}>"
 
     def _repr_html_(self) -> str:
-        return import_module("semigemm.interop.display.semiring").table(self)
+        return import_module("semigemm.frameworks.display.semiring").table(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Semiring) and self._identity == other._identity

@@ -1,4 +1,4 @@
-"""Dask's arrays, which have no memory here: a call on them is handed to `interop.dask`."""
+"""Dask's arrays, which have no memory here: a call on them is handed to `frameworks.dask`."""
 
 from typing import Any
 

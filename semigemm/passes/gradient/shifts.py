@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from semigemm.interop.autograd.problems import factor_indices
+from semigemm.passes.gradient.problems import factor_indices
 from semigemm.problem.problem import Factor
 from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.build import all_of, apply, const, substitute

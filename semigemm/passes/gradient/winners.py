@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semigemm.interop.autograd.problems import (
+from semigemm.passes.gradient.problems import (
     MINIMUM,
     contraction,
     extents_of,

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
-from semigemm.interop.autograd.function import Site, Stage, Tensors
-from semigemm.interop.autograd.problems import inputs_of
-from semigemm.interop.autograd.rules import needs_winners
-from semigemm.interop.autograd.stages import OLD, added_to_old, laid_over_old, positions_written, stages_of
+from semigemm.frameworks.torch.function import Site, Stage, Tensors
+from semigemm.passes.gradient.problems import inputs_of
+from semigemm.passes.gradient.rules import needs_winners
+from semigemm.passes.gradient.stages import OLD, added_to_old, laid_over_old, positions_written, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.planning.plan import Settings, peak_memory
 from semigemm.planning.planner import plan

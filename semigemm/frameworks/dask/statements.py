@@ -9,8 +9,8 @@ import dask.array as da
 from dask.base import tokenize
 
 from semigemm.errors import NotationError
-from semigemm.interop.dask.closure import closure
-from semigemm.interop.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
+from semigemm.frameworks.dask.closure import closure
+from semigemm.frameworks.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
 from semigemm.notation.contraction import HOLE, Contraction, Node, counts_from_end, is_hole
 from semigemm.planning.closure import plan_closure
 from semigemm.planning.plan import Settings

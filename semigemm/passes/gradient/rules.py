@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from semigemm.interop.autograd.adjoints import ONE, Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import has_finite_zero, is_log_sum, is_sum, term_of, valid_of
-from semigemm.interop.autograd.stages import is_pointwise, positions_written
-from semigemm.interop.autograd.weights import weight_of
-from semigemm.interop.autograd.winners import find_winners
+from semigemm.passes.gradient.adjoints import ONE, Backward, Share, adjoints, seed_of
+from semigemm.passes.gradient.problems import has_finite_zero, is_log_sum, is_sum, term_of, valid_of
+from semigemm.passes.gradient.stages import is_pointwise, positions_written
+from semigemm.passes.gradient.weights import weight_of
+from semigemm.passes.gradient.winners import find_winners
 from semigemm.problem.problem import Problem
 from semigemm.scalar.build import TRUE, all_of, apply, substitute
 from semigemm.scalar.expr import Expr

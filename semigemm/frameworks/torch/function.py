@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from semigemm.errors import DomainError
-from semigemm.interop.autograd import rules
-from semigemm.interop.autograd.adjoints import Backward, seed_of
-from semigemm.interop.autograd.problems import CHAIN, copied_array, extents_of, inputs_of
-from semigemm.interop.autograd.shifted import is_shiftable, shortcuts
-from semigemm.interop.autograd.weights import with_correction
+from semigemm.passes.gradient import rules
+from semigemm.passes.gradient.adjoints import Backward, seed_of
+from semigemm.passes.gradient.problems import CHAIN, copied_array, extents_of, inputs_of
+from semigemm.passes.gradient.shifted import is_shiftable, shortcuts
+from semigemm.passes.gradient.weights import with_correction
 from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Settings
 from semigemm.planning.planner import plan

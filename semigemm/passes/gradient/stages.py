@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from semigemm.errors import SemiringError
-from semigemm.interop.autograd.problems import (
+from semigemm.passes.gradient.problems import (
     ANY,
     contraction,
     extents_of,

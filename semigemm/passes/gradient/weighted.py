@@ -9,9 +9,9 @@ nothing overflows. The regrouping rounds anew, so it suits only values of modest
 from collections.abc import Collection
 from dataclasses import replace
 
-from semigemm.interop.autograd.adjoints import ONE, Adjoint, Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import contraction, extents_of, factor_indices, new_element
-from semigemm.interop.autograd.weights import peak_and_total, subtrahend
+from semigemm.passes.gradient.adjoints import ONE, Adjoint, Backward, Share, adjoints, seed_of
+from semigemm.passes.gradient.problems import contraction, extents_of, factor_indices, new_element
+from semigemm.passes.gradient.weights import peak_and_total, subtrahend
 from semigemm.problem.problem import Factor, Problem, result_variables
 from semigemm.scalar.build import apply, const
 from semigemm.scalar.expr import valued_loads

@@ -7,7 +7,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from semigemm.interop.display import pictures
+from semigemm.frameworks.display import pictures
 from semigemm.runtime.explanation import Explanation
 
 _MOST_DRAWN = 12  # steps that fit in a picture of the order

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from semigemm.interop.autograd.problems import contraction, elements_held, extents_of, factor_indices
-from semigemm.interop.autograd.shifts import as_gather
+from semigemm.passes.gradient.problems import contraction, elements_held, extents_of, factor_indices
+from semigemm.passes.gradient.shifts import as_gather
 from semigemm.planning.network import network_of
 from semigemm.planning.order import find_order
 from semigemm.problem.operands import Array

@@ -9,7 +9,7 @@ import numpy as np
 from dask.base import tokenize
 
 from semigemm import api, linalg
-from semigemm.interop.dask.graphs import arrays_from, checked, finest, name_of
+from semigemm.frameworks.dask.graphs import arrays_from, checked, finest, name_of
 from semigemm.runtime.bound import Bound
 from semigemm.scalar import dtypes
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.interop.autograd.problems import term_of, valid_of
+from semigemm.passes.gradient.problems import term_of, valid_of
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem, result_variables
 from semigemm.scalar.build import apply, const, where

@@ -13,8 +13,8 @@ from collections.abc import Collection
 from functools import partial, reduce
 from typing import NamedTuple
 
-from semigemm.interop.autograd.adjoints import Backward, Share, adjoints, seed_of
-from semigemm.interop.autograd.problems import (
+from semigemm.passes.gradient.adjoints import Backward, Share, adjoints, seed_of
+from semigemm.passes.gradient.problems import (
     MAXIMUM,
     contraction,
     elements_held,
@@ -23,8 +23,8 @@ from semigemm.interop.autograd.problems import (
     is_log_sum,
     new_element,
 )
-from semigemm.interop.autograd.weighted import weighted
-from semigemm.interop.autograd.weights import subtrahend
+from semigemm.passes.gradient.weighted import weighted
+from semigemm.passes.gradient.weights import subtrahend
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.derivatives import scaled

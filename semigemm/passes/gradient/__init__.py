@@ -1,7 +1,6 @@
-"""Gradients for PyTorch.
+"""The gradient of a statement, as more statements.
 
 `stages` cuts a problem into pieces that each have a rule; `rules` turns a piece into the contractions of
 its backward pass, as do `shifted` and `weighted` for large log products; `weights` has the weights of
-a log-sum, and `winners` the terms that a max or a min picks; `function` runs both passes under autograd;
-`call` is the call as a whole.
+a log-sum, and `winners` the terms that a max or a min picks.
 """

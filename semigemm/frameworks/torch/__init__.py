@@ -1,0 +1,1 @@
+"""Calls on tensors that need gradients, as nodes of PyTorch's autograd."""
