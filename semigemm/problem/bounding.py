@@ -119,6 +119,8 @@ def _sum_dtypes(problem: Problem, results: Extent) -> list[str]:
     """For each field, the dtype in which an unchecked sum wraps."""
     is_unsigned = data_dtype(problem) == "uint64"
     widest = ["uint64" if is_unsigned and bounds and bounds.low >= 0 else "int64" for bounds in results]
+    if not (problem.reduced or problem.scatters):  # there is no sum, so only an integer output may wrap
+        widest = ["int128"] * len(results)
     if problem.finaliser:
         return widest
     return [

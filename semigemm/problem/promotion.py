@@ -43,6 +43,8 @@ class Promotion:
             elif at == 0 and statement.is_einsum:
                 found += [number for number in numbers if number not in WEAK]
             common = dtypes.promote(*found) if found else "float64"
+            if len(output) == len(semiring._zero) and all(dtypes.kind(each) < 2 for each in found):
+                common = common if dtypes.kind(common) < 2 else output[at].dtype  # int64 and uint64 meet
             drops = at == 0 and dtype and dtypes.is_complex(common) and not dtypes.is_complex(dtype)
             if drops and not statement.casts_unsafely:
                 raise DomainError(f"dtype={dtype} would drop the imaginary parts of {common} operands")

@@ -206,12 +206,14 @@ def wrapping(algebra: Integers, into: Sequence[str]) -> Integers:
     """For unchecked calls: a field that is only added and multiplied wraps in its dtype `into`."""
     encodings, operands, results = list(algebra.encodings), list(algebra.operands), list(algebra.results)
     for at, (encoding, dtype) in enumerate(zip(algebra.encodings, into, strict=True)):
-        if encoding and dtypes.itemsize(encoding.dtype) > dtypes.itemsize(dtype):
-            if _is_modular(algebra, at) and not encoding.bounds.infinities:
-                operands[at] = results[at] = bounds = Bounds.of_dtype(dtype)
-                encodings[at] = Encoding(dtype, bounds)
-            else:
-                encodings[at] = replace(encoding, faults=())
+        if not encoding:
+            continue
+        is_wider = dtypes.itemsize(encoding.dtype) > dtypes.itemsize(dtype)
+        if is_wider and _is_modular(algebra, at) and not encoding.bounds.infinities:
+            operands[at] = results[at] = bounds = Bounds.of_dtype(dtype)
+            encodings[at] = Encoding(dtype, bounds)
+        else:
+            encodings[at] = replace(encoding, faults=())
     return replace(algebra, operands=tuple(operands), results=tuple(results)).held_in(encodings)
 
 
