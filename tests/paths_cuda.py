@@ -41,7 +41,7 @@ def accepts(path, step):
     if family == "mma":
         sides = [*spec.left, *spec.right]
         plain = all(side.op == "load" and side.args[0].op == "form" for side in sides)
-        summed = spec.product == "mul" and spec.accumulator.operation == "add"
+        summed = spec.is_sum_of_products
         tensor = [{"float16"}, {"bfloat16"}, {"float64"}]
         return plain and summed and max(axes[1:]) <= 1 and {spec.buffers[s.value] for s in sides} in tensor
     return True

@@ -18,7 +18,7 @@ _NARROWEST, _FEWEST_TERMS = 16, 1 << 16  # in one product, below which generated
 def obstacle(step: Step) -> str | None:
     """Why `matmul` cannot compute the step, if it cannot."""
     spec, store = step.spec, step.spec.stores[0]
-    if spec.product != "mul" or spec.accumulator.operation != "add" or spec.accumulator.init[0].value != 0:
+    if not spec.is_sum_of_products or spec.accumulator.init[0].value != 0:
         return "its reduction is not a sum of products"
     if not all(map(is_plain, (*spec.left, *spec.right))):
         return "its factors are not plain elements of arrays"

@@ -36,7 +36,7 @@ def instructions(roots: Iterable[Expr], device: Device) -> float:
 
 
 def is_fused(spec: KernelSpec) -> bool:
-    return spec.product == "mul" and spec.accumulator.operation == "add"
+    return spec.is_sum_of_products
 
 
 def per_term(spec: KernelSpec, device: Device) -> float:

@@ -10,11 +10,11 @@ from semigemm.semiring.definition import Semiring
 def check_traps(statement: Contraction, semiring: Semiring) -> None:
     if statement.reducer:
         _check_no_semiring_operators(statement, statement.term, "under a reducer")
-    elif semiring._times.operation != "mul":
+    elif not semiring.traits.times_is_product:
         _check_ambiguous_products(statement, semiring)
     for root in (*statement.finalisers, *statement.accesses):
         _check_no_semiring_operators(statement, root, "in a subscript or a finaliser")
-    if semiring._plus.operation == "add" and statement.reduced and not statement.reducer:
+    if semiring.traits.is_sum and statement.reduced and not statement.reducer:
         _check_repeated_addends(statement)
 
 

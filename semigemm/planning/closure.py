@@ -29,7 +29,7 @@ from semigemm.scalar.affine import index
 from semigemm.scalar.build import any_of, apply, cast, const, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr
-from semigemm.semiring import integers, laws
+from semigemm.semiring import integers
 from semigemm.semiring.accumulator import Element, with_arg
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.integers import extent_of, image, joined, repeated
@@ -53,10 +53,10 @@ def plan_closure(problem: Problem, settings: Settings) -> Plan:
     """`problem` copies a stack of square matrices; the plan writes their closures instead."""
     semiring = problem.algebra.semiring
     algebra = algebra_for(semiring, problem.algebra.dtypes)
-    if not laws.is_idempotent(semiring._plus, problem.algebra.working):
+    if not problem.algebra.is_idempotent:
         raise SemiringError(f"a closure needs an idempotent plus (x ⊕ x = x), which {semiring.name} lacks")
     if settings.arg:
-        laws.require_selective(semiring.name, semiring._plus, problem.algebra.working)
+        problem.algebra.require_selective()
     if 0 in problem.extents.values():
         return []
     edge = tuple(map(cast, problem.factors[0].element, algebra.dtypes))

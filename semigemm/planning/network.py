@@ -16,7 +16,6 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE, TRUE, all_of
 from semigemm.scalar.expr import Expr, indices_in, loads_in
-from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
 
 MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
@@ -60,9 +59,7 @@ class _Builder:
         self.tables: list[Table] = []
         self.made = 0
         if settings.arg:
-            laws.require_selective(
-                self.algebra.semiring.name, self.algebra.semiring._plus, self.algebra.working
-            )
+            self.algebra.require_selective()
 
     def plan(self, order: Groups) -> Plan:
         problem, network = self.problem, self.network

@@ -101,6 +101,11 @@ class KernelSpec:
         whole = single and len(self.term[0].args) == 2 and set(self.term[0].args) == {*self.a, *self.b}
         return self.term[0].op if whole else None
 
+    @property
+    def is_sum_of_products(self) -> bool:
+        """Whether the step is an ordinary product of matrices."""
+        return self.product == "mul" and self.accumulator.is_sum
+
 
 @dataclass(frozen=True)
 class Axis:

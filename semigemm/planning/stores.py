@@ -70,7 +70,7 @@ def _decoded(problem: Problem, at: int, target: Expr) -> Expr:
 def _is_ordered(problem: Problem, at: int) -> bool:
     """Whether plus compares the field, so that a wrapped value could pass for a good one, or for the zero."""
     has_infinities = bool(problem.algebra.stored_as(at, "int64").bounds.infinities)
-    return has_infinities or problem.algebra.semiring._plus.operation in ("max", "min")
+    return has_infinities or problem.algebra.traits.is_extremum
 
 
 def _misfits(problem: Problem, at: int, encoding: Encoding, integer: Integer) -> Iterator[Check]:

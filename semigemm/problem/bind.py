@@ -54,10 +54,10 @@ def bind(
     result = result_variables(algebra)
     if arg and statement.reducer and algebra.dtypes == ("bool",):
         algebra, factors, result = _ordered(algebra, factors)
-    elif algebra.exact_zero == (const(-1, EXACT),) and semiring._plus.operation == "and":
+    elif algebra.exact_zero == (const(-1, EXACT),) and semiring.traits.is_conjunction:
         result = _with_all_bits_set(result, factors, translator.promotion.base[0])
     result = _finalised(translator, result)
-    sums = reduces and semiring._plus.operation in ("add", "mul")
+    sums = reduces and (semiring.traits.is_sum or semiring.traits.is_product)
     title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
     return Problem(
         title=title if statement.reducer else f"{title} over {semiring.name}",
@@ -108,11 +108,11 @@ def _factors(translator: Translator, adds: bool) -> tuple[Algebra, tuple[Factor,
 def _algebra(translator: Translator, elements: Sequence[Element], adds: bool) -> Algebra:
     promotion, semiring = translator.promotion, translator.promotion.semiring
     are_conditions = all(element[0].dtype == "bool" for element in elements)
-    if semiring._plus.operation in ("and", "or") and are_conditions and not promotion.forced:
+    is_logic = semiring.traits.is_conjunction or semiring.traits.is_disjunction
+    if is_logic and are_conditions and not promotion.forced:
         translator.promotion = promotion = replace(promotion, base=("bool",))
-    is_plus_times = (semiring._plus.operation, semiring._times.operation) == ("add", "mul")
     is_as_numpy = promotion.forced or (translator.statement.is_einsum and are_conditions)
-    if is_plus_times and is_as_numpy and promotion.base == ("bool",):
+    if semiring.traits.is_plus_times and is_as_numpy and promotion.base == ("bool",):
         return algebra_for(LOGICAL, ("bool",))
     return promotion.algebra(elements, adds, len(elements) > 1)
 
@@ -169,7 +169,7 @@ def _check_faults(translator: Translator, origin: Node, element: Element, valid:
 def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
     """Multiplying by a negative number reverses the order, so it distributes over neither max nor min."""
     semiring, value = translator.promotion.semiring, factor.element[0]
-    if semiring._plus.operation not in ("max", "min") or semiring._times.operation != "mul":
+    if not semiring.traits.refuses_negatives:
         return
     if value.dtype == "bool" or (value.dtype == EXACT and not bounds_of(value).may_be_negative):
         return

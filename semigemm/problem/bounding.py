@@ -47,7 +47,7 @@ def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> 
     may_be_empty = not terms or problem.scatters or not _always_has_a_term(problem)
     if may_be_empty:
         results = joined(results, zero)
-    if may_be_empty or arg or algebra.semiring._plus.operation not in ("max", "min", "and"):
+    if may_be_empty or arg or not (algebra.traits.is_extremum or algebra.traits.is_conjunction):
         held = joined(held, zero)
 
     own = data_dtype(problem, widest)

@@ -76,8 +76,9 @@ class Promotion:
                 base = dtypes.promote(base, *found)
             return base if any(map(dtypes.is_complex, found)) else dtypes.real_part(base)
         # Integers stay exact beside a float finaliser or output, unless a long product would outgrow them.
-        is_long = len(elements) > 2 or self.semiring._plus.operation == "mul"
-        if dtypes.kind(base) > 1 and is_long and self.semiring._times.operation in ("mul", "pow"):
+        is_long = len(elements) > 2 or self.semiring.traits.is_product
+        multiplies = self.semiring.traits.times_is_product or self.semiring.traits.times_is_power
+        if dtypes.kind(base) > 1 and is_long and multiplies:
             return dtypes.real_part(base)
         return "bool" if base == "bool" and highest == 0 else EXACT
 

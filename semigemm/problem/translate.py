@@ -41,7 +41,7 @@ class Translator:
         self.loops: Mapping[str, range] = {}  # each index's range in the expressions, which starts at 0
         self.checks: list[Check] = []
         self.masks: list[Expr] = []  # where each value that was asked for is present, for the caller to take
-        self._is_sum = promotion.semiring._plus.operation == "add"
+        self._is_sum = promotion.semiring.traits.is_sum
         self._linear = absence.linear_parts(statement.term) if self._is_sum else set()
 
     def set_ranges(self, ranges: Mapping[str, range]) -> None:
@@ -174,7 +174,7 @@ class Translator:
 
     def _in_semiring(self, part: Node, args: list[Value]) -> Value:
         semiring, elements = self.promotion.semiring, [arg.element for arg in args]
-        if part.value != "⊕" and (semiring._plus.operation, semiring._times.operation) == ("add", "mul"):
+        if part.value != "⊕" and semiring.traits.is_plus_times:
             return absence.spreading((self.arithmetic("mul", *(field for (field,) in elements)),), args)
         algebra = self.promotion.algebra(elements)
         a, b = (arg._replace(element=self.arithmetic.admitted(arg.element, algebra)) for arg in args)

@@ -58,6 +58,16 @@ class Accumulator:
         whole = len(self.step) == 1 and len(step.args) == 2 and set(step.args) == {*self.state, *term}
         return step.op if whole else None
 
+    @property
+    def is_sum(self) -> bool:
+        """Whether the whole step is an addition."""
+        return self.operation == "add"
+
+    @property
+    def extremum(self) -> str | None:
+        """The operation `max` or `min`, if that is the whole step."""
+        return self.operation if self.operation in ("max", "min") else None
+
     def merging(self) -> "Accumulator":
         """The accumulator whose terms are this one's partial states: the second pass of split-K."""
         terms = dict(zip(self.other, variables("t", self.dtypes), strict=True))
@@ -100,8 +110,10 @@ def with_arg(ranked: Accumulator, index_dtype: str) -> Accumulator:
     dtypes = [*ranked.dtypes, index_dtype]
     (*mine, at), (*theirs, their_at) = variables("s", dtypes), variables("o", dtypes)
     term = variables("t", ranked.dtypes)
-    if ranked.operation in ("max", "min"):
-        wins = apply("lt", *(mine[0], term[0])[:: 1 if ranked.operation == "max" else -1])
+    if ranked.extremum == "max":
+        wins = apply("lt", mine[0], term[0])
+    elif ranked.extremum == "min":
+        wins = apply("lt", term[0], mine[0])
     else:
         wins = any_of(apply("ne", new, old) for new, old in zip(ranked.step, mine, strict=True))
 

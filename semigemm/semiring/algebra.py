@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from semigemm.errors import DomainError
+from semigemm.errors import DomainError, SemiringError
 from semigemm.scalar import dtypes
 from semigemm.scalar.bounds import Bounds, bounds_of
 from semigemm.scalar.build import cast, const
@@ -13,8 +13,10 @@ from semigemm.scalar.encoding import Encoding
 from semigemm.scalar.exact import called, computed, excused, is_infinity
 from semigemm.scalar.expr import Expr, variables, walk
 from semigemm.scalar.trace import Traced
+from semigemm.semiring import laws
 from semigemm.semiring.accumulator import Accumulator, Element, folding, log_sum_exp
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.traits import Traits
 
 _ORDERING = ("max", "min", "fmax", "fmin", "lt", "le", "logaddexp")
 
@@ -30,6 +32,28 @@ class Algebra:
     dtypes: tuple[str, ...]
     working: tuple[str, ...]
     has_reducer: bool = False  # see `stored_as`
+
+    @property
+    def traits(self) -> Traits:
+        return self.semiring.traits
+
+    @cached_property
+    def is_selective(self) -> bool:
+        """Whether plus returns one of its arguments, so that one term of a reduction wins."""
+        return laws.is_selective(self.semiring._plus, self.working)
+
+    @cached_property
+    def is_idempotent(self) -> bool:
+        """Whether a ⊕ a = a."""
+        return laws.is_idempotent(self.semiring._plus, self.working)
+
+    def require_selective(self) -> None:
+        """Refuses arg unless one term wins."""
+        if not self.is_selective:
+            raise SemiringError(
+                "arg needs a plus that picks one of its arguments, as max and min do; "
+                f"that of {self.semiring.name} does not, so no one term wins"
+            )
 
     @cached_property
     def exact_zero(self) -> Element:
@@ -64,7 +88,7 @@ class Algebra:
 
     @cached_property
     def accumulator(self) -> Accumulator:
-        if self.semiring._plus.operation == "logaddexp" and self.semiring._zero == (-math.inf,):
+        if self.traits.is_log_sum and self.traits.zero == (-math.inf,):
             return log_sum_exp(self.working[0])
         return folding(self.zero, self.plus)
 

@@ -12,6 +12,7 @@ import numpy as np
 from semigemm.errors import SemiringError
 from semigemm.scalar.trace import Traced, as_extremum, trace
 from semigemm.semiring import laws, triples
+from semigemm.semiring.traits import Traits
 from semigemm.semiring.trials import find_wrong_identity
 
 
@@ -46,6 +47,7 @@ class Semiring:
         self._zero, self._one = self._numbers(zero, "zero"), self._numbers(one, "one")
         self._plus, self._times = self._traced(plus, "plus"), self._traced(times, "times")
         self._functions = laws.Functions(self._plus, self._times, self._zero, self._one)
+        self.traits = Traits.of(self._functions)
         if breach := find_wrong_identity(self._functions, self.commutative):
             raise SemiringError(f"in semiring {name}, {breach}")
 

@@ -133,9 +133,7 @@ class InFloats(Integers):
 
 def is_tropical(algebra: Algebra) -> bool:
     """Whether this is max-plus or min-plus on integers."""
-    semiring = algebra.semiring
-    operations = semiring._plus.operation, semiring._times.operation, *semiring._zero
-    return algebra.dtypes == (EXACT,) and operations in (("max", "add", -math.inf), ("min", "add", math.inf))
+    return algebra.dtypes == (EXACT,) and algebra.traits.is_tropical
 
 
 def extent_of(element: Element) -> Extent:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semigemm.errors import SemiringError
 from semigemm.scalar.expr import Expr
 from semigemm.scalar.trace import Traced
 
@@ -89,14 +88,6 @@ def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:
     a, b = _samples(dtypes)
     result = plus.evaluate(*a, *b)
     return bool((agree(result, a) | agree(result, b)).all())
-
-
-def require_selective(name: str, plus: Traced, dtypes: Sequence[str]) -> None:
-    if not is_selective(plus, dtypes):
-        raise SemiringError(
-            f"arg needs a plus that picks one of its arguments, as max and min do; that of {name} does not, "
-            "so no one term wins"
-        )
 
 
 def is_idempotent(plus: Traced, dtypes: Sequence[str]) -> bool:

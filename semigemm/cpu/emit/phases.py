@@ -29,7 +29,7 @@ class Phases(Printer):
     @property
     def restarts(self) -> bool:
         """Whether each run is summed from zero, so that rounding errors do not pile up along the depth."""
-        exact = self.accumulator.ranked or self.accumulator.operation in ("max", "min")
+        exact = self.accumulator.ranked or self.accumulator.extremum
         return not exact and any(map(is_float, self.accumulator.dtypes))
 
     def names(self, prefix: str, suffix: object = "") -> list[str]:

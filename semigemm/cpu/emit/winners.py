@@ -22,7 +22,7 @@ def searchable(spec: KernelSpec) -> bool:
     A product within a term might be fused with a sum in one place and not in the other.
     """
     ranked, term = spec.accumulator.ranked, spec.term[0]
-    if not (ranked and ranked.operation in ("max", "min")) or term.dtype == "bool":
+    if not (ranked and ranked.extremum) or term.dtype == "bool":
         return False
     inner = walk([spec.valid, *(term.args if term.op == "mul" else [term])])
     return all(expr.op in _EXACT for expr in inner if expr.args)

@@ -34,8 +34,7 @@ _ORDERED = {  # the terms that an integer extremum ranks as this float one does
 
 def extremum_of(spec: KernelSpec) -> str | None:
     """`max` or `min`, if that is all that the state does with a term, but for noting its position."""
-    operation = (spec.accumulator.ranked or spec.accumulator).operation
-    return operation if operation in ("max", "min") and spec.valid is TRUE else None
+    return (spec.accumulator.ranked or spec.accumulator).extremum if spec.valid is TRUE else None
 
 
 def kind_for(step: Step, signs: Signs, device: Device) -> Kind:

@@ -87,7 +87,7 @@ class MmaKernel:
 
 def dtype_of(spec: KernelSpec) -> str | None:
     """The dtype of both operands, if the spec is a plain sum of their products that tensor cores can take."""
-    if spec.product != "mul" or spec.accumulator.operation != "add" or spec.scatter:
+    if not spec.is_sum_of_products or spec.scatter:
         return None
     sides = (*spec.left, *spec.right)
     found = {spec.buffers[side.value] if is_plain(side) else None for side in sides}

@@ -35,10 +35,10 @@ class _Piece(NamedTuple):
 
 def formula(statement: Contraction, semiring: Semiring) -> str:
     """The statement with the semiring's own operations, where they have a sign, for ⊕ and ⊗."""
-    times = "*" if statement.reducer else _TIMES.get(semiring._times.operation or "", "⊗")
+    times = "*" if statement.reducer else _TIMES.get(semiring.traits.times or "", "⊗")
     value = _piece(statement.term, times)
     if statement.reduced:
-        sign = _SUMS.get(semiring._plus.operation or "", r"\bigoplus")
+        sign = _SUMS.get(semiring.traits.plus or "", r"\bigoplus")
         value = _Piece(f"{sign}_{{{','.join(map(_name, statement.reduced))}}} {value.within(_PRODUCT)}", _SUM)
     definitions: list[str] = []
     for finaliser in statement.finalisers:

@@ -1,6 +1,5 @@
 """Builds and inspects the problems that a differentiable call is made of. Each has one new output."""
 
-import cmath
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
@@ -89,12 +88,12 @@ def valid_of(problem: Problem) -> Expr:
 
 def has_finite_zero(problem: Problem) -> bool:
     """Whether the semiring's zero is an ordinary number, which has a gradient like any other."""
-    return cmath.isfinite(problem.algebra.semiring._zero[0])
+    return problem.algebra.traits.has_finite_zero
 
 
 def is_sum(problem: Problem) -> bool:
-    return problem.algebra.semiring._plus.operation == "add"
+    return problem.algebra.traits.is_sum
 
 
 def is_log_sum(problem: Problem) -> bool:
-    return problem.algebra.semiring._plus.operation == "logaddexp"
+    return problem.algebra.traits.is_log_sum

@@ -11,7 +11,6 @@ from semigemm.passes.gradient.winners import find_winners
 from semigemm.problem.problem import Problem
 from semigemm.scalar.build import TRUE, all_of, apply, substitute
 from semigemm.scalar.expr import Expr
-from semigemm.semiring import laws
 
 
 def needs_winners(problem: Problem) -> bool:
@@ -40,12 +39,12 @@ def backward(problem: Problem, wanted: Collection[str], has_correction: bool) ->
 
 
 def _is_sum_of_products(problem: Problem) -> bool:
-    return is_sum(problem) and problem.algebra.semiring._times.operation == "mul"
+    return problem.algebra.traits.is_plus_times
 
 
 def _addends(problem: Problem) -> list[Expr]:
     """Expressions whose slopes add up to the term's."""
-    adds = problem.algebra.semiring._times.operation == "add"
+    adds = problem.algebra.traits.times_is_sum
     return [factor.element[0] for factor in problem.factors] if adds else [term_of(problem)]
 
 
@@ -72,7 +71,7 @@ def _pointwise(problem: Problem) -> Iterator[Share]:
         yield Share(substitute(problem.finaliser, {problem.result[0]: term})[0], ONE, TRUE)
         return
     counts = [valid_of(problem)]
-    if laws.is_selective(problem.algebra.semiring._plus, problem.algebra.working):
+    if problem.algebra.is_selective:
         counts.append(apply("eq", term, term))  # as if it had to win a reduction
     if not has_finite_zero(problem):
         counts.append(apply("ne", term, zero))

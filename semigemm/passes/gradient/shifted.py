@@ -49,7 +49,7 @@ class Shortcut(NamedTuple):
 
 def is_shiftable(problem: Problem, least_work: int) -> bool:
     """Whether the problem is a log-semiring product of at least so many terms, which reuses its elements."""
-    is_product = is_log_sum(problem) and problem.algebra.semiring._times.operation == "add"
+    is_product = is_log_sum(problem) and problem.algebra.traits.times_is_sum
     if not (is_product and problem.reduced) or problem.scatters:
         return False
     largest = max(*(_volume(problem, f) for f in problem.factors), math.prod(problem.outputs[0].shape))

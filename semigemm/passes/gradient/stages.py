@@ -25,7 +25,6 @@ from semigemm.scalar.affine import affine, index
 from semigemm.scalar.build import TRUE, all_of, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in
-from semigemm.semiring import laws
 
 OLD = "the old output"
 _MOST_FUSED_READS = 32  # in a stage of a large network, since the gradient of each read is a kernel
@@ -39,7 +38,7 @@ def stages_of(problem: Problem, is_tracked: bool, optimize: Any) -> list[Problem
     if is_sum(problem) or is_log_sum(problem):
         return [*_pairwise(reduction, optimize), *finishing]
     semiring = problem.algebra.semiring
-    if not laws.is_selective(semiring._plus, problem.algebra.working):
+    if not problem.algebra.is_selective:
         raise SemiringError(
             f"{problem.title} has no gradient, since the plus of {semiring.name} is not a sum or logaddexp "
             "and does not pick one of its arguments; pass tensor.detach() for the values alone"
