@@ -60,14 +60,20 @@ class Span(NamedTuple):
 
 
 def pointing(message: str, text: str, spans: Iterable[Span], *notes: str) -> str:
-    """The message, the lines of `text` that hold `spans` with a caret under each, then the notes."""
+    """The message, the lines of `text` that hold `spans` with a caret under each, then the notes.
+
+    In a text of several lines, each line that is shown has its number.
+    """
     carets: dict[int, list[int]] = {}
     for position in sorted({span.start for span in spans})[:8]:
         line_start = text.rfind("\n", 0, position) + 1
         carets.setdefault(line_start, []).append(position - line_start)
     shown = []
     for line_start, columns in carets.items():
-        shown += _underlined(text[line_start:].partition("\n")[0], columns)
+        line, marks = _underlined(text[line_start:].partition("\n")[0], columns)
+        number = text.count("\n", 0, line_start) + 1
+        label = f"line {number}: " if "\n" in text.strip() else ""
+        shown += [label + line, " " * len(label) + marks]
     return "\n    ".join([message, *shown, *notes])
 
 

@@ -1,6 +1,7 @@
 """What both notations parse into."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from semigemm.errors import Span, pointing
 
 Kind = Literal["number", "name", "given", "access", "call", "operator"]
 HOLE = "_"
+POSITION_REDUCERS = {"argmin": "min", "argmax": "max"}  # each with the reducer whose winner it locates
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -68,6 +70,17 @@ def outside_margins(node: Node) -> tuple[Node, ...]:
     return node.children[:1] if node.kind == "call" and node.value == "pad" else node.children
 
 
+def without_comments(text: str) -> str:
+    """The text with spaces in place of its comments, so that all else keeps its position."""
+    return re.sub(r"#[^\r\n]*", lambda comment: " " * len(comment[0]), text)
+
+
+def aliases_of(names: Collection[str]) -> dict[str, str]:
+    """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
+    respelt = {normalize("NFKC", name): name for name in names}
+    return {keyword: name for keyword, name in respelt.items() if keyword not in names}
+
+
 @dataclass(frozen=True, eq=False)
 class Range:
     index: Node
@@ -78,7 +91,7 @@ class Range:
 class Contraction:
     """One statement. `target` is an `access`, with no subscripts for a scalar."""
 
-    text: str
+    text: str  # the whole text, which may hold other statements too
     target: Node
     assignment: str  # ":=", "=" or "+="
     term: Node
@@ -90,6 +103,14 @@ class Contraction:
     casts_unsafely: bool = False  # for einsum's casting="unsafe"
     transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"
     labels: Mapping[str, Hashable] = field(default_factory=dict)  # einsum's label of each index
+    gives_position: bool = False  # whether the reducer was written (argmin) or (argmax)
+    span: Span | None = None  # where the statement stands in the text; None for einsum
+
+    @cached_property
+    def source(self) -> str:
+        """The statement's own text, on one line and without comments."""
+        own = without_comments(self.text[self.span.start : self.span.end]) if self.span else self.text
+        return " ".join(own.split())
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -128,17 +149,14 @@ class Contraction:
         """Each name that a keyword may give, at its first mention: arrays, scalars and functions."""
         found: dict[str, Node] = {}
         for node in self.nodes[self.assignment == ":=" :]:
-            scalar = node.kind == "name" and node.value not in self.indices and node.value != HOLE
-            is_pad = node.kind == "call" and node.value == "pad"  # that keyword is the option
-            if scalar or (node.kind in ("given", "access", "call") and not is_pad):
+            if self.is_mention(node):
                 found.setdefault(node.value, node)
         return found
 
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
-        respelt = {normalize("NFKC", name): name for name in self.mentions}
-        return {keyword: name for keyword, name in respelt.items() if keyword not in self.mentions}
+        return aliases_of(self.mentions)
 
     @cached_property
     def positional(self) -> frozenset[str]:
@@ -150,6 +168,13 @@ class Contraction:
 
     def is_index(self, node: Node) -> bool:
         return node.kind == "name" and node.value in self.indices
+
+    def is_mention(self, node: Node) -> bool:
+        """Whether a node names an array, a scalar or a function."""
+        if node.kind == "name":
+            return node.value not in self.indices and node.value != HOLE
+        is_pad = node.kind == "call" and node.value == "pad"  # that keyword is the option
+        return node.kind in ("given", "access", "call") and not is_pad
 
     def indices_in(self, root: Node) -> tuple[str, ...]:
         names = (node.value for node in root.walk(outside_margins) if node.kind == "name")

@@ -35,9 +35,17 @@ def check_operand_count(count: int) -> None:
 
 
 def parse(
-    text: str, grammar: str, start: str, builder: type[lark.Transformer], words: Mapping[str, str]
+    text: str,
+    grammar: str,
+    start: str,
+    builder: type[lark.Transformer],
+    words: Mapping[str, str],
+    shown: str = "",
 ) -> Any:
-    """What `builder` makes of the text. `words` describes terminals, and advises on stray characters."""
+    """What `builder` makes of the text. `words` describes terminals, and advises on stray characters.
+
+    `shown` is what an error quotes, if the user wrote something other than `text` at the same positions.
+    """
     parser = _parser(grammar, start, builder)
     try:
         return parser.parse(text)
@@ -51,6 +59,7 @@ def parse(
     literals = {terminal.name: f"'{terminal.pattern.value}'" for terminal in parser.terminals}
     *others, last = sorted({words.get(name) or literals.get(name, "the end") for name in terminals})
     expected = f"{', '.join(others)} or {last}" if others else last
-    message = f"expected {expected}, but found {repr(found) if found else 'the end of the text'}"
+    described = {"": "the end of the text", "\n": "the end of the line"}.get(found, repr(found))
+    message = f"expected {expected}, but found {described}"
     advice = [words[found]] if found in words and not found.isalnum() else []
-    raise NotationError(pointing(message, text, [Span(position, position + 1)], *advice))
+    raise NotationError(pointing(message, shown or text, [Span(position, position + 1)], *advice))

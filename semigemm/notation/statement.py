@@ -1,14 +1,26 @@
-"""Parses a statement in index notation."""
+"""Parses statements in index notation, and checks each on its own."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Token, Transformer, v_args
 
 from semigemm.errors import NotationError, Span, pointing
 from semigemm.notation import parsing
-from semigemm.notation.contraction import HOLE, Contraction, Kind, Node, Range, is_hole, outside_subscripts
+from semigemm.notation.contraction import (
+    HOLE,
+    POSITION_REDUCERS,
+    Contraction,
+    Kind,
+    Node,
+    Range,
+    is_hole,
+    outside_subscripts,
+    without_comments,
+)
+from semigemm.notation.lines import one_a_line, statement_spans
 from semigemm.semiring.catalogue import REDUCERS
 
 _OPERATORS = ("COMPARE", "OR", "AND", "OPLUS", "OTIMES", "PLUS", "MINUS", "STAR", "DIVIDE", "POWER", "NOT")
@@ -19,6 +31,8 @@ _WORDS = {
     **dict.fromkeys(_OPERATORS, "an operator"),
     **dict.fromkeys(("NUMBER", "COEFFICIENT"), "a number"),
     **dict.fromkeys(("NAME", "PRIMED"), "a name"),
+    "_END": "the end",
+    "RETURN": "a name",
     "ASSIGN": "':=', '=', '+='",
     "_RANGES": "ranges such as (i in 0:n)",
     "^": "write ** for a power, or xor(a, b)",
@@ -30,25 +44,70 @@ _WORDS = {
 }
 
 
-@lru_cache(maxsize=256)
-def _parse(text: str) -> Contraction:
-    parsing.check_operand_count(text.partition("=")[2].count("["))
-    _check_brackets(text)
-    reducer, target, assignment, (*before, term), after, ranges = parsing.parse(
-        text, "statement", "statement", _Builder, _WORDS
-    )
-    finalisers = tuple(map(_as_finaliser, (*after, *reversed(before))))  # f <| x |> g is f(g(x))
-    target = Node("access", target.value, target.span, target.children)
-    contraction = Contraction(text, target, str(assignment), term, reducer, finalisers, ranges)
-    _check(contraction)
-    _check_foreign_spellings(contraction)
-    return contraction
+class _Return(NamedTuple):
+    """A `return`, as the parser gives it."""
+
+    names: tuple[Node, ...]
+
+
+def parse_statements(text: str) -> tuple[tuple[Contraction, ...], tuple[Node, ...]]:
+    """The statements of a text, each checked on its own, and the names of its final `return`."""
+    code = without_comments(text)
+    parsing.check_operand_count(code.partition("=")[2].count("["))
+    _check_brackets(code, text)
+    lines = one_a_line(code)
+    parsed = parsing.parse(lines, "statement", "script", _Builder, _WORDS, shown=text)
+    statements: list[Contraction] = []
+    returns: tuple[Node, ...] = ()
+    for parts, span in zip(parsed, statement_spans(lines), strict=True):
+        if not isinstance(parts, _Return):
+            statements.append(_statement(text, span, parts))
+        elif statements and parts is parsed[-1]:
+            returns = parts.names
+        else:
+            raise NotationError(pointing("return must come last, after the statements", text, [span]))
+    return tuple(statements), returns
 
 
 def parse_statement(text: str) -> Contraction:
     """Raises `NotationError` with a caret if the text is malformed or over a limit."""
     parsing.check_size(text)
     return _parse(text)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Contraction:
+    (statement, *others), returns = parse_statements(text)
+    if others or returns or statement.gives_position:
+        raise NotationError(
+            statement.pointing("expected one statement that gives values", [statement.target])
+        )
+    return statement
+
+
+def _statement(text: str, span: Span, parts: tuple[Any, ...]) -> Contraction:
+    reducer, target, assignment, (*before, term), after, ranges = parts
+    finalisers = tuple(map(_as_finaliser, (*after, *reversed(before))))  # f <| x |> g is f(g(x))
+    target = Node("access", target.value, target.span, target.children)
+    gives_position = reducer is not None and reducer.value in POSITION_REDUCERS
+    if gives_position:
+        reducer = replace(reducer, value=POSITION_REDUCERS[reducer.value])
+    statement = Contraction(
+        text,
+        target,
+        str(assignment),
+        term,
+        reducer,
+        finalisers,
+        ranges,
+        gives_position=gives_position,
+        span=span,
+    )
+    _check(statement)
+    _check_foreign_spellings(statement)
+    if gives_position:
+        _check_position(statement, reducer)
+    return statement
 
 
 def _node(kind: Kind, token: Token, children: tuple[Node, ...] = (), value: Any = None) -> Node:
@@ -68,7 +127,10 @@ class _Builder(Transformer):
     def statement(self, *parts: Any) -> tuple[Any, ...]:
         return parts
 
-    piped = finalisers = ranges = arguments = statement
+    script = piped = finalisers = ranges = arguments = statement
+
+    def returned(self, keyword: Token, *names: Node) -> _Return:
+        return _Return(names)
 
     def range(self, index: Node, start: Node, stop: Node) -> Range:
         return Range(index, (start, stop))
@@ -106,10 +168,10 @@ def _too_deep(text: str, span: Span) -> NotationError:
     return NotationError(pointing(f"the nesting is over the limit of {parsing.MOST_NESTING}", text, [span]))
 
 
-def _check_brackets(text: str) -> None:
+def _check_brackets(code: str, text: str) -> None:
     """Refuses deep nesting before the parser has spent time on it."""
     depth = 0
-    for bracket in re.finditer(r"[][()]|([-+~]\s*){101}", text):
+    for bracket in re.finditer(r"[][()]|([-+~]\s*){101}", code):
         depth += 1 if bracket[0] in "[(" else -1
         if depth > parsing.MOST_NESTING or bracket[1]:
             raise _too_deep(text, Span(*bracket.span()))
@@ -126,7 +188,7 @@ def _check(statement: Contraction) -> None:
         chained = node.kind == "operator" and len(node.children) == 2 and node.value != "**"
         depths.update(dict.fromkeys(node.children, depths[node] + (not chained)))
     if statement.reducer and statement.reducer.value not in REDUCERS:
-        known = " ".join(f"({name})" for name in REDUCERS)
+        known = " ".join(f"({name})" for name in (*REDUCERS, *POSITION_REDUCERS))
         raise refuse(
             f"unknown reducer ({statement.reducer.value}); the reducers are {known}", statement.reducer
         )
@@ -143,6 +205,25 @@ def _check(statement: Contraction) -> None:
         for node in names:
             if node.value in statement.indices and node.value not in statement.free:
                 raise refuse(f"a finaliser runs once per output, so it cannot use index {node.value}", node)
+
+
+def _check_position(statement: Contraction, reducer: Node) -> None:
+    """`(argmin)` and `(argmax)` give a new array of the winning positions of one index."""
+    name, reduced = f"(arg{reducer.value})", statement.reduced
+    if len(reduced) != 1:
+        found = f"{len(reduced)} are reduced here" if reduced else "every index here is also on the left"
+        notes = [f"argcontract with ({reducer.value}) gives the position of each"] if reduced else []
+        nodes = [reducer, *(statement.indices[index] for index in reduced)]
+        raise NotationError(
+            statement.pointing(f"{name} reduces exactly one index, but {found}", nodes, *notes)
+        )
+    if statement.assignment != ":=":
+        message = f"{name} makes a new array, so it takes := and not {statement.assignment}"
+        raise NotationError(statement.pointing(message, [reducer, statement.target]))
+    if statement.finalisers:
+        message = f"{name} gives a position, so it takes no finaliser"
+        advice = "apply the function in a statement of its own"
+        raise NotationError(statement.pointing(message, [statement.finalisers[0]], advice))
 
 
 def _check_foreign_spellings(statement: Contraction) -> None:

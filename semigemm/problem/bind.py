@@ -58,7 +58,9 @@ def bind(
         result = _with_all_bits_set(result, factors, translator.promotion.base[0])
     result = _finalised(translator, result)
     sums = reduces and (semiring.traits.is_sum or semiring.traits.is_product)
-    title = " ".join(statement.text[:_LONGEST_TITLE].split()) + "…" * (len(statement.text) > _LONGEST_TITLE)
+    title = statement.source
+    if len(title) > _LONGEST_TITLE:
+        title = title[:_LONGEST_TITLE] + "…"
     return Problem(
         title=title if statement.reducer else f"{title} over {semiring.name}",
         extents={name: len(span) for name, span in ranges.items()},

@@ -1,8 +1,10 @@
-"""A statement as LaTeX."""
+"""Statements as LaTeX."""
 
 from typing import NamedTuple
 
 from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
+from semigemm.notation.script import Script
+from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
 
 _SUMS = {
@@ -33,12 +35,30 @@ class _Piece(NamedTuple):
         return self.latex if self.binding >= binding else rf"\left({self.latex}\right)"
 
 
-def formula(statement: Contraction, semiring: Semiring) -> str:
+def formula(script: Script | Contraction, semiring: Semiring) -> str:
+    """The statements, one a line. `semiring` governs those that have no reducer."""
+    if isinstance(script, Contraction):
+        script = Script.of(script)
+    lines = [
+        _equation(statement, REDUCERS[statement.reducer.value][0] if statement.reducer else semiring)
+        for statement in script.statements
+    ]
+    if script.returns:
+        lines.append(r"\textbf{return}\ " + ", ".join(_name(node.value) for node in script.returns))
+    if len(lines) == 1:
+        return rf"$\displaystyle {lines[0]}$"
+    rows = r" \\ ".join(f"& {line}" for line in lines)
+    return rf"$\displaystyle \begin{{aligned}} {rows} \end{{aligned}}$"
+
+
+def _equation(statement: Contraction, semiring: Semiring) -> str:
     """The statement with the semiring's own operations, where they have a sign, for ⊕ and ⊗."""
     times = "*" if statement.reducer else _TIMES.get(semiring.traits.times or "", "⊗")
     value = _piece(statement.term, times)
     if statement.reduced:
         sign = _SUMS.get(semiring.traits.plus or "", r"\bigoplus")
+        if statement.gives_position:
+            sign = rf"\operatorname*{{arg\,{semiring.traits.plus}}}"
         value = _Piece(f"{sign}_{{{','.join(map(_name, statement.reduced))}}} {value.within(_PRODUCT)}", _SUM)
     definitions: list[str] = []
     for finaliser in statement.finalisers:
@@ -53,7 +73,7 @@ def formula(statement: Contraction, semiring: Semiring) -> str:
         for r in statement.ranges
     )
     target = _piece(statement.target, "*")
-    return rf"$\displaystyle {target.latex} {assignment} {value.latex} {','.join([*definitions, *ranges])}$"
+    return f"{target.latex} {assignment} {value.latex} {','.join([*definitions, *ranges])}"
 
 
 def _name(name: str) -> str:
