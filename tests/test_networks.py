@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import semigemm as sg
+from semigemm.planning import lowering
 from tests import algebras, oracle
 from tests.algebras import ALGEBRAS, arrays, random_elements, semiring
 from tests.devices import assert_same, whole_numbers
@@ -145,6 +146,18 @@ def test_a_long_product_stores_nothing_large_for_its_gradient():
     found = sg.contract(text, x=x, y=y, memory_limit=10**6)
     expected = sum((x[:, None] - at * y).sin() for at in range(1, 8)).logsumexp(1)
     torch.testing.assert_close(*(torch.autograd.grad(m.sum(), x) for m in (found, expected)))
+
+
+@pytest.mark.parametrize("name", ["plus_times", "log"])
+def test_a_gradient_sums_private_indices_early_too(monkeypatch, name):
+    torch = pytest.importorskip("torch")
+    terms = []  # of each step that is planned
+    monkeypatch.setattr(lowering, "check_countable", lambda title, count: terms.append(count))
+    a, b, c = (torch.tensor(whole_numbers(at, 200, 200) / 50, requires_grad=True) for at in range(3))
+    found = sg.contract("y := A[i,k] * B[k,j] * C[j,l]", A=a, B=b, C=c, semiring=name)
+    expected = (a @ b @ c).sum() if name == "plus_times" else (a.exp() @ b.exp() @ c.exp()).sum().log()
+    torch.testing.assert_close(*(torch.autograd.grad(y, (a, b, c)) for y in (found, expected)))
+    assert max(terms) == 200**2
 
 
 def test_a_product_that_reads_too_much_for_one_step_is_stored_in_parts():

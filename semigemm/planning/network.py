@@ -1,37 +1,65 @@
-"""Plans a product of factors as a tree of nests, with intermediates freed as soon as they are used."""
+"""Cuts a product of many factors into statements of at most two. Plans and gradients both start from these.
 
-from collections.abc import Iterable
+    y := A[i,k] * B[k,j] * C[j,l]        becomes        s[k] := A[i,k]
+                                                        t[j] := s[k] * B[k,j]
+                                                        y := t[j] * C[j,l]
+
+A product that reduces nothing is not stored, but fused into the statement that reads it.
+"""
+
+import enum
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
+from typing import NamedTuple
 
+from semigemm.planning.liveness import Part, with_lifetimes
 from semigemm.planning.lowering import check_countable, lower
-from semigemm.planning.nest import MOST_READS, Nest, elementwise, temporaries
+from semigemm.planning.nest import MOST_READS, Nest, elementwise, scan, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import plan_output
-from semigemm.planning.plan import Allocate, Free, Plan, Settings
+from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.strategies import plan_nest
 from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
+from semigemm.scalar import dtypes
+from semigemm.scalar.affine import index
 from semigemm.scalar.build import FALSE, TRUE, all_of
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
+from semigemm.semiring.algebra import Algebra, algebra_for
+from semigemm.semiring.catalogue import LOGICAL
 
 MOST_FUSED = 6  # a larger network has so many steps that they must share kernels
-LARGEST_COPY = 1 << 20  # elements that such a network may store, with nothing reduced, to share a kernel
+_LARGEST_COPY = 1 << 20  # elements that such a network may store, with nothing reduced, to share a kernel
 _MOST_FUSED_READS = MOST_READS // 2  # which leaves room for a finaliser's, and keeps the compile short
 _LEAST_SAVING = 1 << 20  # terms that an extra step must save
 
 
-@dataclass(frozen=True)
-class Tensor:
-    """A factor or a partial product, in the algebra's working dtypes. `indices` are in memory order."""
+class Purpose(enum.Enum):
+    """Why a network has an intermediate."""
 
-    element: Element
-    valid: Expr
-    indices: tuple[str, ...]
-    arrays: tuple[Array, ...] = ()  # the intermediates that it reads
+    CONTRACT = enum.auto()  # it is a partial product
+    CONVERT = enum.auto()  # it is one factor, worked out so that the steps can share a kernel
+    MASK = enum.auto()  # it says where `pad` leaves the next partial product a term
+
+
+class Intermediate(NamedTuple):
+    """A statement that makes a temporary of a network."""
+
+    purpose: Purpose
+    statement: Problem
+
+
+class Contractions(NamedTuple):
+    """A network's statements in the order in which they run. Their factors are in the working dtypes."""
+
+    intermediates: list[Intermediate]
+    last: Problem  # which writes the network's output
+    shared: bool  # whether they are so many that they must share kernels
 
 
 def network_of(problem: Problem) -> Network:
@@ -41,63 +69,98 @@ def network_of(problem: Problem) -> Network:
     return Network([inputs[0] | unused, *inputs[1:]], output, problem.extents)
 
 
-def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
-    return _Builder(problem, settings).plan(order)
+def contractions_of(
+    problem: Problem,
+    order: Groups,
+    shared: bool = False,
+    most_reads: int = _MOST_FUSED_READS,
+    prefix: str = "#",
+) -> Contractions:
+    """The problem's statements for this order. The names of their temporaries start with `prefix`.
+
+    With `shared`, the problem is itself a step of a large network, which fuses at most `most_reads` reads.
+    """
+    return _Cutter(problem, shared, most_reads, prefix).cut(order)
 
 
-def reads_of(factors: Iterable[Factor | Tensor]) -> int:
+def new_elements(
+    name: str, algebra: Algebra, shape: Sequence[int], subscripts: Sequence[Expr]
+) -> tuple[tuple[Array, ...], Element]:
+    """An array for each field of the algebra's elements, and the element at these subscripts."""
+    kinds = (dtypes.widest(dtype) if dtype == EXACT else dtype for dtype in algebra.working)
+    arrays = tuple(Array.contiguous(f"{name}.{at}", dtype, shape) for at, dtype in enumerate(kinds))
+    return arrays, element_of(arrays, algebra, subscripts)
+
+
+def element_of(arrays: Sequence[Array], algebra: Algebra, subscripts: Sequence[Expr]) -> Element:
+    """The element of the algebra that these arrays hold at these subscripts."""
+    loads = (array.at(*subscripts) for array in arrays)
+    return tuple(
+        algebra.stored_as(at, load.dtype).decode(load) if dtype == EXACT and load.dtype != "bool" else load
+        for at, (load, dtype) in enumerate(zip(loads, algebra.working, strict=True))
+    )
+
+
+@dataclass(frozen=True)
+class _Product:
+    """One or two factors that are yet to be multiplied. `indices` are in memory order."""
+
+    factors: tuple[Factor, ...]
+    indices: tuple[str, ...]
+
+
+def _reads_of(factors: Iterable[Factor]) -> int:
     return len(loads_in(root for factor in factors for root in (*factor.element, factor.valid)))
 
 
-class _Builder:
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.problem, self.settings, self.algebra = problem, settings, problem.algebra
-        self.network = network_of(problem)
-        self.shared = settings.shared or len(problem.factors) > MOST_FUSED
-        self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
-        self.actions: Plan = []
-        self.tables: list[Table] = []
-        self.made = 0
-        if settings.arg:
-            self.algebra.require_selective()
+def multiplied(algebra: Algebra, factors: Sequence[Factor]) -> Factor:
+    """The product of the factors, as one factor."""
+    element = reduce(algebra.times, (factor.element for factor in factors))
+    return Factor(element, all_of(factor.valid for factor in factors))
 
-    def plan(self, order: Groups) -> Plan:
+
+class _Cutter:
+    def __init__(self, problem: Problem, shared: bool, most_reads: int, prefix: str) -> None:
+        self.problem, self.shared, self.most_reads, self.prefix = problem, shared, most_reads, prefix
+        self.network = network_of(problem)
+        self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
+        self.intermediates: list[Intermediate] = []
+        self.made = 0
+
+    def cut(self, order: Groups) -> Contractions:
         problem, network = self.problem, self.network
-        tensors: dict[int, Tensor] = {}
+        products: dict[int, _Product] = {}
         *inner, root = merges = list(network.merges(order))
         check_countable(problem.title, max(network.volume(merge.kept | merge.reduced) for merge in merges))
-        if not any(merge.reduced for merge in inner) and reads_of(problem.factors) <= _MOST_FUSED_READS:
-            self.shared = self.settings.shared  # one step does it all, so there is no kernel to share
+        if len(problem.factors) > MOST_FUSED:  # if one step can do it all, there is no kernel to share
+            self.shared |= (
+                any(merge.reduced for merge in inner) or _reads_of(problem.factors) > self.most_reads
+            )
 
-        def product(merge: Merge) -> Tensor:
-            operands = [tensors.pop(at) if at in tensors else self._factor(at) for at in merge.operands]
+        def product_of(merge: Merge) -> _Product:
+            operands = [products.pop(at) if at in products else self._factor(at) for at in merge.operands]
             return self._product(operands, merge)
 
         for number, merge in enumerate(inner, len(problem.factors)):
-            tensor = product(merge)
-            is_copied = self.shared and network.volume(tensor.indices) <= LARGEST_COPY
-            fused = not (merge.reduced or is_copied)
-            tensors[number] = tensor if fused else self._contract(tensor, self._pending(merge))
-        last = product(root)
-        nest = self._nest(
-            problem.title,
-            last,
-            problem.free,
-            self._pending(root),
-            self.settings.arg and bool(problem.reduced),
-        )
-        if not self.tables:
-            return [*self.actions, *plan_output(problem, nest, self.settings), Free(last.arrays)]
-        table = self._table(nest)
-        output = plan_output(problem, nest, self.settings, table)
-        return [*self.actions, *output, Free(last.arrays), *plan_traceback(problem, self.tables)]
+            product = product_of(merge)
+            if merge.reduced or (self.shared and network.volume(product.indices) <= _LARGEST_COPY):
+                products[number] = self._contract(product, merge.reduced)
+            else:
+                products[number] = _Product((multiplied(problem.algebra, product.factors),), product.indices)
+        factors = product_of(root).factors
+        last = replace(problem, factors=factors, reduced=self._reduce(root.reduced))
+        return Contractions(self.intermediates, last, self.shared)
 
-    def _pending(self, merge: Merge) -> frozenset[str]:
-        return frozenset(name for name in merge.reduced if name in self.rank)
+    def _reduce(self, indices: Iterable[str]) -> tuple[str, ...]:
+        """Marks the indices as reduced, and returns those that were not, in the problem's order."""
+        ordered = tuple(sorted((name for name in indices if name in self.rank), key=self.rank.__getitem__))
+        for name in ordered:
+            del self.rank[name]
+        return ordered
 
-    def _factor(self, at: int) -> Tensor:
+    def _factor(self, at: int) -> _Product:
         element, valid = self.problem.factors[at]
-        element = self.algebra.lift(element)
+        element = self.problem.algebra.lift(element)
         loads = loads_in(element)
         strides = {
             s.value: abs(stride)
@@ -106,41 +169,34 @@ class _Builder:
             if s.op == "index"
         }
         indices = tuple(sorted(indices_in((*element, valid)), key=lambda name: -strides.get(name, 0)))
-        tensor = Tensor(element, valid, indices)
+        product = _Product((Factor(element, valid),), indices)
         plain = all(field.op == "load" and field.value.dtype == field.dtype for field in element)
-        volume = self.network.volume(indices)
-        if (
-            self.shared
-            and not plain
-            and valid is TRUE
-            and volume <= min(sum(prod(load.value.shape) for load in loads) + 1, LARGEST_COPY)
-        ):
+        largest = min(sum(prod(load.value.shape) for load in loads) + 1, _LARGEST_COPY)
+        if self.shared and not plain and valid is TRUE and self.network.volume(indices) <= largest:
             # One kernel converts every operand, where fusing would need one for each pairing of them.
-            nest = elementwise(f"convert factor {at}", self.problem.extents, indices, element)
-            return self._store(tensor, replace(nest, shared=True))
-        return tensor
+            return self._store(Purpose.CONVERT, f"convert factor {at}", product, indices, ())
+        return product
 
-    def _product(self, operands: list[Tensor], merge: Merge) -> Tensor:
+    def _product(self, operands: list[_Product], merge: Merge) -> _Product:
         if len(self.problem.factors) > 2 and len(operands) == 2:
             operands = [self._presummed(own, other, merge) for own, other in (operands, operands[::-1])]
         operands = self._within_reads(operands)
         first, last = operands[0].indices, operands[-1].indices
         both = set(first) & set(last)
-        return Tensor(
-            reduce(self.algebra.times, (tensor.element for tensor in operands)),
-            all_of(tensor.valid for tensor in operands),
+        return _Product(
+            tuple(factor for operand in operands for factor in operand.factors),
             tuple(dict.fromkeys((*(name for name in first if name in both), *first, *last))),
-            tuple(array for tensor in operands for array in tensor.arrays),
         )
 
-    def _within_reads(self, operands: list[Tensor]) -> list[Tensor]:
+    def _within_reads(self, operands: list[_Product]) -> list[_Product]:
         """In a large network, stores the operand that reads most if the two read too much for one step."""
-        if not self.shared or len(operands) == 1 or reads_of(operands) <= _MOST_FUSED_READS:
+        factors = (factor for operand in operands for factor in operand.factors)
+        if not self.shared or len(operands) == 1 or _reads_of(factors) <= self.most_reads:
             return operands
-        longest = max(operands, key=lambda tensor: reads_of([tensor]))
+        longest = max(operands, key=lambda operand: _reads_of(operand.factors))
         return [self._contract(own, frozenset()) if own is longest else own for own in operands]
 
-    def _presummed(self, own: Tensor, other: Tensor, merge: Merge) -> Tensor:
+    def _presummed(self, own: _Product, other: _Product, merge: Merge) -> _Product:
         """Reduces first the indices that only this operand has, if that saves much."""
         volume, private = self.network.volume, merge.reduced.intersection(own.indices) - set(other.indices)
         work = volume(merge.kept | merge.reduced)
@@ -148,55 +204,112 @@ class _Builder:
             return own
         return self._contract(own, private)
 
-    def _contract(self, tensor: Tensor, reduced: frozenset[str]) -> Tensor:
-        free = tuple(name for name in tensor.indices if name not in reduced)
+    def _contract(self, product: _Product, indices: frozenset[str]) -> _Product:
+        reduced = self._reduce(indices)
+        free = tuple(name for name in product.indices if name not in reduced)
         title = f"step {self.made + 1} of {self.problem.title}"
-        return self._store(
-            tensor, self._nest(title, tensor, free, reduced, self.settings.arg and bool(reduced))
-        )
+        return self._store(Purpose.CONTRACT, title, product, free, reduced)
 
-    def _nest(
-        self, title: str, tensor: Tensor, free: tuple[str, ...], reduced: frozenset[str], arg: bool
-    ) -> Nest:
-        extents, ordered = self.problem.extents, tuple(sorted(reduced, key=self.rank.__getitem__))
-        for name in ordered:
-            del self.rank[name]
-        if not (ordered or arg or self.shared or self.problem.scatters) and tensor.valid is TRUE:
-            return replace(elementwise(title, extents, free, tensor.element), auxiliary=False)
-        accumulator: Accumulator = self.algebra.accumulator
-        if arg:
-            accumulator = with_arg(accumulator, "int32" if self.network.volume(ordered) < 2**31 else "int64")
-        return Nest(
-            title, extents, free, ordered, tensor.element, accumulator, tensor.valid, shared=self.shared
-        )
-
-    def _store(self, tensor: Tensor, nest: Nest) -> Tensor:
+    def _store(
+        self, purpose: Purpose, title: str, product: _Product, free: tuple[str, ...], reduced: tuple[str, ...]
+    ) -> _Product:
         self.made += 1
-        arrays, element = temporaries(str(self.made), nest.extents, nest.free, self.algebra.working)
-        masks, valid = self._any_valid(nest)
-        targets = (*element, self._table(nest)) if nest.accumulator.ranked else element
-        self.actions += [
-            Allocate(arrays),
-            *plan_nest(nest.writing(targets), self.settings),
-            Free(tensor.arrays),
-        ]
-        return Tensor(element, valid, nest.free, (*arrays, *masks))
+        valid = self._any_valid(all_of(factor.valid for factor in product.factors), free)
+        algebra = self.problem.algebra
+        element = self._add(purpose, title, str(self.made), algebra, product.factors, free, reduced)
+        return _Product((Factor(element, valid),), free)
 
-    def _any_valid(self, nest: Nest) -> tuple[tuple[Array, ...], Expr]:
-        """Where the nest has a term at all. Elsewhere its zero must not meet an infinity or a NaN."""
-        if nest.valid is TRUE:
-            return (), TRUE
-        kept = [name for name in indices_in([nest.valid]) if name in nest.free]
-        arrays, mask = temporaries(f"mask {self.made}", nest.extents, kept, ["bool"])
-        scan = nest.scanning("find what pad leaves", (nest.valid,), reducing("or", FALSE), kept)
-        self.actions += [Allocate(arrays), lower(replace(scan, shared=self.shared).writing(mask))]
-        return arrays, mask[0]
+    def _any_valid(self, valid: Expr, free: tuple[str, ...]) -> Expr:
+        """Where a product has a term at all. Elsewhere its zero must not meet an infinity or a NaN."""
+        if valid is TRUE:
+            return TRUE
+        indices = indices_in([valid])
+        kept, others = (tuple(n for n in indices if n in free), tuple(n for n in indices if n not in free))
+        title, logical = "find what pad leaves", algebra_for(LOGICAL, ("bool",))
+        return self._add(
+            Purpose.MASK, title, f"mask {self.made}", logical, (Factor((valid,)),), kept, others
+        )[0]
 
-    def _table(self, nest: Nest) -> Expr:
-        """Where the nest records its winners, which are kept until the traceback."""
-        (array,), (entry,) = temporaries(
-            f"winners {len(self.tables)}", nest.extents, nest.free, nest.accumulator.dtypes[-1:]
+    def _add(
+        self,
+        purpose: Purpose,
+        title: str,
+        name: str,
+        algebra: Algebra,
+        factors: tuple[Factor, ...],
+        free: tuple[str, ...],
+        reduced: tuple[str, ...],
+    ) -> Element:
+        """Adds the statement that makes one intermediate, and returns that intermediate's element."""
+        extents = {name: self.problem.extents[name] for name in (*free, *reduced)}
+        subscripts = tuple(map(index, free))
+        arrays, element = new_elements(self.prefix + name, algebra, [extents[n] for n in free], subscripts)
+        starts = dict.fromkeys(extents, 0)
+        statement = Problem(
+            title, extents, starts, free, reduced, algebra, factors, None, arrays, subscripts, ":="
         )
-        self.tables.append(Table(array, nest.free, nest.reduced))
-        self.actions.append(Allocate((array,)))
-        return entry
+        self.intermediates.append(Intermediate(purpose, statement))
+        return element
+
+
+def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
+    """Plans each of the network's statements and, with arg, the traceback through their winners."""
+    if settings.arg:
+        problem.algebra.require_selective()
+    intermediates, last, shared = contractions_of(problem, order, settings.shared)
+    parts: list[Part] = []
+    tables: list[Table] = []
+
+    def new_table(nest: Nest) -> Table:
+        """Where the nest records its winners, which are kept until the traceback."""
+        kinds = nest.accumulator.dtypes[-1:]
+        (array,), _ = temporaries(f"winners {len(tables)}", nest.extents, nest.free, kinds)
+        tables.append(Table(array, nest.free, nest.reduced))
+        return tables[-1]
+
+    # 1. The intermediates.
+    for purpose, statement in intermediates:
+        arrays = statement.outputs
+        if purpose is Purpose.CONTRACT:
+            nest = _nest(statement, shared, settings.arg and bool(statement.reduced), problem.scatters)
+        else:
+            nest = replace(_auxiliary_nest(purpose, statement), shared=shared)
+        if nest.accumulator.ranked:
+            arrays += (new_table(nest).array,)
+        nest = nest.writing([array.at(*statement.subscripts) for array in arrays])
+        actions = [lower(nest)] if purpose is Purpose.MASK else plan_nest(nest, settings)
+        parts.append(Part(actions, _arrays_read(statement), arrays))
+
+    # 2. The output. If an intermediate has winners, the last step's go to a table too.
+    nest = _nest(last, shared, settings.arg and bool(problem.reduced), problem.scatters)
+    if not tables:
+        parts.append(Part(plan_output(problem, nest, settings), _arrays_read(last), ()))
+        return with_lifetimes(parts)
+    table = new_table(nest).array
+    actions = plan_output(problem, nest, settings, table.at(*map(index, nest.free)))
+    parts.append(Part(actions, _arrays_read(last), (table,)))
+    parts.append(Part(plan_traceback(problem, tables), [table.array for table in tables], ()))
+    return with_lifetimes(parts)
+
+
+def _nest(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:
+    title, extents, free, reduced = statement.title, statement.extents, statement.free, statement.reduced
+    element, valid = multiplied(statement.algebra, statement.factors)
+    if not (reduced or arg or shared or scatters) and valid is TRUE:
+        return replace(elementwise(title, extents, free, element), auxiliary=False)
+    accumulator: Accumulator = statement.algebra.accumulator
+    if arg:
+        depth = prod(extents[name] for name in reduced)
+        accumulator = with_arg(accumulator, "int32" if depth < 2**31 else "int64")
+    return Nest(title, extents, free, reduced, element, accumulator, valid, shared=shared)
+
+
+def _auxiliary_nest(purpose: Purpose, statement: Problem) -> Nest:
+    ((element, _),) = statement.factors
+    if purpose is Purpose.MASK:
+        return scan(statement.title, statement.extents, element, reducing("or", FALSE), statement.free)
+    return elementwise(statement.title, statement.extents, statement.free, element)
+
+
+def _arrays_read(statement: Problem) -> list[Array]:
+    return [load.value for load in loads_in(statement.expressions)]

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -77,6 +77,19 @@ def find_order(network: Network, optimize: Any, commutative: bool) -> Groups:
     if automatic and count > _LARGEST_SEARCHED:
         return _best_heuristic(network)
     return _from_optimizer(optimizer, network)
+
+
+def order_of_factors(network: Network, optimize: Any, commutative: bool) -> Groups:
+    """The order of the factors that have indices. A scalar joins the first of them, at no cost."""
+    count = len(network.inputs)
+    scalars = [at for at, names in enumerate(network.inputs) if not names]
+    if not (commutative and optimize == "auto" and 0 < len(scalars) < count - 1):
+        return find_order(network, optimize, commutative)
+    others = [at for at, names in enumerate(network.inputs) if names]
+    groups = [(scalar, count + at - 1 if at else others[0]) for at, scalar in enumerate(scalars)]
+    numbers = [count + len(groups) - 1, *others[1:], *range(count + len(groups), 2 * count)]
+    rest = find_order(replace(network, inputs=[network.inputs[at] for at in others]), "auto", commutative)
+    return [*groups, *(tuple(numbers[at] for at in group) for group in rest)]
 
 
 def _chain(operands: Sequence[int], first_result: int) -> Groups:

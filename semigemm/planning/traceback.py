@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semigemm.planning.output import arg_outputs
-from semigemm.planning.plan import Free, Host, Plan
+from semigemm.planning.plan import Host, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index
@@ -40,5 +40,4 @@ def plan_traceback(problem: Problem, tables: Sequence[Table]) -> Plan:
             result[where] = np.where(winners[-1] < 0, -1, chosen[name] + np.int64(problem.starts[name]))
         return results
 
-    arrays = tuple(table.array for table in tables)
-    return [Host(arrays, outputs, follow), Free(arrays)]
+    return [Host(tuple(table.array for table in tables), outputs, follow)]

@@ -1,6 +1,5 @@
 """Cuts a problem into stages that each have a rule for their gradient. Autograd chains them."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -10,19 +9,18 @@ from semigemm.passes.gradient.problems import (
     ANY,
     contraction,
     extents_of,
-    factor_indices,
     has_finite_zero,
     is_log_sum,
     is_sum,
     new_element,
 )
-from semigemm.planning.network import LARGEST_COPY, MOST_FUSED, network_of, reads_of
-from semigemm.planning.order import find_order
+from semigemm.planning.network import contractions_of, network_of
+from semigemm.planning.order import order_of_factors
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index
-from semigemm.scalar.build import TRUE, all_of, where
+from semigemm.scalar.build import TRUE, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in
 
@@ -132,55 +130,10 @@ def _apart_from_finaliser(problem: Problem) -> list[Problem]:
 
 
 def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
-    """A stage for each contraction of a network. As in the planner, one that reduces nothing is fused."""
-    count = len(problem.factors)
-    if count <= 2 or 0 in problem.extents.values():
+    """A stage for each statement of a network, as the planner would run it."""
+    if len(problem.factors) <= 2 or 0 in problem.extents.values():
         return [problem]
-    network = network_of(problem)
-    *inner, root = network.merges(find_order(network, optimize, problem.algebra.semiring.commutative))
-    products: list[tuple[Factor, ...]] = [(factor,) for factor in problem.factors]
-    covered = [{at} for at in range(count)]  # the problem's own factors in each product
-    stages: list[Problem] = []
-
-    def any_valid(factors: Iterable[Factor], free: tuple[str, ...]) -> Expr:
-        """Where `pad` leaves these factors a term. Elsewhere, a zero must not meet an infinity or a NaN."""
-        conditions = list(dict.fromkeys(factor.valid for factor in factors if factor.valid is not TRUE))
-        if not conditions:
-            return TRUE
-        loops = extents_of(problem, indices_in(conditions))
-        mask = new_element(f"mask {len(stages)}", "bool", [name for name in loops if name in free], loops)
-        stages.append(
-            contraction(problem.title, mask, [Factor((valid,)) for valid in conditions], loops, ANY)
-        )
-        return mask
-
-    for merge in inner:
-        factors = tuple(factor for at in merge.operands for factor in products[at])
-        covered.append({own for at in merge.operands for own in covered[at]})
-        is_large = network.volume(merge.kept) > LARGEST_COPY and reads_of(factors) <= _MOST_FUSED_READS
-        if not merge.reduced and (count <= MOST_FUSED or is_large):
-            products.append(factors)
-            continue
-        first, last = (factor_indices(*products[merge.operands[at]]) for at in (0, -1))
-        ordered = dict.fromkeys((*(name for name in first if name in last), *first, *last))
-        free, reduced = tuple(name for name in ordered if name in merge.kept), tuple(sorted(merge.reduced))
-        # An entry that the other factors never use has a gradient of zero, so its terms are left out too.
-        used = any_valid((f for at, f in enumerate(problem.factors) if at not in covered[-1]), free)
-        valid, (lead, *others) = any_valid(factors, free), factors
-        entry = new_element(f"step {len(stages) + 1}", problem.algebra.dtypes[0], free, problem.extents)
-        stages.append(
-            replace(
-                problem,
-                title=f"{entry.value.name} of {problem.title}",
-                extents=extents_of(problem, (*free, *reduced)),
-                free=free,
-                reduced=reduced,
-                factors=(Factor(lead.element, all_of([lead.valid, used])), *others),
-                outputs=(entry.value,),
-                subscripts=entry.args,
-                checks=(),
-            )
-        )
-        products.append((Factor((entry,), valid),))
-    factors = tuple(factor for at in root.operands for factor in products[at])
-    return [*stages, replace(problem, reduced=tuple(sorted(root.reduced)), factors=factors)]
+    order = order_of_factors(network_of(problem), optimize, problem.algebra.semiring.commutative)
+    prefix = f"for {problem.outputs[0].name}, step "
+    intermediates, last, _ = contractions_of(problem, order, most_reads=_MOST_FUSED_READS, prefix=prefix)
+    return [*(statement for _, statement in intermediates), last]
