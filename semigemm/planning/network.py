@@ -277,7 +277,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         if nest.accumulator.ranked:
             arrays += (new_table(nest).array,)
         nest = nest.writing([array.at(*statement.subscripts) for array in arrays])
-        actions = [lower(nest)] if purpose is Purpose.MASK else plan_nest(nest, settings)
+        actions: Plan = [lower(nest)] if purpose is Purpose.MASK else plan_nest(nest, settings)
         parts.append(Part(actions, _arrays_read(statement), arrays))
 
     # 2. The output. If an intermediate has winners, the last step's go to a table too.

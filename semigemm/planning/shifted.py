@@ -3,6 +3,7 @@
     log Σ exp(a + b) = max a + max b + log Σ exp(a - max a) · exp(b - max b)
 
 takes an exp for each element instead of each term. It is used only when no product can underflow.
+The gradient of a log product is built from the same shifts and exponentials.
 """
 
 import math
@@ -15,10 +16,20 @@ from semigemm.planning.plan import Allocate, Choice, Free, Plan
 from semigemm.planning.sides import Sides
 from semigemm.problem.operands import Array
 from semigemm.scalar.build import apply, const, substitute, where
-from semigemm.scalar.expr import var
+from semigemm.scalar.expr import Expr, var
 from semigemm.semiring.accumulator import folding, log_sum_exp, reducing
 
 _WIDEST_SPREAD = {"float32": 80, "float64": 700}  # exp(-spread) is still a normal number
+
+
+def shift_for(greatest: Expr) -> Expr:
+    """What to subtract from values that have this greatest one. Values that are all -inf stay as they are."""
+    return where(apply("eq", greatest, -math.inf), 0, greatest)
+
+
+def shifted_exponential(value: Expr, shift: Expr) -> Expr:
+    """exp(value - shift), for a value that is no greater than its shift."""
+    return apply("decay", apply("sub", value, shift))
 
 
 def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
@@ -39,11 +50,11 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
         scan = nest.scanning(f"find the {name}' peaks", (value, finite), extremes, (*sides.batch, *own))
         greatest, least = extremes.state
         empty = apply("eq", greatest, low)
-        values = where(empty, 0, greatest), where(empty, 0, apply("sub", greatest, least))
+        values = shift_for(greatest), where(empty, 0, apply("sub", greatest, least))
         plan += [Allocate(kept), lower(scan.writing((peak, spread), values))]
         arrays += kept
         peaks.append(peak)
-        weights.append(apply("decay", apply("sub", value, peak)))
+        weights.append(shifted_exponential(value, peak))
         spreads.append(nest.scanning("find the widest spread", (spread,), reducing("max", const(0, dtype))))
     total = reducing("add", const(0, dtype))
     state = dict(zip(nest.accumulator.state, (apply("add", *peaks), *total.state), strict=True))

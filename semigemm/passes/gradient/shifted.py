@@ -25,6 +25,7 @@ from semigemm.passes.gradient.problems import (
 )
 from semigemm.passes.gradient.weighted import weighted
 from semigemm.passes.gradient.weights import subtrahend
+from semigemm.planning.shifted import shift_for, shifted_exponential
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.derivatives import scaled
@@ -84,8 +85,8 @@ class _Shifted:
             value, indices = repeatable(factor.element[0]), factor_indices(factor)
             free = tuple(name for name in indices if name in problem.free)
             peak = self._kept(f"peaks {at}", Factor((value,), factor.valid), free, self.finding_peaks)
-            self.peaks.append(where(apply("eq", peak, -math.inf), 0, peak))
-            weight = apply("decay", apply("min", apply("sub", value, self.peaks[-1]), 0))
+            self.peaks.append(shift := shift_for(peak))
+            weight = shifted_exponential(apply("min", value, shift), shift)  # a padded read may exceed it
             if _volume(problem, factor) <= elements_held(problem):
                 weight = self._kept(f"weights {at}", Factor((weight,)), indices, self.finding_weights)
             self.weights.append(Factor((weight,), factor.valid))
