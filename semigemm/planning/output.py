@@ -8,7 +8,7 @@ from semigemm.errors import NotationError
 from semigemm.planning.checks import first_fault, plan_checks, plan_refusal
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
-from semigemm.planning.plan import Allocate, Free, Plan, Settings
+from semigemm.planning.plan import Allocate, Free, Offer, Plan, Settings
 from semigemm.planning.precision import scattering
 from semigemm.planning.reached import Marks
 from semigemm.planning.sides import split
@@ -109,9 +109,8 @@ class _Output:
             *_, codes = self._spill("result", (*values, first_fault(faults)))
             self.nest = elementwise(self.nest.title, self.nest.extents, self.nest.free, self.nest.term[:-1])
             last = [*plan_refusal(faults, codes, self.nest.extents), lower(self.nest.writing(targets))]
-        elif not (last := self._unless_overlapping(self.nest.writing(targets, values))):
-            self._spill("result", values)
-            last = [lower(self.nest.writing(targets))]
+        else:
+            last = self._writing(targets, values)
         background = self._background()
         return [*self.actions, *background, *last, Free(tuple(self.spilled))]
 
@@ -174,19 +173,25 @@ class _Output:
             decoded.append(where(apply("lt", winner, 0), -1, value))
         return decoded[::-1]
 
-    def _unless_overlapping(self, nest: Nest) -> Plan:
-        """The nest's plan, or none if it could overwrite an input before it has read it."""
-        values = self.problem.finaliser or ()
-        at_risk = self._overlapping_loads((nest.valid, *nest.term, *values))
+    def _writing(self, targets: Element, values: Element) -> Plan:
+        """Writes the values, by way of a temporary if they could overwrite an input before it is read."""
+        nest, finaliser = self.nest.writing(targets, values), self.problem.finaliser or ()
+
+        def by_temporary() -> Plan:
+            spilling = _Output(self.problem, self.nest, self.settings, self.reached)
+            spilling._spill("result", values)
+            return [*spilling.actions, lower(spilling.nest.writing(targets)), Free(tuple(spilling.spilled))]
+
+        at_risk = self._overlapping_loads((nest.valid, *nest.term, *finaliser))
         if not at_risk:
             return plan_nest(nest, self.settings)
         target = nest.writes[0].target
         if any(load.value.name not in self.settings.identical for load in at_risk):
-            return []
+            return by_temporary()
         if not nest.reduced and all(load.args == target.args for load in at_risk):
             return [lower(nest)]
-        if any(load.args != target.args for load in self._overlapping_loads(values)):
-            return []  # a finaliser reads while other outputs are being written
+        if any(load.args != target.args for load in self._overlapping_loads(finaliser)):
+            return by_temporary()  # a finaliser reads while other outputs are being written
         batch = set(map(index, split((nest.valid, *nest.term), nest.free, nest.extents).batch))
         pairs = (pair for load in at_risk for pair in zip(load.args, target.args, strict=True))
         apart = (
@@ -194,8 +199,10 @@ class _Output:
             and batch <= set(target.args)
             and all(read is written for read, written in pairs if written in batch)
         )
+        if not apart:
+            return by_temporary()
         step = lower(nest)
-        return [step] if apart and self.settings.target.runs_in_place(step) else []
+        return [Offer("in place", step, lambda: [step], by_temporary)]
 
     def _overlapping_loads(self, roots: Element) -> list[Expr]:
         return [load for load in loads_in(roots) if load.value.name in self.settings.overlapping]

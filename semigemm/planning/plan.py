@@ -1,8 +1,12 @@
-"""A plan: steps, and the few things that the host does between them."""
+"""A plan: steps, and the few things that the host does between them.
+
+A plan is made without a back end. Where back ends differ in what they can use, it holds an `Offer`.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,17 +14,9 @@ from semigemm.planning.step import Step
 from semigemm.problem.operands import Array, size_of
 
 
-class Target(Protocol):
-    """What the planner asks about the device. See `runtime.backend.Backend`."""
-
-    def wants_signs(self, step: Step) -> bool: ...
-
-    def runs_in_place(self, step: Step) -> bool: ...
-
-
 @dataclass(frozen=True)
 class Settings:
-    target: Target
+    target: object
     check: bool = True  # whether the host may wait for the device, to look at the data
     arg: bool = False
     optimize: object = "auto"
@@ -66,16 +62,48 @@ class Choice(NamedTuple):
     usual: Hashable = None
 
 
-Action = Step | Allocate | Free | Rebase | Host | Choice
+class Offer(NamedTuple):
+    """Two plans with one result: `taken` is for a back end that can use a `feature` on `step`.
+
+    - `signs`: it runs the step so much faster when it knows `Step.signs` that finding them pays.
+    - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
+    """
+
+    feature: Literal["signs", "in place"]
+    step: Step
+    taken: Callable[[], "Plan"]
+    declined: Callable[[], "Plan"]
+
+
+Action = Step | Allocate | Free | Rebase | Host | Choice | Offer
 Plan = list[Action]
 
 
+def settled(plan: Iterable[Action], takes: Callable[[Offer], bool]) -> Plan:
+    """The plan with each offer replaced by one of its two plans, in the branches of choices too."""
+    actions: Plan = []
+    for action in plan:
+        if isinstance(action, Offer):
+            actions += settled(action.taken() if takes(action) else action.declined(), takes)
+        elif isinstance(action, Choice):
+            actions.append(action._replace(branch=partial(_settled_branch, action, takes)))
+        else:
+            actions.append(action)
+    return actions
+
+
+def _settled_branch(choice: Choice, takes: Callable[[Offer], bool], key: Hashable) -> Plan:
+    return settled(choice.branch(key), takes)
+
+
 def usual_actions(plan: Iterable[Action]) -> Iterator[Action]:
-    """The plan with each choice replaced by its usual branch."""
+    """The plan with each choice replaced by its usual branch, and each offer that is still open declined."""
     for action in plan:
         if isinstance(action, Choice):
             yield Free((action.evidence,))
             yield from usual_actions(action.branch(action.usual))
+        elif isinstance(action, Offer):
+            yield from usual_actions(action.declined())
         else:
             yield action
 

@@ -26,7 +26,7 @@ bool, 8- to 64-bit integers, float32 and float64. Their leaves are:
 
 Inside the loops every load is in bounds, whether `valid` holds or not; outside them none need be. A
 stored value may load the element that it replaces. Outputs overlap inputs in no other way, unless the
-back end has said that it `runs_in_place`.
+back end has taken an `Offer` to run the step in place.
 """
 
 import enum
@@ -157,7 +157,7 @@ class Signs(enum.IntFlag):
 class Step:
     """A spec, its layout, and where a call's frame keeps its buffers and parameters.
 
-    `signs` bounds the term's values, where the data was scanned for a back end that `wants_signs`.
+    `signs` bounds the term's values, where a back end has taken an `Offer` to find them.
     `shared` marks one of the many steps of a network or a closure: compiling for each would cost more
     than it gains, so a back end serves all such steps of a spec with at most three or four kernels.
     """

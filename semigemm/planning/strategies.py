@@ -3,7 +3,7 @@
 from semigemm.planning.bits import bit_packed
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest
-from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.plan import Offer, Plan, Settings
 from semigemm.planning.shifted import shifted_exponentials
 from semigemm.planning.sides import split
 from semigemm.planning.signs import with_signs
@@ -28,6 +28,6 @@ def plan_nest(nest: Nest, settings: Settings) -> Plan:
     faster = bit_packed(nest, sides)
     if settings.check and not faster:
         faster = shifted_exponentials(nest, sides)
-        if not faster and not nest.shared and settings.target.wants_signs(step):
-            faster = with_signs(nest, sides, step)
+        if not faster and not nest.shared:
+            faster = [Offer("signs", step, lambda: with_signs(nest, sides, step) or [step], lambda: [step])]
     return faster or [step]

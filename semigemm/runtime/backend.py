@@ -77,13 +77,7 @@ class Backend(Protocol):
 
 
 class Target(NamedTuple):
-    """A back end as the planner sees it."""
+    """A back end, and how the user wants it to schedule steps."""
 
     backend: Backend
     preferences: Preferences
-
-    def wants_signs(self, step: Step) -> bool:
-        return self.backend.wants_signs(step)
-
-    def runs_in_place(self, step: Step) -> bool:
-        return self.backend.runs_in_place(step, self.preferences)

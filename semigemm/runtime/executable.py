@@ -5,7 +5,18 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from semigemm.planning.plan import Action, Allocate, Choice, Free, Host, Plan, Rebase, peak_memory
+from semigemm.planning.plan import (
+    Action,
+    Allocate,
+    Choice,
+    Free,
+    Host,
+    Offer,
+    Plan,
+    Rebase,
+    peak_memory,
+    settled,
+)
 from semigemm.planning.step import Step
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Backend, Frame, Launch, Preferences
@@ -23,12 +34,13 @@ class Executable:
     takes_host_arrays = False  # whether it moves the operands and outputs to and from the device itself
 
     def __init__(self, plan: Plan, backend: Backend, preferences: Preferences) -> None:
-        self.plan, self.backend, self.preferences = plan, backend, preferences
+        self.backend, self.preferences = backend, preferences
+        self.plan = plan
         self.fits = False  # set once its memory has been found to fit
         self._launches: dict[int, tuple[Step, Launch]] = {}
-        self._runners = [self._runner(action) for action in plan if action != Free(())]
+        self._runners = [self._runner(action) for action in self.plan if action != Free(())]
         self._is_long = (
-            sum(isinstance(action, Step) and not action.auxiliary for action in plan) >= _MANY_STEPS
+            sum(isinstance(action, Step) and not action.auxiliary for action in self.plan) >= _MANY_STEPS
         )
 
     def __call__(self, frame: Frame) -> None:
@@ -39,6 +51,15 @@ class Executable:
         else:
             for run in self._runners:
                 run(frame)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan, in which the back end has taken or declined each offer."""
+        return self._plan
+
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        self._plan = settled(plan, partial(_takes, self.backend, self.preferences))
 
     @property
     def runner(self) -> Runner:
@@ -69,6 +90,8 @@ class Executable:
                 return partial(self._on_host, action)
             case Choice():
                 return partial(self._choose, action, lru_cache(_MOST_BRANCHES)(partial(self._branch, action)))
+            case Offer():
+                raise AssertionError("offers are settled before a plan runs")
 
     def _read(self, array: Array, frame: Frame) -> np.ndarray:
         values = np.empty(array.shape, array.dtype)
@@ -89,6 +112,12 @@ class Executable:
         key = choice.decide(self._read(choice.evidence, frame))
         _free((choice.evidence,), frame)
         branch(key)(frame)
+
+
+def _takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
+    if offer.feature == "signs":
+        return backend.wants_signs(offer.step)
+    return backend.runs_in_place(offer.step, preferences)
 
 
 def _allocate(sizes: list[tuple[str, int]], frame: Frame) -> None:
