@@ -48,7 +48,6 @@ def test_autograd_may_pass_zeros_that_have_no_memory():
         (lambda a: sg.matmul(a, a, semiring="counting_max_plus"), sg.SemiringError, "tuples"),
         (lambda a: sg.matmul(a, a, semiring="boolean"), sg.DomainError, "gives bool"),
         (lambda a: sg.matmul(a, a, dtype="int32"), sg.DomainError, "gives int32"),
-        (lambda a: sg.contract("(*) y[i] := a[i,k]", a=a), sg.SemiringError, "has no gradient"),
         (lambda a: sg.contract("D[i,i] = a[i,0]", a=a, D=torch.ones(2, 2)), sg.NotationError, "only a part"),
         (lambda a: sg.matmul(a, a, out=np.ones((2, 2))), sg.DomainError, "not a PyTorch tensor"),
         (lambda a: sg.matmul(a, a, device="cuda"), sg.DeviceError, "move the tensors"),

@@ -26,7 +26,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import FALSE, TRUE, all_of
+from semigemm.scalar.build import FALSE, TRUE, all_of, cast
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
@@ -94,11 +94,12 @@ def new_elements(
 
 def element_of(arrays: Sequence[Array], algebra: Algebra, subscripts: Sequence[Expr]) -> Element:
     """The element of the algebra that these arrays hold at these subscripts."""
-    loads = (array.at(*subscripts) for array in arrays)
-    return tuple(
-        algebra.stored_as(at, load.dtype).decode(load) if dtype == EXACT and load.dtype != "bool" else load
-        for at, (load, dtype) in enumerate(zip(loads, algebra.working, strict=True))
-    )
+    fields = []
+    for at, (array, dtype) in enumerate(zip(arrays, algebra.working, strict=True)):
+        load = array.at(*subscripts)
+        is_encoded = dtype == EXACT and dtypes.is_integer(array.dtype)
+        fields.append(algebra.stored_as(at, array.dtype).decode(load) if is_encoded else cast(load, dtype))
+    return tuple(fields)
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,16 @@ class Traits:
     plus: str | None
     times: str | None
     zero: tuple[complex, ...]
+    adds_fields: bool  # whether plus is ordinary addition, of numbers or of each field of a tuple
 
     @classmethod
     def of(cls, functions: Functions) -> "Traits":
-        return cls(functions.plus.operation, functions.times.operation, tuple(functions.zero))
+        plus, count = functions.plus, len(functions.zero)
+        adds_fields = all(
+            result.op == "add" and set(result.args) == set(plus.arguments[at::count])
+            for at, result in enumerate(plus.results)
+        )
+        return cls(plus.operation, functions.times.operation, tuple(functions.zero), adds_fields)
 
     @property
     def is_sum(self) -> bool:

@@ -41,9 +41,9 @@ class Backward(NamedTuple):
     is_finite: bool = False  # whether no factor of an adjoint can be infinite
 
 
-def seed_of(problem: Problem) -> Expr:
-    """The gradient with respect to the output, which autograd provides."""
-    output = problem.outputs[0]
+def seed_of(problem: Problem, field: int = 0) -> Expr:
+    """The gradient with respect to an output, which later statements provide. A tuple has one a field."""
+    output = problem.outputs[field]
     return output._replace(name=f"gradient of {output.name}").at(*problem.subscripts)
 
 

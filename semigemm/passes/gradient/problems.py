@@ -1,17 +1,18 @@
-"""Builds and inspects the problems that a differentiable call is made of. Each has one new output."""
+"""Builds and inspects the problems that a differentiable call is made of."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
 from math import prod
 
+from semigemm.planning.network import multiplied
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import TRUE, all_of, cast
+from semigemm.scalar.build import TRUE, all_of, cast, where
 from semigemm.scalar.derivatives import chain_product
 from semigemm.scalar.expr import Expr, indices_in, is_load, loads_in
+from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.catalogue import REDUCERS
 from semigemm.semiring.definition import Semiring
@@ -69,16 +70,27 @@ def elements_held(problem: Problem) -> int:
 
 def copied_array(problem: Problem) -> str | None:
     """The name of the array of which the problem's output is only a copy, if there is one."""
-    ((value,), valid), *others = problem.factors
-    if others or valid is not TRUE or problem.reduced or problem.finaliser or not is_load(value):
+    ((value, *fields), valid), *others = problem.factors
+    if fields or others or valid is not TRUE or problem.reduced or problem.finaliser or not is_load(value):
         return None
     is_whole = problem.subscripts == value.args == tuple(map(index, problem.free))
     return value.value.name if is_whole and value.value[1:] == problem.outputs[0][1:] else None
 
 
-def term_of(problem: Problem) -> Expr:
+def fields_of_term(problem: Problem) -> Element:
     """The product of all the factors."""
-    return reduce(problem.algebra.times, (factor.element for factor in problem.factors))[0]
+    return multiplied(problem.algebra, problem.factors).element
+
+
+def term_of(problem: Problem) -> Expr:
+    """The product of all the factors, under a semiring whose elements are numbers."""
+    (term,) = fields_of_term(problem)
+    return term
+
+
+def chosen(condition: Expr, yes: Element, no: Element) -> Element:
+    """One element or the other, field by field."""
+    return tuple(where(condition, *pair) for pair in zip(yes, no, strict=True))
 
 
 def valid_of(problem: Problem) -> Expr:
@@ -92,7 +104,8 @@ def has_finite_zero(problem: Problem) -> bool:
 
 
 def is_sum(problem: Problem) -> bool:
-    return problem.algebra.traits.is_sum
+    """Whether plus is ordinary addition, of numbers or of each field of a tuple."""
+    return problem.algebra.traits.adds_fields
 
 
 def is_log_sum(problem: Problem) -> bool:

@@ -1,8 +1,10 @@
 """Which term won each output of a semiring whose plus picks an argument."""
 
 import math
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +13,12 @@ from semigemm.passes.gradient.problems import (
     MINIMUM,
     contraction,
     extents_of,
+    fields_of_term,
     has_finite_zero,
     new_element,
-    term_of,
     valid_of,
 )
+from semigemm.planning.network import element_of
 from semigemm.planning.output import arg_outputs
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem, result_variables
@@ -25,7 +28,7 @@ from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, 
 from semigemm.scalar.exact import decoded
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring.algebra import algebra_for
-from semigemm.semiring.definition import Semiring
+from semigemm.semiring.definition import Semiring, pack
 
 _NOWHERE = 2**62  # a position after that of any term
 
@@ -48,9 +51,13 @@ def find_winners(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
 
     # Arg gives -1 where the result is the zero. All the terms tie there, so the first one wins.
     first = _first_terms(problem)
-    is_zero = apply("eq", problem.outputs[0].at(*subscripts), problem.algebra.zero[0])
+    is_zero = _equal(element_of(problem.outputs, problem.algebra, subscripts), problem.algebra.zero)
     indices = {name: where(has_won, at, first.indices[name]) for name, at in indices.items()}
     return Winners(first.search, apply("or", has_won, apply("and", is_zero, first.exists)), indices)
+
+
+def _equal(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+    return all_of(apply("eq", *pair) for pair in zip(a, b, strict=True))
 
 
 def _first_terms(problem: Problem) -> Winners:
@@ -71,21 +78,23 @@ def _first_terms(problem: Problem) -> Winners:
 
 def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
     """Scatters each term again, paired with its position among those that could compete with it."""
-    kept, (output,) = indices_in(subscripts), problem.outputs
+    kept, output = indices_in(subscripts), problem.outputs[0]
     extents = {name: size(f"{name}.extent", n) for name, n in extents_of(problem).items() if name not in kept}
     position = const(0)
     for name, extent in extents.items():
         position = apply("add", apply("mul", position, extent), index(name))
     algebra = algebra_for(_with_positions(problem.algebra.semiring), (*problem.algebra.dtypes, "int64"))
-    value, first = result_variables(algebra)
+    *best, first = result_variables(algebra)
     table = Array.contiguous(f"winners of {output.name}", "int64", output.shape)
-    has_won = all_of([apply("eq", value, value), apply("lt", first, _NOWHERE)])
+    has_won = all_of([_equal(best, best), apply("lt", first, _NOWHERE)])
     if not has_finite_zero(problem):
-        has_won = apply("and", has_won, apply("ne", value, problem.algebra.zero[0]))
+        has_won = apply("and", has_won, apply("not", _equal(best, problem.algebra.zero)))
     search = replace(
         problem,
         algebra=algebra,
-        factors=(Factor((term_of(problem), decoded(position, Bounds(0, _NOWHERE))), valid_of(problem)),),
+        factors=(
+            Factor((*fields_of_term(problem), decoded(position, Bounds(0, _NOWHERE))), valid_of(problem)),
+        ),
         finaliser=(where(has_won, first, -1),),
         outputs=(table,),
         checks=(),
@@ -100,10 +109,15 @@ def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
 def _with_positions(semiring: Semiring) -> Semiring:
     """Its plus keeps the winner's position, the lowest of a tie. Its times is never used."""
 
-    def plus(a: Any, b: Any) -> tuple[Any, Any]:
-        best = semiring.plus(a.value, b.value)
-        unequal = np.where(best == a.value, a.position, b.position)
-        return best, np.where(a.value == b.value, np.minimum(a.position, b.position), unequal)
+    def equal(a: Any, b: Any) -> Any:
+        return reduce(operator.and_, map(operator.eq, a, b))
 
-    zero = semiring.zero, _NOWHERE
-    return Semiring(semiring.name, plus, lambda a, b: a, zero, zero, fields=("value", "position"))
+    def plus(a: Any, b: Any) -> tuple[Any, ...]:
+        best = semiring.plus(pack(semiring.fields, a[:-1]), pack(semiring.fields, b[:-1]))
+        best = tuple(best) if isinstance(best, tuple | list) else (best,)
+        unequal = np.where(equal(best, a[:-1]), a.position, b.position)
+        return *best, np.where(equal(a[:-1], b[:-1]), np.minimum(a.position, b.position), unequal)
+
+    zero = *semiring.traits.zero, _NOWHERE
+    fields = [*(f"field{at}" for at in range(len(zero) - 1)), "position"]
+    return Semiring(semiring.name, plus, lambda a, b: a, zero, zero, fields=fields)
