@@ -86,6 +86,11 @@ class Range:
     index: Node
     ends: tuple[Node, Node]
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Every node of the two ends."""
+        return [node for end in self.ends for node in end.walk()]
+
 
 @dataclass(frozen=True, eq=False)
 class Contraction:
@@ -115,14 +120,19 @@ class Contraction:
     @cached_property
     def nodes(self) -> list[Node]:
         """Every node in written order, the target first."""
-        ends = (end for given in self.ranges for end in given.ends)
-        return [node for root in (self.target, self.term, *self.finalisers, *ends) for node in root.walk()]
+        return [
+            node for root in (self.target, self.term, *self.finalisers, *self.ends) for node in root.walk()
+        ]
+
+    @cached_property
+    def ends(self) -> tuple[Node, ...]:
+        """The ends of all the ranges."""
+        return tuple(end for given in self.ranges for end in given.ends)
 
     @cached_property
     def accesses(self) -> list[Node]:
         """Every indexed array, the target first."""
-        roots = (self.target, self.term, *self.finalisers)
-        return [node for root in roots for node in root.walk() if node.kind == "access"]
+        return [node for node in self.nodes if node.kind == "access"]
 
     @cached_property
     def indices(self) -> dict[str, Node]:
@@ -141,8 +151,9 @@ class Contraction:
     @cached_property
     def reduced(self) -> tuple[str, ...]:
         """The indices absent from the left, as first written."""
-        written, free = (*self.indices_in(self.term), *(r.index.value for r in self.ranges)), set(self.free)
-        return tuple(index for index in dict.fromkeys(written) if index not in free)
+        ranges = (node for given in self.ranges for node in (given.index, *given.ends))
+        free = set(self.free)
+        return tuple(index for index in self.indices_in(self.term, *ranges) if index not in free)
 
     @cached_property
     def mentions(self) -> dict[str, Node]:
@@ -161,8 +172,7 @@ class Contraction:
     @cached_property
     def positional(self) -> frozenset[str]:
         """The scalars in subscripts and ranges, whose values shape the loops."""
-        ends = (end for given in self.ranges for end in given.ends)
-        nodes = (node for root in (*self.accesses, *ends) for node in root.walk())
+        nodes = (node for root in (*self.accesses, *self.ends) for node in root.walk())
         named = (n for n in nodes if n.kind == "given" or (n.kind == "name" and n.value not in self.indices))
         return frozenset(node.value for node in named)
 
@@ -176,8 +186,8 @@ class Contraction:
         is_pad = node.kind == "call" and node.value == "pad"  # that keyword is the option
         return node.kind in ("given", "access", "call") and not is_pad
 
-    def indices_in(self, root: Node) -> tuple[str, ...]:
-        names = (node.value for node in root.walk(outside_margins) if node.kind == "name")
+    def indices_in(self, *roots: Node) -> tuple[str, ...]:
+        names = (node.value for root in roots for node in root.walk(outside_margins) if node.kind == "name")
         return tuple(name for name in dict.fromkeys(names) if name in self.indices)
 
     def pointing(self, message: str, nodes: Iterable[Node], *notes: str) -> str:

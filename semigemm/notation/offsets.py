@@ -27,10 +27,10 @@ class MovingAxis(NamedTuple):
 
 def moving_axes(statement: Contraction) -> list[MovingAxis]:
     """The axes that some offset moves. An offset is a scalar that has no other say in the loops."""
-    if not statement.positional:
+    in_ends = [node for end in statement.ends for node in end.walk()]
+    if not statement.positional or any(node.kind == "access" or statement.is_index(node) for node in in_ends):
         return []
-    ends = (end for given in statement.ranges for end in given.ends)
-    pinned = {node.value for end in ends for node in end.walk()}
+    pinned = {node.value for node in in_ends}
     if statement.assignment == ":=":
         pinned.update(name for subscript in statement.target.children for name in _scalars_in(subscript))
     axes: dict[tuple[str, int], list[Node]] = defaultdict(list)

@@ -181,7 +181,7 @@ def _check(statement: Contraction) -> None:
     def refuse(message: str, *nodes: Node) -> NotationError:
         return NotationError(statement.pointing(message, nodes))
 
-    depths = dict.fromkeys((statement.target, statement.term, *statement.finalisers), 0)
+    depths = dict.fromkeys((statement.target, statement.term, *statement.finalisers, *statement.ends), 0)
     for node in (node for root in list(depths) for node in root.walk()):
         if depths[node] > parsing.MOST_NESTING:
             raise _too_deep(statement.text, node.span)

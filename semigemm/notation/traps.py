@@ -12,8 +12,8 @@ def check_traps(statement: Contraction, semiring: Semiring) -> None:
         _check_no_semiring_operators(statement, statement.term, "under a reducer")
     elif not semiring.traits.times_is_product:
         _check_ambiguous_products(statement, semiring)
-    for root in (*statement.finalisers, *statement.accesses):
-        _check_no_semiring_operators(statement, root, "in a subscript or a finaliser")
+    for root in (*statement.finalisers, *statement.accesses, *statement.ends):
+        _check_no_semiring_operators(statement, root, "in a subscript, a range or a finaliser")
     if semiring.traits.is_sum and statement.reduced and not statement.reducer:
         _check_repeated_addends(statement)
 
@@ -45,12 +45,14 @@ def _check_ambiguous_products(statement: Contraction, semiring: Semiring) -> Non
 
 def _check_repeated_addends(statement: Contraction) -> None:
     """Refuses an addend that seems to be added once, as the `b` of `y[i] := A[i,j] * x[j] + b` does."""
-    addends = _addends(statement)
+    addends, rows = _addends(statement), statement.indices_in(*statement.ends)
+    in_term = statement.indices_in(statement.term)
+    summed = [index for index in statement.reduced if index in in_term or index not in rows]
     contracted = [index for addend in addends for index in _contracted(statement, addend)]
     for addend in addends if len(addends) > 1 else ():
         arrays, present = _arrays(addend), statement.indices_in(addend)
         if arrays:
-            missing = [index for index in statement.reduced if index not in present]
+            missing = [index for index in summed if index not in present]
         else:  # x[i] - mean plainly shifts each term, so a constant is a trap only beside a product
             missing = [] if present else contracted
         if missing:

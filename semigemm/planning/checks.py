@@ -1,16 +1,18 @@
 """Looks at the data before anything is written."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, scan
 from semigemm.planning.plan import Allocate, Choice, Plan
+from semigemm.planning.ragged import plan_masked
+from semigemm.problem.limits import conjuncts, limits_in
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check
-from semigemm.scalar.build import FALSE, apply, cast, const, where
+from semigemm.scalar.build import FALSE, all_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import reducing
@@ -25,13 +27,8 @@ def survey(name: str, scans: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
     )
     plan: Plan = [Allocate((evidence,))]
     for row, nest in enumerate(scans):
-        plan.append(
-            lower(
-                nest.writing(
-                    [evidence.at(const(row), const(at)) for at in range(len(nest.accumulator.finish))]
-                )
-            )
-        )
+        targets = [evidence.at(const(row), const(at)) for at in range(len(nest.accumulator.finish))]
+        plan += plan_masked(nest.writing(targets))
     return plan, evidence
 
 
@@ -39,22 +36,57 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     """Raises the error of the first check whose condition holds anywhere."""
     conditions = narrowed(check.condition for check in checks)
     checks = [
-        check._replace(condition=c) for check, c in zip(checks, conditions, strict=True) if c is not FALSE
+        check._replace(condition=c)
+        for check, c in zip(checks, conditions, strict=True)
+        if FALSE not in conjuncts(c)
     ]
     if not checks:
         return []
 
+    def exactly() -> Plan:
+        return _plan_first_failure(checks, extents, lambda first: _failing(checks[first], extents))
+
+    unmasked = [_unmasked(check, extents) for check in checks]
+    return exactly() if unmasked == checks else _plan_first_failure(unmasked, extents, lambda _: exactly())
+
+
+def _unmasked(check: Check, extents: Mapping[str, int]) -> Check:
+    """The check inside and outside its dependent ranges, if one pass over its arrays does that.
+
+    Data that passes this, as most does, needs no search of its rows.
+    """
+    parts = conjuncts(check.condition)
+    others = [condition for condition in parts if not limits_in([condition])]
+    work = math.prod(extents[name] for name in indices_in(others))
+    is_one_pass = work <= sum(math.prod(load.value.shape) for load in loads_in(others))
+    drops_index = len(indices_in(others)) < len(indices_in(parts))
+    return check._replace(condition=all_of(others)) if is_one_pass and drops_index else check
+
+
+def _plan_first_failure(
+    checks: Sequence[Check], extents: Mapping[str, int], then: Callable[[int], Plan]
+) -> Plan:
+    """Runs `then` for the number of the first check whose condition holds anywhere."""
+
     def branch(first: Hashable) -> Plan:
-        return _failing(checks[first], extents) if isinstance(first, int) else []
+        return then(first) if isinstance(first, int) else []
 
     def first_failure(found: np.ndarray) -> int | None:
         codes = zip(chains, found.ravel().tolist(), strict=True)
         return next((chain[-code] for chain, code in codes if code), None)
 
     chains, worst = _nested(checks), reducing("max", const(0, "uint8"))
-    codes = (first_fault([checks[number] for number in chain]) for chain in chains)
-    plan, evidence = survey("faults", [scan("check the data", extents, (c,), worst) for c in codes], "uint8")
+    chained = ([checks[number] for number in chain] for chain in chains)
+    nests = [_confined(scan("check the data", extents, (first_fault(c),), worst), c) for c in chained]
+    plan, evidence = survey("faults", nests, "uint8")
     return [*plan, Choice(evidence, first_failure, branch)]
+
+
+def _confined(nest: Nest, checks: Sequence[Check]) -> Nest:
+    """The nest, masked by the dependent ranges outside which none of its checks can fail."""
+    first, *others = (conjuncts(check.condition) for check in checks)
+    shared = [condition for condition in first if all(condition in other for other in others)]
+    return replace(nest, valid=all_of(condition for condition in shared if limits_in([condition])))
 
 
 def _nested(checks: Sequence[Check]) -> list[list[int]]:
@@ -103,7 +135,6 @@ def _failing(failed: Check, extents: Mapping[str, int]) -> Plan:
     least = const(-math.inf, "int64")
     witness = apply("min", apply("max", failed.witness, -(2**63)), 2**63 - 1)
     term = where(failed.condition, cast(witness, "int64"), least)
-    plan, evidence = survey(
-        "witness", [scan("find the fault", extents, (term,), reducing("max", least))], "int64"
-    )
+    nest = _confined(scan("find the fault", extents, (term,), reducing("max", least)), [failed])
+    plan, evidence = survey("witness", [nest], "int64")
     return [*plan, Choice(evidence, decide)]

@@ -11,9 +11,9 @@ from functools import reduce
 from math import prod
 
 from semigemm.planning.checks import plan_checks, survey
-from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.plan import Allocate, Choice, Free, Plan
+from semigemm.planning.ragged import plan_masked
 from semigemm.planning.stores import stores_of
 from semigemm.problem.bounding import bounded, needs_128_bits, with_bounds
 from semigemm.problem.problem import Problem
@@ -97,10 +97,10 @@ def _summing(
     is_wrong = apply("le", cast(size("guessed values", 2 << bits), word), seen)
     arrays, (flag,) = temporaries("wrong guesses", problem.extents, problem.free, ["bool"])
     flagged = either([is_wrong, *(fault.condition for fault in faults)])
-    step = lower(replace(nest, auxiliary=False).writing([*targets, flag], [*values, flagged]))
+    steps = plan_masked(replace(nest, auxiliary=False).writing([*targets, flag], [*values, flagged]))
 
     # 3. If any is, the plan that is right for all data overwrites them.
-    plan: Plan = [Allocate(arrays), step]
+    plan: Plan = [Allocate(arrays), *steps]
     (evidence,) = arrays
     if evidence.nbytes > _FEW_OUTPUTS:
         steps, evidence = survey("any wrong", [_any(nest, flag)], "bool")

@@ -15,11 +15,12 @@ from math import prod
 from typing import NamedTuple
 
 from semigemm.planning.liveness import Part, with_lifetimes
-from semigemm.planning.lowering import check_countable, lower
+from semigemm.planning.lowering import check_countable
 from semigemm.planning.nest import MOST_READS, Nest, elementwise, scan, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.ragged import plan_masked
 from semigemm.planning.strategies import plan_nest
 from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
@@ -278,7 +279,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         if nest.accumulator.ranked:
             arrays += (new_table(nest).array,)
         nest = nest.writing([array.at(*statement.subscripts) for array in arrays])
-        actions: Plan = [lower(nest)] if purpose is Purpose.MASK else plan_nest(nest, settings)
+        actions: Plan = plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
         parts.append(Part(actions, _arrays_read(statement), arrays))
 
     # 2. The output. If an intermediate has winners, the last step's go to a table too.

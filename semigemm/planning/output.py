@@ -10,6 +10,7 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Offer, Plan, Settings
 from semigemm.planning.precision import scattering
+from semigemm.planning.ragged import plan_masked
 from semigemm.planning.reached import Marks
 from semigemm.planning.sides import split
 from semigemm.planning.stores import encoded, stores_of
@@ -146,7 +147,7 @@ class _Output:
             Allocate((*tables, locks)),
             lower(fill(tables, accumulator.init)),
             lower(fill([locks], (const(0, "int32"),))),
-            *([lower(merging)] if nest.volume(nest.free) else []),
+            *(plan_masked(merging) if nest.volume(nest.free) else []),
             Free((locks,)),
         ]
         self.spilled += tables

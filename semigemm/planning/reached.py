@@ -8,6 +8,7 @@ from typing import NamedTuple
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.plan import Allocate, Free, Plan
+from semigemm.planning.ragged import plan_masked
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index
@@ -62,7 +63,7 @@ class Marks(NamedTuple):
             "mark the positions reached",
             problem.extents,
             loops,
-            (),
+            tuple(name for name in indices_in([problem.arrives]) if name in problem.reduced),
             (const(1, _WORD),),
             reducing("or", const(0, _WORD)),
             problem.arrives,
@@ -71,5 +72,5 @@ class Marks(NamedTuple):
         if not nest.work:
             return []
         target = self.array.at(*(entries[name] for name in self.indices))
-        marking = lower(replace(nest, locks=locks).writing([target]))
-        return [Allocate((locks,)), lower(fill([locks], (const(0, "int32"),))), marking, Free((locks,))]
+        marking = plan_masked(replace(nest, locks=locks).writing([target]))
+        return [Allocate((locks,)), lower(fill([locks], (const(0, "int32"),))), *marking, Free((locks,))]

@@ -4,6 +4,7 @@ from semigemm.planning.bits import bit_packed
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest
 from semigemm.planning.plan import Offer, Plan, Settings
+from semigemm.planning.ragged import plan_ragged
 from semigemm.planning.shifted import shifted_exponentials
 from semigemm.planning.sides import split
 from semigemm.planning.signs import with_signs
@@ -15,6 +16,8 @@ _LEAST_WORK = 1 << 20
 
 
 def plan_nest(nest: Nest, settings: Settings) -> Plan:
+    if in_groups := plan_ragged(nest):
+        return in_groups
     step = lower(nest)
     _, rows, columns, depth = step.layout.sizes
     if (

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.contraction import Contraction, Node
+from semigemm.problem.dependent import dependent_ranges, holder, masks_of, reach, within
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check, Factor, Problem, is_scatter, result_variables
 from semigemm.problem.promotion import Promotion
@@ -18,10 +19,8 @@ from semigemm.scalar import dtypes
 from semigemm.scalar.bounds import bounds_of
 from semigemm.scalar.build import TRUE, apply, cast, const, where
 from semigemm.scalar.dtypes import EXACT
-from semigemm.scalar.exact import Fault, fails
 from semigemm.scalar.expr import Expr, indices_in, is_load
-from semigemm.scalar.machine import both, either
-from semigemm.scalar.narrowing import possible_faults
+from semigemm.scalar.machine import both
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for, multiply
 from semigemm.semiring.catalogue import LOGICAL, ORDERED_LOGIC, REDUCERS
@@ -40,22 +39,35 @@ def bind(
 ) -> Problem:
     """Raises, with a caret, if the operands do not fit the statement."""
     check_operands(statement, operands)
-    translator = Translator(statement, operands, Promotion.of(statement, operands, semiring, dtype), pad)
+    dependent, promotion = (
+        dependent_ranges(statement, operands),
+        Promotion.of(statement, operands, semiring, dtype),
+    )
+    translator = Translator(statement, operands, promotion, pad, dependent)
     explicit = {
         given.index.value: range(*(constant(translator, end, "a range's end") for end in given.ends))
         for given in statement.ranges
+        if given.index.value not in dependent
     }
-    translator.set_ranges(ranges := infer_ranges(statement, explicit, list(affine_uses(translator))))
+    reaches = {name: partial(reach, translator, given) for name, given in dependent.items()}
+    translator.set_ranges(ranges := infer_ranges(statement, explicit, reaches, list(affine_uses(translator))))
+    masks = masks_of(translator, dependent)
+    translator.guard = in_ranges = within(masks, dependent, statement.free, translator)
     subscripts, shape = output_subscripts(translator)
-    arrives = both(*translator.masks)
-    _check_faults(translator, statement.target, subscripts)
-    reduces = bool(statement.reduced) or is_scatter(subscripts, statement.free)
+    scatters = is_scatter(subscripts, statement.free)
+    arrives = both(in_ranges if scatters else TRUE, *translator.masks)
+    translator.check_faults(statement.target, subscripts)
+    reduces = bool(statement.reduced) or scatters
+    translator.guard = both(*masks.values())
     algebra, factors = _factors(translator, reduces or statement.assignment == "+=")
+    factors = _masked(factors, masks)
     result = result_variables(algebra)
     if arg and statement.reducer and algebra.dtypes == ("bool",):
         algebra, factors, result = _ordered(algebra, factors)
     elif algebra.exact_zero == (const(-1, EXACT),) and semiring.traits.is_conjunction:
         result = _with_all_bits_set(result, factors, translator.promotion.base[0])
+    is_per_output = not scatters and set(indices_in([in_ranges])) <= set(statement.free)
+    translator.guard = in_ranges if is_per_output else TRUE
     result = _finalised(translator, result)
     sums = reduces and (semiring.traits.is_sum or semiring.traits.is_product)
     title = statement.source
@@ -101,10 +113,19 @@ def _factors(translator: Translator, adds: bool) -> tuple[Algebra, tuple[Factor,
     for node, (element, valid) in zip(nodes, given, strict=True):
         with translator.blaming(node):
             factors.append(Factor(translator.arithmetic.admitted(element, algebra), valid))
-        _check_faults(translator, node, factors[-1].element, valid)
+        translator.check_faults(node, factors[-1].element, valid)
         if not statement.reducer:
             _check_sign(translator, factors[-1], node)
     return algebra, tuple(factors)
+
+
+def _masked(factors: Sequence[Factor], masks: Mapping[str, Expr]) -> tuple[Factor, ...]:
+    """The factors, each of whose terms is left out where a dependent index is outside its range."""
+    masked = list(factors)
+    for name, mask in masks.items():
+        at = holder(name, indices_in([mask]), (indices_in((*element, valid)) for element, valid in masked))
+        masked[at] = masked[at]._replace(valid=both(masked[at].valid, mask))
+    return tuple(masked)
 
 
 def _algebra(translator: Translator, elements: Sequence[Element], adds: bool) -> Algebra:
@@ -155,19 +176,6 @@ def _with_all_bits_set(result: Element, factors: Sequence[Factor], dtype: str) -
     return (where(apply("lt", *result, 0), const(dtypes.limits(dtype)[1], EXACT), *result),)
 
 
-def _check_faults(translator: Translator, origin: Node, element: Element, valid: Expr = TRUE) -> None:
-    """Adds a check for each way in which the element's integers may have no value.
-
-    These come before the checks of subscripts, which such an integer would send anywhere.
-    """
-    faults = possible_faults((*element, valid))
-    for fault in (fault for fault in reversed(Fault) if fault in faults):
-        occurs = either([fails(valid, fault), both(valid, either(fails(field, fault) for field in element))])
-        translator.checks.insert(
-            0, Check(occurs, fault.error, translator.statement.pointing(fault.value, [origin]))
-        )
-
-
 def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
     """Multiplying by a negative number reverses the order, so it distributes over neither max nor min."""
     semiring, value = translator.promotion.semiring, factor.element[0]
@@ -176,7 +184,7 @@ def _check_sign(translator: Translator, factor: Factor, origin: Node) -> None:
     if value.dtype == "bool" or (value.dtype == EXACT and not bounds_of(value).may_be_negative):
         return
     message = translator.statement.pointing(f"{semiring.name} takes no negative values", [origin])
-    translator.checks.append(Check(both(apply("lt", value, 0), factor.valid), DomainError, message))
+    translator.check(Check(both(apply("lt", value, 0), factor.valid), DomainError, message))
 
 
 def _finalised(translator: Translator, result: Element) -> Element:
@@ -192,6 +200,11 @@ def _finalised(translator: Translator, result: Element) -> Element:
             if len(result) not in (1, fields):
                 raise NotationError("a finaliser must give a number or an element")
             result = tuple(cast(arithmetic.exact(x), EXACT) if x.dtype == "int" else x for x in result)
+    if statement.finalisers and translator.guard is not TRUE:  # outside the ranges, an output is the zero
+        zeros = translator.promotion.semiring._zero
+        result = tuple(
+            where(translator.guard, x, const(zero, x.dtype)) for x, zero in zip(result, zeros, strict=False)
+        )
     if not (statement.casts_unsafely and statement.assignment == "="):
         return result
     converted = []

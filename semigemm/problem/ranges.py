@@ -1,12 +1,17 @@
 """Infers the range of each index from the axes that it subscripts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from semigemm.errors import NotationError, OutOfBoundsError, ShapeError
 from semigemm.notation.contraction import Contraction, Node
 from semigemm.scalar.affine import Affine, ceil_div
+
+ENDLESS = range(-(2**62), 2**62)  # the reach of a range whose ends come from the data
+
+Reach = Callable[[Mapping[str, range]], range]
+"""All that a dependent range can hold, given the ranges of the indices that its ends name."""
 
 
 class Use(NamedTuple):
@@ -28,15 +33,20 @@ class Use(NamedTuple):
 
 
 def infer_ranges(
-    statement: Contraction, explicit: Mapping[str, range], uses: Sequence[Use]
+    statement: Contraction, explicit: Mapping[str, range], dependent: Mapping[str, Reach], uses: Sequence[Use]
 ) -> dict[str, range]:
-    """Each index's range: the one given, or the largest that keeps every subscript in bounds."""
+    """Each index's range: the one given, or the largest that keeps every subscript in bounds.
+
+    A `dependent` index gets its envelope, and the subscripts that shift it are checked on the data.
+    """
     bare = [use for use in uses if use.subscript.kind == "name"]
-    shifted = [use for use in uses if use.subscript.kind != "name"]
+    shifts = [use for use in uses if use.subscript.kind != "name"]
+    shifted = [use for use in shifts if dependent.keys().isdisjoint(use.position.coefficients)]
     # An index that stands alone in a shift, as in x[i+1] - x[i], may cover a part of its bare axes.
     alone = [use for use in shifted if len(use.position.coefficients) == 1]
     partial = {name for use in alone for name in use.position.coefficients}
-    loose = [use for use in bare if use.access is statement.target and use.subscript.value in partial]
+    may_be_longer = {statement.target, *(node for end in statement.ends for node in end.walk())}
+    loose = [use for use in bare if use.access in may_be_longer and use.subscript.value in partial]
     ranges = _from_bare_indices(statement, [use for use in bare if not any(use is other for other in loose)])
     for use in (*loose, *alone):
         (name,) = use.position.coefficients
@@ -49,6 +59,22 @@ def infer_ranges(
             _check_bounds(statement, use, ranges)
         elif use.allowed != explicit[use.subscript.value]:
             raise _disagreement(statement, use, explicit[use.subscript.value])
+    _complete(ranges, shifted)
+    for name, reach in dependent.items():
+        if name not in ranges:
+            ranges[name] = _envelope(statement, name, reach, shifts, ranges)
+    if dependent:
+        _complete(ranges, shifts)
+    for name, node in statement.indices.items():
+        if name not in ranges:
+            raise _unknown_range(statement, node)
+    for use in shifted:
+        _check_bounds(statement, use, ranges)
+    return ranges
+
+
+def _complete(ranges: dict[str, range], shifted: Sequence[Use]) -> None:
+    """Gives a range to each index that is the last unknown one of a subscript, until there is none."""
     users = defaultdict(list)
     for use in shifted:
         for name in use.position.coefficients:
@@ -63,12 +89,28 @@ def infer_ranges(
                 found[unknown[0]] = _common(widest, found.get(unknown[0], widest))
         ranges.update(found)
         candidates = [use for name in found for use in users[name]]
-    for name, node in statement.indices.items():
-        if name not in ranges:
-            raise _unknown_range(statement, node)
-    for use in shifted:
-        _check_bounds(statement, use, ranges)
-    return ranges
+
+
+def _envelope(
+    statement: Contraction, name: str, reach: Reach, uses: Sequence[Use], ranges: Mapping[str, range]
+) -> range:
+    """The values of a dependent index that are in bounds for some values of the other indices."""
+    given = next(given for given in statement.ranges if given.index.value == name)
+    for other in statement.indices_in(*given.ends):
+        if other not in ranges:
+            raise _unknown_range(statement, statement.indices[other])
+    envelope = reach(ranges)
+    for use in uses:
+        if use.position.coefficients.keys() - ranges.keys() == {name}:
+            low, high = use.position.bounds({n: ranges.get(n, range(1)) for n in use.position.coefficients})
+            envelope = _common(envelope, _solved(use, name, high, low))
+    if any(statement.is_index(node) and node.value == name for node in statement.target.children):
+        envelope = range(envelope.stop)  # a new axis starts at 0
+    if envelope.start == ENDLESS.start or envelope.stop == ENDLESS.stop:
+        message = f"the range of index {name} comes from the data, and no axis says how far it can reach"
+        advice = f"subscript an array by {name}, or write a fixed range and a where(…)"
+        raise NotationError(statement.pointing(message, [given.index], advice))
+    return range(envelope.start, max(envelope.start, envelope.stop))
 
 
 def _common(a: range, b: range) -> range:
@@ -134,6 +176,11 @@ def _clash(statement: Contraction, a: Use, b: Use) -> ShapeError:
 
 def _widest(use: Use, name: str, ranges: Mapping[str, range]) -> range:
     low, high = use.position.bounds({n: ranges.get(n, range(1)) for n in use.position.coefficients})
+    return _solved(use, name, low, high)
+
+
+def _solved(use: Use, name: str, low: int, high: int) -> range:
+    """The index's values where the subscript's rest is `low` at the axis's start, and `high` at its end."""
     least, most, step = use.allowed.start - low, use.allowed.stop - 1 - high, use.position.coefficients[name]
     if step < 0:
         least, most, step = -most, -least, -step

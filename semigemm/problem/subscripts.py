@@ -27,7 +27,7 @@ def integer(translator: "Translator", root: Node, what: str = "a subscript") -> 
 
 
 def constant(translator: "Translator", root: Node, what: str) -> int:
-    """A margin or a range's end."""
+    """A margin, or the end of a fixed range."""
     if not _has_array(root):
         value = integer(translator, root, what)
         with translator.blaming(root):
@@ -65,7 +65,8 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     extent = size(f"{access.value}.shape[{axis}]", length)
     if counts_from_end(subscript):
         return apply("add", extent, wanted)
-    if not boundary and affine(wanted):
+    is_inferred = _is_kept_in_bounds(translator, access, wanted, length)
+    if not boundary and is_inferred:
         return wanted
     with translator.blaming(subscript):
         translator.positions.exact(wanted)  # refuses an affine form that passes int64
@@ -77,18 +78,31 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     message = f"this subscript of {access.value} leaves its axis, which has length {length}"
     if boundary == "pad":
         translator.masks.append(within(0, 0) if length else FALSE)
-    elif not length and all(translator.ranges[name] for name in indices_in([wanted])):
+    elif (
+        not length
+        and translator.always_reads(access)
+        and all(translator.ranges[name] for name in indices_in([wanted]))
+    ):
         raise OutOfBoundsError(statement.pointing(message, [subscript]))
-    if not boundary or (boundary == "pad" and not affine(wanted)):
-        outside = apply("not", within(*(margins(translator, subscript) if boundary else (0, 0))))
-        translator.checks.append(
-            Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted)
-        )
+    always_lands = boundary in ("mod", "clamp") and length > 0
+    if not (always_lands or (boundary == "pad" and is_inferred)):
+        outside = apply("not", within(*(margins(translator, subscript) if boundary == "pad" else (0, 0))))
+        translator.check(Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted))
     if boundary == "mod":
         inside = apply("mod", wanted, extent)
     else:
         inside = apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
     return inside if inside.dtype == "int" else cast(inside, "int64")
+
+
+def _is_kept_in_bounds(translator: "Translator", access: Node, wanted: Expr, length: int) -> bool:
+    """Whether a subscript needs no check, since the ranges of its indices were made to fit it."""
+    if not (form := affine(wanted)):
+        return False
+    if translator.dependent.isdisjoint(form.coefficients):
+        return True
+    low, high = form.bounds(translator.loops)
+    return access is not translator.statement.target and low >= 0 and high < length
 
 
 def affine_uses(translator: "Translator") -> Iterator[Use]:

@@ -1,8 +1,8 @@
 """Translates the statement's syntax into typed scalar expressions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 from semigemm.errors import NotationError, SemigemmError
 from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
@@ -16,9 +16,10 @@ from semigemm.problem.promotion import Promotion
 from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
 from semigemm.scalar.build import FALSE, TRUE, apply, cast, const
-from semigemm.scalar.exact import called
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.exact import Fault, called, fails
+from semigemm.scalar.expr import Expr, indices_in
 from semigemm.scalar.machine import both, either
+from semigemm.scalar.narrowing import possible_faults
 from semigemm.scalar.trace import Traced
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import add, multiply
@@ -31,7 +32,12 @@ class Translator:
     """
 
     def __init__(
-        self, statement: Contraction, operands: Mapping[str, Operand], promotion: Promotion, pad: Expr | None
+        self,
+        statement: Contraction,
+        operands: Mapping[str, Operand],
+        promotion: Promotion,
+        pad: Expr | None,
+        dependent: Collection[str],
     ) -> None:
         self.statement, self.operands, self.promotion, self._pad = statement, operands, promotion, pad
         numbers = {name: operand for name, operand in operands.items() if isinstance(operand, Number)}
@@ -39,6 +45,8 @@ class Translator:
         self.positions = Arithmetic(promotion, numbers, subscript=True)
         self.ranges: Mapping[str, range] = {}
         self.loops: Mapping[str, range] = {}  # each index's range in the expressions, which starts at 0
+        self.dependent = frozenset(dependent)  # the indices whose ranges depend on indices or arrays
+        self.guard = TRUE  # where what is being translated is worked out; elsewhere no check of it can fail
         self.checks: list[Check] = []
         self.masks: list[Expr] = []  # where each value that was asked for is present, for the caller to take
         self._is_sum = promotion.semiring.traits.is_sum
@@ -53,7 +61,10 @@ class Translator:
         """The fields of an expression. `hole` is a finaliser's `_`."""
         ordinary = subscript or hole is not None or self.statement.reducer is not None
         values: dict[Node, Value] = {}
+        first_check: dict[Node, int] = {}  # a part's checks follow one another, from right to left
         for part in reversed(list(root.walk(outside_subscripts))):
+            below = outside_subscripts(part)
+            first_check[part] = first_check[below[-1]] if below else len(self.checks)
             with self.blaming(part):
                 if part.kind not in ("operator", "call"):
                     values[part] = self._leaf(part, hole, subscript)
@@ -63,6 +74,9 @@ class Translator:
                     values[part] = self._in_semiring(part, args)
                 else:
                     values[part] = self._applied(part, args, subscript)
+                if self._is_where(part):
+                    end, yes, no = (first_check[child] for child in part.children)
+                    self._check_only_if_taken(args[0], range(yes, end), range(no, yes), subscript)
         if values[root].present is not TRUE:
             self.masks.append(values[root].present)
         return values[root].element
@@ -75,6 +89,45 @@ class Translator:
             if start
             else affine.index(name)
         )
+
+    def check(self, check: Check) -> None:
+        """Adds a check, which applies where `guard` holds."""
+        self.checks.append(check._replace(condition=both(self.guard, check.condition)))
+
+    def check_faults(self, origin: Node, element: Element, valid: Expr = TRUE) -> None:
+        """Adds a check for each way in which the element's integers may have no value.
+
+        These come before the checks of subscripts, which such an integer would send anywhere.
+        """
+        faults = possible_faults((*element, valid))
+        for fault in (fault for fault in reversed(Fault) if fault in faults):
+            occurs = either(
+                [fails(valid, fault), both(valid, either(fails(field, fault) for field in element))]
+            )
+            message = self.statement.pointing(fault.value, [origin])
+            self.checks.insert(0, Check(both(self.guard, occurs), fault.error, message))
+
+    def always_reads(self, access: Node) -> bool:
+        """Whether neither a range nor a `where` can spare the statement this read."""
+        return not self.dependent and access not in self._in_branches
+
+    @cached_property
+    def _in_branches(self) -> set[Node]:
+        branches = (
+            child for node in self.statement.nodes if self._is_where(node) for child in node.children[1:]
+        )
+        return {node for branch in branches for node in branch.walk()}
+
+    def _is_where(self, part: Node) -> bool:
+        return (part.kind, part.value) == ("call", "where") and "where" not in self.operands
+
+    def _check_only_if_taken(self, condition: Value, yes: range, no: range, subscript: bool) -> None:
+        """Confines the checks of each branch of a `where`, given by their numbers, to where it is taken."""
+        holds = (self.positions if subscript else self.arithmetic).truth(condition.element[0])
+        for numbers, taken in ((yes, holds), (no, apply("not", holds))):
+            for at in numbers:
+                check = self.checks[at]
+                self.checks[at] = check._replace(condition=both(check.condition, condition.present, taken))
 
     @contextmanager
     def blaming(self, part: Node) -> Iterator[None]:
@@ -113,7 +166,10 @@ class Translator:
         arrays, first = arrays_of(self.operands[access.value]), len(self.masks)
         subscripts = [position(self, access, axis, length) for axis, length in enumerate(arrays[0].shape)]
         present, self.masks[first:] = both(*self.masks[first:]), []
-        if 0 in arrays[0].shape and present is FALSE:  # all padding, with nothing to load
+        empty_axes = (at for at, length in zip(subscripts, arrays[0].shape, strict=True) if not length)
+        is_reached = any(all(self.ranges[name] for name in indices_in([at])) for at in empty_axes)
+        if 0 in arrays[0].shape and (present is FALSE or (is_reached and not self.always_reads(access))):
+            # There is nothing to load: the read is all padding, or its check fails wherever it is made.
             loads = [const(0, dtypes.computed_in(array.dtype)) for array in arrays]
         else:
             loads = [array.at(*subscripts) for array in arrays]
