@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 
-import semigemm as sg
 from tests import oracle
 from tests.oracle import Algebra, inf
 
@@ -57,6 +56,8 @@ PICKING += ("widest", "branching", "capped", "lexicographic")  # those whose plu
 @cache
 def semiring(name):
     """A value for `semiring=`."""
+    import semigemm as sg  # not above, since the models that call these functions import nothing of it
+
     return sg.Semiring(name, *USERS[name], **OPTIONS.get(name, {})) if name in USERS else name
 
 

@@ -115,7 +115,7 @@ def matmul(algebra, a, b, combine=fold):
 def to_arrays(algebra, elements, dtype):
     """Elements as semigemm takes and gives them: an array or a tuple of arrays.
 
-    In an integer dtype an infinity is the greatest or least value, and other numbers wrap.
+    In an integer dtype an infinity is the greatest or least value. Other numbers must fit.
     """
     elements = np.asarray(elements, object)
     if not isinstance(algebra.zero, tuple):
@@ -128,8 +128,5 @@ def to_arrays(algebra, elements, dtype):
 def _stored(numbers, dtype):
     if dtype.kind not in "iu":
         return np.array(numbers).astype(dtype)
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    ends = {-inf: low, inf: high}
-    return np.array(
-        [ends[x] if x in ends else (int(x) - low) % (high - low + 1) + low for x in numbers], dtype
-    )
+    ends = {-inf: np.iinfo(dtype).min, inf: np.iinfo(dtype).max}
+    return np.array([ends[x] if x in ends else int(x) for x in numbers], dtype)

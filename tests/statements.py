@@ -22,19 +22,15 @@ SETTINGS = [
     ("max_min", "", ["f4"]),
     ("log", "", ["f8"]),
 ]
-BINARY = {
-    "({} + {})": operator.add,
-    "({} - {})": operator.sub,
-    "mul({}, {})": operator.mul,
-    "max({}, {})": max,
-    "min({}, {})": min,
-}
+SUMS = {"({} + {})": operator.add, "({} - {})": operator.sub}
+EXTREMA = {"max({}, {})": max, "min({}, {})": min}
+BINARY = SUMS | EXTREMA | {"mul({}, {})": operator.mul}
 UNARY = {"abs({})": abs, "(-{})": operator.neg, "({} ** 2)": lambda x: x * x}
 COMPARISONS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 
 class Part(NamedTuple):
-    """Some text, and its value where the indices are `at`: None in the margin of a `pad`."""
+    """Some text, and its value where the indices are `at`: None if a `pad` makes it absent."""
 
     text: str
     value: Callable
@@ -46,6 +42,28 @@ def applied(template, function, *parts):
         return None if None in arguments else function(*arguments)
 
     return Part(template.format(*(part.text for part in parts)), value)
+
+
+def dropping(template, function, a, b):
+    """Like `applied`, but an absent argument is dropped, and only two of them make the result absent."""
+
+    def value(at):
+        x, y = a.value(at), b.value(at)
+        if x is None and y is not None:
+            return -y if function is operator.sub else y
+        return x if y is None else function(x, y)
+
+    return Part(template.format(a.text, b.text), value)
+
+
+def selected(condition, yes, no):
+    """A `where`, which is not absent on account of the branch that it does not take."""
+
+    def value(at):
+        taken = condition.value(at)
+        return None if taken is None else (yes if taken else no).value(at)
+
+    return Part(f"where({condition.text}, {yes.text}, {no.text})", value)
 
 
 class Statement:
@@ -79,13 +97,15 @@ class Statement:
 
     def right_side(self, reducer):
         rng, indices = self.rng, list(self.lengths)
-        factors = [self.expression(indices, rng.choice([0, 0, 1, 2]), self.load) for _ in range(self.factors)]
+        linear = self.name == "plus_times" and self.factors > 1
+        depths = [rng.choice([0, 0, 1, 2]) for _ in range(self.factors)]
+        factors = [self.expression(indices, depth, self.load, linear) for depth in depths]
         if self.factors == 1 and self.name in ("plus_times", "log"):
             return applied("abs({})", abs, *factors)  # a bare sum of arrays could be a refused trap
         sign = rng.choice("*⊗") if not reducer else "*" if self.name == "plus_times" else "+"
         term = reduce(lambda a, b: applied(f"{{}} {sign} {{}}", self.algebra.times, a, b), factors)
         if self.name in ("max_plus", "min_plus", "max_min") and not reducer and rng.random() < 0.15:
-            return applied("{} ⊕ {}", self.algebra.plus, term, self.load(indices))
+            return dropping("{} ⊕ {}", self.algebra.plus, term, self.load(indices))
         return term
 
     def left_side(self):
@@ -103,28 +123,40 @@ class Statement:
         return parts, scatter
 
     def finish(self):
-        has_sentinel = self.dtype.kind == "i" and self.name != "plus_times"
-        if has_sentinel or self.rng.random() < 0.7:
+        if self.rng.random() < 0.7:
             return None
         total = Part("_", operator.itemgetter("_"))
-        if self.rng.random() < 0.3:
+        if self.rng.random() < 0.3 and self.dtype.kind == "f":  # an integer dtype has only one infinity
             return applied("abs", abs, total)
         return applied("2 * {} - {}", lambda x, y: 2 * x - y, total, self.expression(self.free, 1, self.leaf))
 
-    def expression(self, indices, depth, first):
-        """Ordinary arithmetic whose first leaf is made by `first`."""
+    def expression(self, indices, depth, first, linear=False):
+        """Ordinary arithmetic whose first leaf is made by `first`. A sum may depend on it `linear`ly."""
         if depth == 0:
             return first(indices)
-        rng = self.rng
-        a = self.expression(indices, rng.randrange(depth), first)
-        if rng.random() < 0.25:
-            return applied(*rng.choice(list(UNARY.items())), a)
-        b = self.expression(indices, rng.randrange(depth), self.leaf)
-        if rng.random() < 0.8:
-            return applied(*rng.choice(list(BINARY.items())), a, b)
-        sign, compare = rng.choice(list(COMPARISONS.items()))
-        choose = lambda a, b, c, d: c if compare(a, b) else d  # noqa: E731
-        return applied(f"where({{}} {sign} {{}}, {{}}, {{}})", choose, a, b, a, self.leaf(indices))
+        rng, choice = self.rng, self.rng.random()
+
+        def argument(first, linear):
+            return self.expression(indices, rng.randrange(depth), first, linear)
+
+        if choice < 0.25:
+            template, function = rng.choice(list(UNARY.items()))
+            return applied(template, function, argument(first, linear and function is operator.neg))
+        if choice < 0.4:
+            sign, compare = rng.choice(list(COMPARISONS.items()))
+            condition = applied(
+                f"{{}} {sign} {{}}", compare, argument(first, False), argument(self.leaf, False)
+            )
+            return selected(condition, argument(self.leaf, linear), self.leaf(indices))
+
+        template, function = rng.choice(list(BINARY.items()))
+        linear = linear and template not in EXTREMA
+        a, padding = argument(first, linear), self.padding
+        if template in SUMS and not linear and "pad(" in a.text:
+            self.padding = False  # a second padded read would be refused as ambiguous
+        b, self.padding = argument(self.leaf, linear), padding
+        drops = template in EXTREMA or (template in SUMS and linear)
+        return (dropping if drops else applied)(template, function, a, b)
 
     def leaf(self, indices):
         choice = self.rng.random()
@@ -189,11 +221,15 @@ class Statement:
         return name
 
     def array(self, shape, low, high, dtype):
-        """Whole numbers, in a view whose axes lie in any order and direction, and may have gaps."""
-        order = self.rng.sample(range(len(shape)), len(shape))
-        steps = [self.rng.choice([1, 1, 1, -1, 2]) for _ in shape]
-        sizes = [shape[axis] * abs(steps[axis]) for axis in order]
-        memory = np.array(
-            np.random.default_rng(self.rng.getrandbits(32)).integers(low, high + 1, sizes), dtype
-        )
-        return memory.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+        numbers = np.random.default_rng(self.rng.getrandbits(32)).integers(low, high + 1, shape)
+        return strided(np.array(numbers, dtype), self.rng)
+
+
+def strided(array, rng):
+    """A copy of the array, in a view whose axes lie in any order and direction, and may have gaps."""
+    order = rng.sample(range(array.ndim), array.ndim)
+    steps = [rng.choice([1, 1, 1, -1, 2]) for _ in array.shape]
+    memory = np.full([array.shape[axis] * abs(steps[axis]) for axis in order], 77).astype(array.dtype)
+    view = memory.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+    view[...] = array
+    return view

@@ -18,7 +18,7 @@ from tests.algebras import ALGEBRAS, random_elements
 from tests.devices import On, arrays_in, assert_same, device_named
 
 DTYPES = {
-    "plus_times": "float32 float64 float16 bfloat16 complex64 int8 int32 uint64",
+    "plus_times": "float32 float64 float16 bfloat16 complex64 int8 int32 int64 uint64",
     "max_plus": "float32 float64 float16 int8 int16 int32 int64",
     "min_plus": "float32 float64 int16 int32 uint8",
     "max_times": "float32 int32",
@@ -103,6 +103,9 @@ def operands(name, dtype, tile):
     )
     yield planted, drawn(1, tile[1] + 1, depth)[1]
 
+    if name in ("plus_times", "max_plus", "min_plus") and dtype.kind == "i":
+        yield near_the_limit(name, dtype, (tile[0] + 1, tile[1] + 1, depth))
+
     if name in SIGNED and dtype.kind in "fi":
         a, b = drawn(max(tile[0] + 1, 4), tile[1] + 1, depth)
         side = int(np.sign(algebras.samples(name, dtype)[0]))
@@ -112,6 +115,20 @@ def operands(name, dtype, tile):
             a[0, 0, 0] = a[0, -1, -1] = b[1, tile[2], 1] = oracle.nan
             a[0, 1, 1], b[0, 1, 0] = oracle.inf, -oracle.inf
             yield a, b
+
+
+def near_the_limit(name, dtype, size):
+    """Operands too large for a scan to prove that results fit. They do: the large terms cancel, or lose."""
+    m, n, k = size
+    a, b = (
+        random_elements(name, dtype, shape, seed=1, zeros=0) for shape in [(BATCHES, m, k), (BATCHES, k, n)]
+    )
+    high = int(np.iinfo(dtype).max)
+    if name == "plus_times":
+        a[..., 0], a[..., -1], b[:, -1] = high // 4, -(high // 4), b[:, 0]
+    else:
+        a[..., 0] = b[:, 0] = -high if name == "max_plus" else high - 1
+    return a, b
 
 
 def guarded(array, order, step):
@@ -185,6 +202,8 @@ def test_path(device, paths, path, name, dtype, mode, verdicts):
         return algebras.arrays(name, elements, dtype)
 
     for turn, (a, b) in enumerate(operands(name, dtype, paths.TILES[path])):
+        if dtype.kind == "u" and algebra.zero == -oracle.inf and a.shape[2] == 0:
+            continue  # an empty maximum is refused, since an unsigned dtype has no -inf
         sums = oracle.matmul(algebra, a, b)
         winners = oracle.matmul(algebra, a, b, oracle.first_winner) if mode == "arg" else None
         old = random_elements(name, dtype, sums.shape, turn)
