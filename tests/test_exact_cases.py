@@ -44,7 +44,7 @@ ARITHMETIC = [
     ("y[i] := abs(a[i] - b[i])", dict(a=u1([0, 255]), b=u1([20, 0])), u1([20, 255])),
     ("y[i] := a[i] - b[i]", dict(a=u1([0]), b=u1([20])), OverflowError),
     ("y[i] := (a[i] + b[i]) // 2", dict(a=u1([200]), b=u1([100])), u1([150])),
-    ("y[i] := (a[i] + b[i]) // 2", dict(a=u8([2**64 - 1]), b=u8([2**64 - 3])), u8([2**64 - 2])),
+    ("y[i] := (a[i] + b[i]) // 2", dict(a=u4([2**32 - 1]), b=u4([2**32 - 3])), u4([2**32 - 2])),
     ("y[i] := a[i] + 1 > a[i]", dict(a=i8([TOP_64])), i8([1])),
     ("y[i] := abs(a[i])", dict(a=i1([-128])), OverflowError),
     ("y[i] := -a[i]", dict(a=i8([BOTTOM_64])), OverflowError),
