@@ -60,7 +60,7 @@ def remainder(a, b):
 
 def power(a, b):
     if b < 0:
-        return NO_ANSWER
+        return a**-b if a in (1, -1) else NO_ANSWER
     return 1 if b == 0 else a**b
 
 
@@ -186,5 +186,6 @@ class Evaluator:
             algebra = self.reduction.algebra
             return reduce(algebra.times if node.op == "⊗" else algebra.plus, values)
         self.doubtful |= node.op in ("//", "%") and is_infinite(values[1])
+        self.doubtful |= node.op == "**" and values[1] < 0
         result = OPERATIONS[node.op](*values)
         return int(result) if isinstance(result, bool) else result
