@@ -17,6 +17,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parent.parent
 CPU = ["tests/test_conformance.py", "-k", "cpu and packed"]
 TILED = ["tests/test_conformance.py", "-k", "simulator and tiled"]
+EXACT = ["tests/test_exact_calls.py", "-k", "test_call and simulator"]
 
 
 class Breakage(NamedTuple):
@@ -106,6 +107,21 @@ BREAKAGES = [
         "if not at_risk:",
         "if True:",
         ["tests/test_arrays.py", "-k", "read_before"],
+    ),
+    Breakage("bound a sum too tightly", "scalar/bounds.py", "a.high + b.high", "a.high", EXACT),
+    Breakage(
+        "store an infinity that a dtype lacks",
+        "scalar/encoding.py",
+        "integer.is_infinite(*lacking) if lacking else FALSE",
+        "FALSE",
+        EXACT,
+    ),
+    Breakage(
+        "spread absence from a branch not taken",
+        "problem/absence.py",
+        "both(asked, where(condition, yes, no))",
+        "both(asked, yes, no)",
+        EXACT,
     ),
 ]
 

@@ -86,7 +86,7 @@ def check_call(on, call, kind, seed, run, **options):
     """Makes the call with one kind of data: checked and then, if it succeeds, unchecked."""
     verdict = Verdict(call, draw(call, kind, seed))
     wants_arg = call.reduction.has_arg and call.assignment != "+=" and not call.scatters and seed % 2 == 1
-    for check in (True, False):
+    for check in [True, False] if verdict.holds_unchecked else [True]:
         operands = draw(call, kind, seed)
         print(f"{kind}, {check=}: {operands}")
         before = [array.copy() for array in fields(operands.get("out", ()))]

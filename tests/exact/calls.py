@@ -27,7 +27,7 @@ AROUND_PADS = ["+", "+", "+", "-", "-", "-", "*", "max", "min", "where", "abs", 
 
 
 class Array(NamedTuple):
-    """An operand's shape and the dtype of each field. Its `role` is "value", "divisor" or "exponent"."""
+    """An operand's shape and the dtype of each field. The `role` is "value", "divisor", "exponent" or "bit"."""
 
     shape: tuple
     dtypes: tuple
@@ -127,7 +127,9 @@ class Call:
             dtypes = [rng.choice([*self.palette, rng.choice(self.choices)]) for _ in self.each_field()]
             if self.has_floats or (self.reduction.name in COMMONEST and rng.random() < 0.15):
                 dtypes, self.has_floats = [FLOAT], True
-            self.arrays["out"] = Array(tuple(self.shape), tuple(dtypes))
+            # Where a scatter adds nothing to a 3 that stands for True, either 3 or 1 would be right.
+            role = "bit" if self.scatters and self.reduction.name in ("boolean", "gf2") else "value"
+            self.arrays["out"] = Array(tuple(self.shape), tuple(dtypes), role)
 
     def finish(self):
         rng, self.finaliser, self.to_float = self.rng, None, None

@@ -48,7 +48,7 @@ class Drawer:
             number = rng.randint(1 if self.kind == "small and positive" else max(low, -3), 3)
         if role == "divisor" and number == 0 and not is_extreme:
             number = 1
-        return number % 2 if dtype.kind == "b" else min(max(number, low), high)
+        return number % 2 if dtype.kind == "b" or role == "bit" else min(max(number, low), high)
 
     def array(self, name, dtype):
         shape, _, role = self.call.arrays[name]

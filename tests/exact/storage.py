@@ -23,7 +23,7 @@ def infinities(reduction, dtype, field=0):
     low, high = limits(dtype)
     if dtype.kind == "i":
         return {end: limit for end, limit in [(-inf, low), (inf, high)] if end in (zero, one)}
-    return {inf: high} if zero == inf and not reduction.is_reducer else {}
+    return {inf: high} if inf in (zero, one) and not reduction.is_reducer else {}
 
 
 def decoded(reduction, operand):

@@ -56,6 +56,12 @@ class Verdict:
         if self.evaluator.doubtful:
             self.allowed |= {"domain", "overflow"}
 
+    @property
+    def holds_unchecked(self):
+        """With `check=False` a sum wraps in 64 bits, which shows if it becomes a float or meets a finaliser."""
+        shows = self.call.finaliser or any(dtype.kind == "f" for dtype in self.dtypes)
+        return not (shows and self.evaluator.largest >= ROOM)
+
     def require(self, refusal):
         self.required = self.required or refusal
         self.allowed |= {refusal, "overflow"} if refusal == "domain" else {refusal}
