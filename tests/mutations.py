@@ -121,7 +121,7 @@ BREAKAGES = [
         "problem/absence.py",
         "both(asked, where(condition, yes, no))",
         "both(asked, yes, no)",
-        EXACT,
+        ["tests/test_exact_cases.py", "-k", "simulator and where"],
     ),
 ]
 

@@ -124,6 +124,8 @@ CASTS = [
     ("y[i] = x[i]", dict(x=i8([1, 2]), y=np.array([F, F])), OverflowError),
     ("y[i] = x[i]", dict(x=u8([TOP_64]), y=i8([7])), i8([TOP_64])),
     ("y[i] = x[i] * x[i]", dict(x=i2([-300]), y=u8([7])), u8([90_000])),
+    ("y[i] = x[i] * x[i] * x[i]", dict(x=i2([300]), y=u8([7])), u8([27_000_000])),
+    ("y[i] := a[i] * a[i] * b[i] |> _ % 10", dict(a=i8([2**20 + 1]), b=u8([2**20 + 1])), f8([3])),
     ("y[i] += x[i]", dict(x=i8([1, 200]), y=u1([7, 100])), OverflowError),
     ("y[i] += x[i]", dict(x=i8([-7, 100]), y=u1([7, 100])), u1([0, 200])),
     ("s := 0.5*x[i]", dict(x=i8([1, 2, 4, 8]), dtype=int), sg.DomainError),

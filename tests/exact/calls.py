@@ -23,7 +23,7 @@ LITERALS = [0, 1, 1, 2, 2, 3, 7, -1, -2, 127, 255, 256, -128, 2**31 - 1]
 SMOOTH = ["+", "+", "+", "-", "-", "-", "*", "*", "max", "min", "abs", "negative", "square", "where", "clamp"]
 SMOOTH += ["compare", "sign"]
 ANY = [*SMOOTH, "//", "//", "%", "%", "**", "&", "|", "xor", "~", "guarded"]
-AROUND_PADS = ["+", "+", "+", "-", "-", "-", "*", "max", "min", "where", "abs", "negative", "compare"]
+AROUND_PADS = ["+", "+", "+", "-", "-", "-", "*", "max", "min", "where", "where", "abs", "negative"]
 
 
 class Array(NamedTuple):

@@ -18,6 +18,7 @@ class Reduction(NamedTuple):
     joint: str = "⊗"  # the operation between a network's factors
     admit: Callable = lambda x: x  # makes a number an element
     bounds: tuple = (-inf, inf)  # of the numbers that an operand may hold
+    mixed_field: int | None = None  # a tuple's field that is computed from all the others too
     options: dict | None = None  # for `sg.Semiring`, if this is a user's semiring
 
     @property
@@ -91,7 +92,7 @@ BARE = [
     Reduction("counting_max_plus", ALGEBRAS["counting_max_plus"], COUNTS),
     Reduction("counting_min_plus", ALGEBRAS["counting_min_plus"], COUNTS),
     users("lexicographic", (max, algebras.add_fields)),
-    users("expectation", algebras.USERS["expectation"][:2]),
-    users("triangular", algebras.USERS["triangular"][:2]),
+    users("expectation", algebras.USERS["expectation"][:2], mixed_field=1),
+    users("triangular", algebras.USERS["triangular"][:2], mixed_field=1),
 ]
 REDUCTIONS = {reduction.name: reduction for reduction in GENERAL + BARE}

@@ -83,7 +83,10 @@ def promoted(call):
     """NumPy's common dtype of the arrays that are read as values, field by field."""
     nodes = [*nodes_in(call.term), *(nodes_in(call.finaliser) if call.finaliser else ())]
     dtypes = [call.arrays[node.value].dtypes for node in nodes if node.op == "load"]
-    return tuple(np.result_type(*column) for column in zip(*dtypes, strict=True))
+    common = [np.result_type(*column) for column in zip(*dtypes, strict=True)]
+    if call.reduction.mixed_field is not None and np.result_type(*common).kind != "f":
+        common[call.reduction.mixed_field] = np.result_type(*common)
+    return tuple(common)
 
 
 def result_dtypes(call):

@@ -77,7 +77,7 @@ class Verdict:
     def gather_terms(self):
         """Finds each output's terms, in order, and a bound on what any order of work meets on the way."""
         call, evaluator, linear = self.call, self.evaluator, self.reduction.is_sum
-        plus, times = self.reduction.growth
+        plus, _ = self.reduction.growth
         self.terms, self.free_at, self.bounds = defaultdict(list), {}, {}
         for outer in points(call, call.free):
             place = tuple(subscript.value(outer) for subscript in call.left)
@@ -85,13 +85,20 @@ class Verdict:
             for inner in points(call, call.reduced):
                 at = outer | inner
                 self.terms[place].append(evaluator.element(call.term, at, linear))
+                sizes.append(self.size(call.term, at))
                 factors = [evaluator.value(factor, at, linear) for factor in self.factors]
-                sizes.append(reduce(times, [magnitude(x, self.reduction.algebra.zero) for x in factors]))
                 if any(x != x for x in factors) and self.terms[place][-1] is not ABSENT:
                     self.no_answer(among_integers=not call.float_dtype)
             if sizes:
                 earlier = [self.bounds[place]] if place in self.bounds else []
                 self.bounds[place] = evaluator.note(reduce(plus, earlier + sizes))
+
+    def size(self, node, at):
+        """A bound on the magnitude of a term, and of any product of some of its factors."""
+        plus, times = self.reduction.growth
+        if node.op in ("⊕", self.reduction.joint):
+            return (plus if node.op == "⊕" else times)(*(self.size(argument, at) for argument in node.args))
+        return magnitude(self.evaluator.value(node, at, self.reduction.is_sum), self.reduction.algebra.zero)
 
     def no_answer(self, among_integers):
         """Integers must raise. Floats have NaN, which later arithmetic may hide."""
