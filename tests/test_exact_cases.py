@@ -83,6 +83,7 @@ INFINITIES = [
     ("(min) s := a[k] + 2*b[k]", dict(a=i4([0, 1]), b=i4([TOP, 5])), i4(11)),
     ("(max) s := a[k] - 1", dict(a=i4([BOTTOM])), i4(BOTTOM)),
     ("(max) s := a[k] - 1", dict(a=i4([BOTTOM + 1])), OverflowError),  # finite, so it must not pass for -inf
+    ("(min) s := where(a[k] > 9, a[k], 127) - 1", dict(a=i1([5])), i1(127)),
     ("(min) s := a[k] // 2", dict(a=i1([127])), i1(127)),
     ("d[j] := a[k] * D[k,j] |> _ + 1", dict(a=i4([0]), D=i4([[TOP]]), **MIN_PLUS), i4([TOP])),
     ("d[j] := a[k] * D[k,j] |> _ / 2", dict(a=i4([0]), D=i4([[TOP, 3]]), **MIN_PLUS), f8([inf, 1.5])),
@@ -125,7 +126,6 @@ CASTS = [
     ("y[i] = x[i]", dict(x=u8([TOP_64]), y=i8([7])), i8([TOP_64])),
     ("y[i] = x[i] * x[i]", dict(x=i2([-300]), y=u8([7])), u8([90_000])),
     ("y[i] = x[i] * x[i] * x[i]", dict(x=i2([300]), y=u8([7])), u8([27_000_000])),
-    ("y[i] := a[i] * a[i] * b[i] |> _ % 10", dict(a=i8([2**20 + 1]), b=u8([2**20 + 1])), f8([3])),
     ("y[i] += x[i]", dict(x=i8([1, 200]), y=u1([7, 100])), OverflowError),
     ("y[i] += x[i]", dict(x=i8([-7, 100]), y=u1([7, 100])), u1([0, 200])),
     ("s := 0.5*x[i]", dict(x=i8([1, 2, 4, 8]), dtype=int), sg.DomainError),

@@ -136,8 +136,10 @@ def is_ambiguous(node, linear):
 class Evaluator:
     """Gives nodes their values, and notes what it meets on the way that would excuse a refusal."""
 
-    def __init__(self, reduction, operands, pad):
-        self.reduction, self.operands, self.pad = reduction, operands, pad
+    def __init__(self, reduction, operands, ends):
+        self.reduction, self.operands = reduction, operands
+        self.ends = ends  # maps each limit that stands for an infinity in some operand to that infinity
+        self.pad = operands.get("pad", ABSENT)
         self.largest = 0  # the greatest magnitude of a finite value so far
         self.doubtful = False  # whether it met something for which the rules allow a DomainError or a value
 
@@ -162,15 +164,21 @@ class Evaluator:
                 return at[node.value]
             case "load":
                 place = tuple(subscript.value(at) for subscript in node.subscripts)
-                return self.pad if ABSENT in place else self.operands[node.value][place]
+                if ABSENT in place:
+                    return self.ends.get(self.pad, self.pad)
+                return self.operands[node.value][place]
             case "where":
                 condition, yes, no = (self.value(x, at, flag) for x, flag in with_linearity(node, linear))
                 if condition is ABSENT or condition != condition:
                     return condition
-                return yes if condition else no
+                return self.as_element(node.args[1], yes) if condition else self.as_element(node.args[2], no)
         read = self.element if node.op in ("⊗", "⊕") else self.value
         values = [read(argument, at, flag) for argument, flag in with_linearity(node, linear)]
         return self.note(self.combined(node, values, linear))
+
+    def as_element(self, node, value):
+        """A literal or a scalar that stands in for an operand's element may name an infinity by its limit."""
+        return self.ends.get(value, value) if node.op in ("literal", "scalar") else value
 
     def combined(self, node, values, linear):
         present = [value for value in values if value is not ABSENT]
@@ -187,5 +195,7 @@ class Evaluator:
             return reduce(algebra.times if node.op == "⊗" else algebra.plus, values)
         self.doubtful |= node.op in ("//", "%") and is_infinite(values[1])
         self.doubtful |= node.op == "**" and values[1] < 0
+        if node.op in COMPARISONS and len(set(map(self.as_element, node.args, values))) == 1:
+            values = [0, 0]  # an infinity equals the limit that it is stored as
         result = OPERATIONS[node.op](*values)
         return int(result) if isinstance(result, bool) else result

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from tests.exact.reductions import REDUCTIONS, to_float
-from tests.exact.storage import decoded, encoded, fields, result_dtypes
+from tests.exact.storage import decoded, encoded, fields, infinities, result_dtypes
 from tests.exact.terms import ABSENT, NO_ANSWER, Evaluator, is_ambiguous, is_infinite, operands_of
 from tests.oracle import inf
 
@@ -44,7 +44,7 @@ class Verdict:
             name: decoded(self.reduction, operand) if name in call.arrays else operand
             for name, operand in operands.items()
         }
-        self.evaluator = Evaluator(self.reduction, self.values, self.values.get("pad", ABSENT))
+        self.evaluator = Evaluator(self.reduction, self.values, self.ends())
         self.factors = operands_of(call.term, self.reduction.joint)
 
         self.judge_padding()
@@ -55,6 +55,14 @@ class Verdict:
             self.allowed.add("overflow")
         if self.evaluator.doubtful:
             self.allowed |= {"domain", "overflow"}
+
+    def ends(self):
+        """Maps each limit that stands for an infinity in one of the arrays that are read to that infinity."""
+        read = [
+            array for name, array in self.call.arrays.items() if name != "out" and not self.call.float_dtype
+        ]
+        pairs = (pair for array in read for pair in infinities(self.reduction, array.dtypes[0]).items())
+        return {limit: end for end, limit in pairs}
 
     @property
     def holds_unchecked(self):
