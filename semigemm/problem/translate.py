@@ -251,6 +251,8 @@ def _settled(part: Node, function: Traced, fields: list[Expr]) -> Expr | None:
     if all(field.op == "const" for field in fields) or not all(f and not f.coefficients for f in forms):
         return None
     (known,) = function(*map(with_sizes_known, fields))
+    if known.op != "const":  # an index times 0 is still in it
+        return None
     if known.dtype != "int" or abs(known.value) >= 2**62:
         return known
     return affine.size(f"at {part.span.start}", known.value)
