@@ -60,6 +60,7 @@ ARITHMETIC = [
     ("y[i] := a[i] + b[i]", dict(a=[T, T], b=[T, F]), i8([2, 1])),
     ("y[i] := a[i] - b[i]", dict(a=[F, T], b=[T, F]), i8([-1, 1])),
     ("y[i] := a[i] & b[i]", dict(a=[T, T], b=[T, F]), np.array([T, F])),
+    ("y[i] := A[i,0*i+1]", dict(A=i8([[1, 2], [3, 4]])), i8([2, 4])),
 ]
 
 SUMS = [

@@ -23,11 +23,11 @@ LITERALS = [0, 1, 1, 2, 2, 3, 7, -1, -2, 127, 255, 256, -128, 2**31 - 1]
 SMOOTH = ["+", "+", "+", "-", "-", "-", "*", "*", "max", "min", "abs", "negative", "square", "where", "clamp"]
 SMOOTH += ["compare", "sign"]
 ANY = [*SMOOTH, "//", "//", "%", "%", "**", "&", "|", "xor", "~", "guarded"]
-AROUND_PADS = ["+", "+", "+", "-", "-", "-", "*", "max", "min", "where", "where", "abs", "negative"]
+AROUND_PADS = [*["+", "-"] * 3, "*", "max", "min", "where", "where", "abs", "negative"]
 
 
 class Array(NamedTuple):
-    """An operand's shape and the dtype of each field. The `role` is "value", "divisor", "exponent" or "bit"."""
+    """An operand's shape and the dtype of each field. Its `role` is value, divisor, exponent or bit."""
 
     shape: tuple
     dtypes: tuple

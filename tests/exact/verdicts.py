@@ -66,7 +66,7 @@ class Verdict:
 
     @property
     def holds_unchecked(self):
-        """With `check=False` a sum wraps in 64 bits, which shows if it becomes a float or meets a finaliser."""
+        """With `check=False` a sum wraps in 64 bits, which shows in a float or after a finaliser."""
         shows = self.call.finaliser or any(dtype.kind == "f" for dtype in self.dtypes)
         return not (shows and self.evaluator.largest >= ROOM)
 
