@@ -11,24 +11,24 @@ import pytest
 import semigemm as sg
 from semigemm.cpu.backend import CpuBackend
 from semigemm.cpu.primitives.pipeline import optimised
+from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
-from semigemm.cpu.target import Target, host
 from tests.devices import assert_same, whole_numbers
 from tests.paths_cpu import PATHS
 
 BATCHED = "C[e,i,j] := A[e,i,k] * B[e,k,j]"
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
-AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma")
-AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+avx512bw")
-NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
-TARGETS = [
+AVX2 = Processor("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma")
+AVX512 = Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+avx512bw")
+NEON = Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+PROCESSORS = [
     pytest.param(host(), id="host"),
     pytest.param(
         replace(AVX2, triple=host().triple),
         id="avx2",
         marks=pytest.mark.skipif(not host().has("avx2"), reason="needs AVX2"),
     ),
-    pytest.param(Target(host().triple, "generic", ""), id="128-bit"),
+    pytest.param(Processor(host().triple, "generic", ""), id="128-bit"),
 ]
 
 
@@ -66,11 +66,11 @@ def test_each_kind_of_shape_gets_its_own_loops(shape, family):
     assert_same((values, winners["k"]), (terms.min(2), terms.argmin(2)))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_every_family_on_every_vector_width(target):
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_every_family_on_every_vector_width(processor):
     a = whole_numbers(0, 70, 530, dtype="f4")
     b = whole_numbers(1, 530, 150, dtype="f4")
-    on = CpuBackend(target)
+    on = CpuBackend(processor)
     terms = a[:, :, None] + b
     values, winners = sg.argcontract(PRODUCT, A=a, B=b, semiring="max_plus", device=on)
     assert_same((values, winners["k"]), (terms.max(1), terms.argmax(1)))
@@ -83,14 +83,14 @@ def test_every_family_on_every_vector_width(target):
 
 
 @pytest.mark.parametrize(
-    ("target", "instruction", "tile"),
+    ("processor", "instruction", "tile"),
     [(AVX512, r"vmaxps\s+%zmm", 24), (AVX2, r"vmaxps\s+%ymm", 12), (NEON, r"fmax\s+v\d+\.4s", 24)],
     ids=["avx512", "avx2", "neon"],
 )
-def test_the_microkernel_takes_one_max_a_register_and_spills_nothing(target, instruction, tile):
+def test_the_microkernel_takes_one_max_a_register_and_spills_nothing(processor, instruction, tile):
     a = np.ones((1024, 1024), "f4")
-    source = sg.compile(PRODUCT, semiring="max_plus", device=CpuBackend(target)).source(A=a, B=a)
-    blocks = re.split(r"\n\.LBB\w+:", target.machine().emit_assembly(optimised(source, target)))
+    source = sg.compile(PRODUCT, semiring="max_plus", device=CpuBackend(processor)).source(A=a, B=a)
+    blocks = re.split(r"\n\.LBB\w+:", processor.machine().emit_assembly(optimised(source, processor)))
     loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
     assert len(re.findall(instruction, loop)) == tile
     assert not re.search(r"cmp\w*ps|%rsp|\[sp", loop)
@@ -164,13 +164,13 @@ def test_vectorised_stencils_at_the_boundary(edge, mode):
     assert_same(program(x=x, w=w), np.correlate(np.pad(x, 3, mode), w))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_long_float32_sums_stay_accurate(target):
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_long_float32_sums_stay_accurate(processor):
     ones, tenths = np.broadcast_to(np.float32(1), (2**25 + 64, 2)), np.full((2**22, 2), 0.1, np.float32)
-    on = CpuBackend(target)
+    on = CpuBackend(processor)
     assert sg.einsum("k->", ones[:, 0], device=on) == 2**25 + 64
     assert_same(sg.einsum("kj->j", ones, device=on), [2**25 + 64] * 2)
-    chain = 64 // target.vector_bytes  # with half the lanes, each adds twice as many of a run's terms
+    chain = 64 // processor.vector_bytes  # with half the lanes, each adds twice as many of a run's terms
     np.testing.assert_allclose(sg.einsum("kj->", tenths, device=on), 2**23 / 10, rtol=2e-6 * chain)
     np.testing.assert_allclose(sg.einsum("kj->j", tenths, device=on), 2**22 / 10, rtol=5e-6)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from semigemm.cpu import blas, choice, threads
 from semigemm.cpu.launch import KernelLaunch
+from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
-from semigemm.cpu.target import Target, host
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
@@ -22,9 +22,9 @@ from semigemm.runtime.backend import Backend, Launch, Preferences
 
 @dataclass(eq=False)
 class CpuBackend:
-    """Runs steps on this machine's cores, with code for `target`: the host, or an older processor."""
+    """Runs steps on this machine's cores, with code for `processor`: the host's own, or an older one."""
 
-    target: Target
+    processor: Processor
     name: str = "cpu"
     shares_host_memory: bool = True
 
@@ -39,7 +39,9 @@ class CpuBackend:
         if not schedule and blas.suits(step):
             return blas.BlasLaunch(step)
         kernel, transposed = self._choose(step, schedule)
-        roundings = kernel.nest.depth.count / kernel.nest.pieces  # each run of terms is summed from zero
+        roundings = (
+            kernel.blocking.depth.count / kernel.blocking.pieces
+        )  # each run of terms is summed from zero
         if roundings > MOST_ROUNDINGS and drifts(step.spec.accumulator):
             step = step_in_double(step)
             kernel, transposed = self._choose(step, schedule)
@@ -47,7 +49,7 @@ class CpuBackend:
 
     def _choose(self, step: Step, schedule: Schedule | None) -> choice.Choice:
         loops = replace(step.layout, origins=())
-        return _chosen(step.spec, loops, step.shared, schedule, self.target, threads.count())
+        return _chosen(step.spec, loops, step.shared, schedule, self.processor, threads.count())
 
     def wants_signs(self, step: Step) -> bool:
         return False  # packing sees every value, and notes what matters
@@ -74,10 +76,10 @@ class CpuBackend:
 
 @lru_cache(maxsize=1024)
 def _chosen(
-    spec: KernelSpec, loops: Layout, shared: bool, schedule: Schedule | None, target: Target, cores: int
+    spec: KernelSpec, loops: Layout, shared: bool, schedule: Schedule | None, processor: Processor, cores: int
 ) -> choice.Choice:
     step = Step(spec, loops, (), (), shared=shared)
-    return choice.forced(step, schedule, target) if schedule else choice.choose(step, target, cores)
+    return choice.forced(step, schedule, processor) if schedule else choice.choose(step, processor, cores)
 
 
 @cache
@@ -86,8 +88,8 @@ def get() -> Backend:
 
 
 def describe() -> str:
-    target = host()
+    processor = host()
     return (
-        f"works: {target.cpu}, {8 * target.vector_bytes}-bit vectors, {threads.count()} threads; "
+        f"works: {processor.cpu}, {8 * processor.vector_bytes}-bit vectors, {threads.count()} threads; "
         f"Numba {version('numba')}, llvmlite {version('llvmlite')}, NumPy {np.__version__}"
     )

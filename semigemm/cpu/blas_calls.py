@@ -5,7 +5,7 @@ from math import ceil, prod
 
 import numpy as np
 
-from semigemm.cpu.target import host
+from semigemm.cpu.processor import host
 
 LONGEST_CALL = 6e8  # cycles of each thread
 SMALLEST_SIDE = 1024  # outputs are not cut below this, where packing the operands again would cost too much

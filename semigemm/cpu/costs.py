@@ -1,13 +1,13 @@
-"""Estimates a nest's time in cycles. The estimates only rank schedules and decide how many threads pay."""
+"""Estimates a blocking's time in cycles. Estimates only rank schedules and decide how many threads pay."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from semigemm.cpu.blocking import GATHER_LANES, Blocking, Pattern, lies_apart, offsets_in, stored
 from semigemm.cpu.emit.winners import searchable
-from semigemm.cpu.nest import GATHER_LANES, Nest, Pattern, lies_apart, offsets_in, stored
+from semigemm.cpu.processor import Processor
 from semigemm.cpu.runs import Runs
-from semigemm.cpu.target import Target
 from semigemm.planning.step import KernelSpec, forms_in
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
@@ -54,48 +54,52 @@ def _instructions(roots: Iterable[Expr]) -> int:
     return sum(weight(expr.op) for expr in walk(roots) if expr.args and expr.op != "load")
 
 
-def cycles(spec: KernelSpec, nest: Nest, target: Target) -> float:
-    work, family, lanes = work_of(spec), nest.schedule.family, nest.schedule.lanes
-    lines, terms = _positions(nest.lines), _positions(nest.depth)
-    registers = max(lanes * work.width / target.vector_bytes, 1) + lanes / 256  # the narrower wins a tie
+def cycles(spec: KernelSpec, blocking: Blocking, processor: Processor) -> float:
+    work, family, lanes = work_of(spec), blocking.schedule.family, blocking.schedule.lanes
+    lines, terms = _positions(blocking.lines), _positions(blocking.depth)
+    registers = max(lanes * work.width / processor.vector_bytes, 1) + lanes / 256  # the narrower wins a tie
     arithmetic = (work.left + work.right + work.update) * registers / 2
-    kept = 0 if nest.schedule.whole else nest.depth.count + 1  # trips of a state through memory
-    overhead = 60 * nest.blocks * (1 + nest.depth.count)
+    kept = 0 if blocking.schedule.whole else blocking.depth.count + 1  # trips of a state through memory
+    overhead = 60 * blocking.blocks * (1 + blocking.depth.count)
     if family == "packed":
-        return overhead + _packed(spec, nest, registers)
+        return overhead + _packed(spec, blocking, registers)
     if family == "scalar":
         return overhead + lines * (terms * max(4, 2 + arithmetic) + 4 + 2 * kept + work.stores)
-    along = nest.depth if family == "depth" else nest.across
-    loads = _accesses([*work.loaded[0], *work.loaded[1]], along, nest.pattern, lanes, registers)
+    along = blocking.depth if family == "depth" else blocking.across
+    loads = _accesses([*work.loaded[0], *work.loaded[1]], along, blocking.pattern, lanes, registers)
     turn = max(4, 1.5 + arithmetic + loads)
     if family == "depth":
-        merges = nest.depth.count * (2 + (lanes.bit_length() + registers) * (1 + work.merge) / 2)
+        merges = blocking.depth.count * (2 + (lanes.bit_length() + registers) * (1 + work.merge) / 2)
         return overhead + lines * (_vectors(along, lanes) * turn + merges + 2 * kept + work.stores)
     ending = (
         (2 + registers) * kept
         + registers * work.stores / 2
-        + _accesses(work.stored, along, nest.pattern, lanes, registers)
+        + _accesses(work.stored, along, blocking.pattern, lanes, registers)
     )
     return overhead + lines * _vectors(along, lanes) * (terms * turn + 4 + ending)
 
 
-def _packed(spec: KernelSpec, nest: Nest, registers: float) -> float:
-    work, rows, lanes = work_of(spec), nest.schedule.rows, nest.schedule.lanes
-    panels, lines, terms = _vectors(nest.lines, rows), _positions(nest.lines), _positions(nest.depth)
+def _packed(spec: KernelSpec, blocking: Blocking, registers: float) -> float:
+    work, rows, lanes = work_of(spec), blocking.schedule.rows, blocking.schedule.lanes
+    panels, lines, terms = (
+        _vectors(blocking.lines, rows),
+        _positions(blocking.lines),
+        _positions(blocking.depth),
+    )
     narrow = min(lanes, GATHER_LANES)
 
     def moving(offsets: Iterable[Expr], instructions: int, runs: Runs) -> float:
         size = max(registers * narrow / lanes, 1)
-        accesses = _accesses(offsets, runs, nest.pattern, narrow, size)
+        accesses = _accesses(offsets, runs, blocking.pattern, narrow, size)
         return _vectors(runs, narrow) * (5 + instructions * size / 2 + accesses)
 
     turn = max(4, 1.5 + rows * registers * work.tiled / 2)
-    tile = terms * turn + nest.depth.count * (15 + 2 * rows * registers)
-    left = panels * rows * nest.across.count * (4 + moving(work.loaded[0], work.left, nest.depth))
-    right = terms * nest.lines.count * moving(work.loaded[1], work.right, nest.across)
-    searches = searchable(spec) * (4 * lines + terms) * _positions(nest.across)
-    stores = lines * moving(work.stored, work.stores, nest.across)
-    return panels * _vectors(nest.across, lanes) * tile + left + right + searches + stores
+    tile = terms * turn + blocking.depth.count * (15 + 2 * rows * registers)
+    left = panels * rows * blocking.across.count * (4 + moving(work.loaded[0], work.left, blocking.depth))
+    right = terms * blocking.lines.count * moving(work.loaded[1], work.right, blocking.across)
+    searches = searchable(spec) * (4 * lines + terms) * _positions(blocking.across)
+    stores = lines * moving(work.stored, work.stores, blocking.across)
+    return panels * _vectors(blocking.across, lanes) * tile + left + right + searches + stores
 
 
 def _accesses(offsets: Iterable[Expr], along: Runs, pattern: Pattern, lanes: int, registers: float) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from semigemm.cpu.target import Target, host
+from semigemm.cpu.processor import Processor, host
 from semigemm.runtime import cache as disk
 from semigemm.runtime import forks
 
@@ -33,21 +33,21 @@ class Module:
 
 
 @lru_cache(maxsize=512)
-def load(source: str, target: Target) -> Module:
+def load(source: str, processor: Processor) -> Module:
     with forks.loading():
-        name = f"cpu-{disk.digest(source, repr(target), _toolchain())}.o"
-        return Module(disk.cached(name, lambda: _compiled(source, target)))
+        name = f"cpu-{disk.digest(source, repr(processor), _toolchain())}.o"
+        return Module(disk.cached(name, lambda: _compiled(source, processor)))
 
 
-def _compiled(source: str, target: Target) -> bytes:
+def _compiled(source: str, processor: Processor) -> bytes:
     from semigemm.cpu.primitives.pipeline import optimised
 
-    return target.machine().emit_object(optimised(source, target))
+    return processor.machine().emit_object(optimised(source, processor))
 
 
 @cache
 def _toolchain() -> str:
-    """All besides the source and the target that decides the object code."""
+    """All besides the source and the processor that decides the object code."""
     here = Path(__file__).parent
-    files = [here / "runs.py", here / "target.py", *sorted((here / "primitives").glob("*.py"))]
+    files = [here / "runs.py", here / "processor.py", *sorted((here / "primitives").glob("*.py"))]
     return disk.digest(version("numba"), version("llvmlite"), *(file.read_text("utf-8") for file in files))

@@ -12,10 +12,10 @@ import numpy as np
 
 from semigemm.codegen.names import anonymous_names, buffer_names
 from semigemm.cpu import emit, kernels, threads
+from semigemm.cpu.blocking import Blocking
 from semigemm.cpu.emit.packed import panel_bytes
 from semigemm.cpu.emit.variant import Call, Variant
-from semigemm.cpu.nest import Nest
-from semigemm.cpu.target import Target
+from semigemm.cpu.processor import Processor
 from semigemm.cpu.threads import SMALL_WORKSPACE, workspaces
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
@@ -28,46 +28,46 @@ _NEVER_SET = threads.Stop()
 
 @dataclass(frozen=True)
 class Kernel:
-    """A variant and the nest that it walks: all of a launch but where its arrays start."""
+    """A variant and the blocking that it walks: all of a launch but where its arrays start."""
 
     variant: Variant
-    nest: Nest
+    blocking: Blocking
     cycles: float  # an estimate
-    target: Target
+    processor: Processor
 
     @cached_property
     def state_bytes(self) -> int:
-        return self.nest.capacity * sum(map(itemsize, self.variant.spec.accumulator.dtypes))
+        return self.blocking.capacity * sum(map(itemsize, self.variant.spec.accumulator.dtypes))
 
     @cached_property
     def panel_bytes(self) -> int:
-        return panel_bytes(self.variant, self.nest.pitch) if self.variant.family == "packed" else 0
+        return panel_bytes(self.variant, self.blocking.pitch) if self.variant.family == "packed" else 0
 
     @cached_property
-    def plan(self) -> tuple[bytes, tuple[np.ndarray, ...]]:
-        """The words of `Plan` up to the origins, and the arrays that they point to."""
-        nest, variant = self.nest, self.variant
+    def setup(self) -> tuple[bytes, tuple[np.ndarray, ...]]:
+        """The words of `Setup` up to the origins, and the arrays that they point to."""
+        blocking, variant = self.blocking, self.variant
         apart = None in variant.pattern
         across = variant.family in ("outputs", "packed") and (apart or variant.spec.scatter)
         groups = (
-            nest.lines.words(True),
-            nest.across.words(across),
-            nest.depth.words(variant.family != "depth" or apart),
+            blocking.lines.words(True),
+            blocking.across.words(across),
+            blocking.depth.words(variant.family != "depth" or apart),
         )
-        sizes = nest.pieces, nest.pitch, nest.held, nest.capacity, self.panel_bytes
+        sizes = blocking.pieces, blocking.pitch, blocking.held, blocking.capacity, self.panel_bytes
         return struct.pack("8q", *(words.ctypes.data for words in groups), *sizes), groups
 
 
 @lru_cache(maxsize=512)
-def _entries(variant: Variant, target: Target) -> tuple[Any, Any]:
-    module = kernels.load(emit.module(variant, anonymous_names(len(variant.spec.buffers))), target)
+def _entries(variant: Variant, processor: Processor) -> tuple[Any, Any]:
+    module = kernels.load(emit.module(variant, anonymous_names(len(variant.spec.buffers))), processor)
     return module.function("compute"), module.function("finish") if variant.split else None
 
 
 class KernelLaunch:
     def __init__(self, step: Step, kernel: Kernel) -> None:
-        self._step, self._kernel, self.schedule = step, kernel, kernel.nest.schedule
-        self._tasks = kernel.nest.blocks * kernel.nest.pieces
+        self._step, self._kernel, self.schedule = step, kernel, kernel.blocking.schedule
+        self._tasks = kernel.blocking.blocks * kernel.blocking.pieces
         self.scratch = self._tasks * kernel.state_bytes if kernel.variant.split else 0
         self._groups: list[object] = []  # threads that race to start may each make their own
         self._run: Callable[[Frame], None] = self._start
@@ -86,29 +86,29 @@ class KernelLaunch:
     def _bound(self) -> Callable[[Frame], None]:
         """Compiles, and works out all that does not depend on the call."""
         step, kernel, tasks, scratch = self._step, self._kernel, self._tasks, self.scratch
-        (compute, finish), operands = _entries(kernel.variant, kernel.target), _operands(step)
+        (compute, finish), operands = _entries(kernel.variant, kernel.processor), _operands(step)
         codes = (
             "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
             for dtype in step.spec.parameters
         )
         pack = struct.Struct(f"={Call.OPERANDS + len(step.buffers)}Q{''.join(codes)}").pack
-        fixed, groups = kernel.plan
+        fixed, groups = kernel.setup
         self._groups.append(groups)
-        plan = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
+        setup = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
         size = kernel.panel_bytes + (0 if finish or kernel.variant.whole else kernel.state_bytes)
 
         never = _NEVER_SET.address
         long_tasks = kernel.cycles > tasks * _CHUNK_CYCLES
 
         def briefly(frame: Frame) -> None:
-            compute(pack(0, tasks, workspaces.small, 0, never, *operands(frame)), plan)
+            compute(pack(0, tasks, workspaces.small, 0, never, *operands(frame)), setup)
 
         def in_chunks(frame: Frame) -> None:
             words, (_owner, partials) = operands(frame), frame.allocate(scratch) if scratch else (None, 0)
 
             def work(first: int, last: int, stop: int) -> None:
                 _workspace, address = workspaces.reserve(size)
-                compute(pack(first, last, address, partials, stop, *words), plan)
+                compute(pack(first, last, address, partials, stop, *words), setup)
 
             crew = 1 if step.spec.scatter else min(int(kernel.cycles / THREAD_CYCLES), threads.count())
             if crew <= 1 and kernel.cycles < _CHUNK_CYCLES:
@@ -118,7 +118,7 @@ class KernelLaunch:
                 chunks = min(tasks, max(shares, ceil(kernel.cycles / _CHUNK_CYCLES)))
                 threads.share(work, tasks, chunks, crew, long_tasks)
             if finish:
-                finish(pack(0, kernel.nest.blocks, 0, partials, never, *words), plan)
+                finish(pack(0, kernel.blocking.blocks, 0, partials, never, *words), setup)
 
         brief = not finish and size <= SMALL_WORKSPACE and kernel.cycles < 2 * THREAD_CYCLES
         return briefly if brief else in_chunks

@@ -12,12 +12,12 @@ Rows and lanes past the block's edge are computed and never stored. The depth is
 from collections.abc import Mapping, Sequence
 
 from semigemm.codegen.scalars import type_name
+from semigemm.cpu.blocking import GATHER_LANES
 from semigemm.cpu.emit import winners
 from semigemm.cpu.emit.extrema import Shortcut, shortcut
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.printer import Lanes
 from semigemm.cpu.emit.variant import Call, Variant
-from semigemm.cpu.nest import GATHER_LANES
 from semigemm.cpu.runs import round_up
 from semigemm.planning.step import KernelSpec
 from semigemm.scalar.dtypes import itemsize

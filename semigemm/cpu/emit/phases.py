@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from itertools import accumulate
 
 from semigemm.codegen.scalars import literal, type_name
+from semigemm.cpu.blocking import GATHER_LANES, lies_apart, stored
 from semigemm.cpu.emit.printer import Lanes, Printer
-from semigemm.cpu.emit.variant import Call, Plan, Variant
-from semigemm.cpu.nest import GATHER_LANES, lies_apart, stored
+from semigemm.cpu.emit.variant import Call, Setup, Variant
 from semigemm.scalar.build import substitute
 from semigemm.scalar.dtypes import is_float, itemsize
 from semigemm.scalar.expr import Expr, node, walk
@@ -50,7 +50,7 @@ class Phases(Printer):
         """An entry point, which starts by reading its arguments."""
         out, spec = self.out, self.spec
         out("", "", "@kernel")
-        with out.block(f"def {name}(call, plan):"):
+        with out.block(f"def {name}(call, setup):"):
             for at, (buffer, dtype) in enumerate(zip(self.buffers, spec.buffers, strict=True), Call.OPERANDS):
                 out(f"{buffer} = pointer(word(call, {at}), {type_name(dtype)})")
             for number, dtype in enumerate(spec.parameters):
@@ -58,17 +58,17 @@ class Phases(Printer):
                 out(f"p{number} = {type_name(dtype)}({'real' if is_float(dtype) else 'word'}(call, {at}))")
             variant = self.variant
             needed = {
-                Plan.LINES: True,
-                Plan.ACROSS: self.wide,
-                Plan.DEPTH: True,
-                Plan.PIECES: variant.split,
-                Plan.PITCH: self.wide and not variant.whole,
-                Plan.HELD: variant.family == "packed",
-                Plan.CAPACITY: variant.split or (len(self.accumulator.init) > 1 and not variant.whole),
+                Setup.LINES: True,
+                Setup.ACROSS: self.wide,
+                Setup.DEPTH: True,
+                Setup.PIECES: variant.split,
+                Setup.PITCH: self.wide and not variant.whole,
+                Setup.HELD: variant.family == "packed",
+                Setup.CAPACITY: variant.split or (len(self.accumulator.init) > 1 and not variant.whole),
             }
             for word in filter(needed.get, needed):
-                out(f"{word.name.lower()} = word(plan, {word})")
-            out(f"origin = point(plan, {Plan.ORIGINS}, FORMS)")
+                out(f"{word.name.lower()} = word(setup, {word})")
+            out(f"origin = point(setup, {Setup.ORIGINS}, FORMS)")
             yield
 
     @contextmanager
@@ -86,7 +86,7 @@ class Phases(Printer):
             if split:
                 self._planes(self._partials("task"))
             elif not self.variant.whole:
-                self._planes(f"word(call, {Call.WORKSPACE}) + word(plan, {Plan.PANELS})")
+                self._planes(f"word(call, {Call.WORKSPACE}) + word(setup, {Setup.PANELS})")
             yield
 
     @contextmanager

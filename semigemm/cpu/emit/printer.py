@@ -6,7 +6,7 @@ from itertools import count
 
 from semigemm.codegen.scalars import emit, spell
 from semigemm.codegen.writer import Writer
-from semigemm.cpu.nest import Pattern
+from semigemm.cpu.blocking import Pattern
 from semigemm.planning.step import forms_in
 from semigemm.scalar.expr import Expr, walk
 

@@ -3,9 +3,9 @@
 import enum
 from dataclasses import dataclass
 
-from semigemm.cpu.nest import Nest, Pattern
+from semigemm.cpu.blocking import Blocking, Pattern
+from semigemm.cpu.processor import Processor
 from semigemm.cpu.schedule import Family
-from semigemm.cpu.target import Target
 from semigemm.planning.step import KernelSpec
 
 
@@ -20,8 +20,8 @@ class Call(enum.IntEnum):
     OPERANDS = 5  # the buffers' addresses, then the parameters
 
 
-class Plan(enum.IntEnum):
-    """The words that a launch fixes. See `Nest`."""
+class Setup(enum.IntEnum):
+    """The words that a launch fixes. See `Blocking`."""
 
     LINES = 0
     ACROSS = 1
@@ -49,8 +49,8 @@ class Variant:
     slow_extrema: bool  # a max that propagates NaN takes more than one instruction
 
     @classmethod
-    def of(cls, spec: KernelSpec, nest: Nest, target: Target) -> "Variant":
-        schedule = nest.schedule
+    def of(cls, spec: KernelSpec, blocking: Blocking, processor: Processor) -> "Variant":
+        schedule = blocking.schedule
         packs = schedule.family == "packed"
         return cls(
             spec,
@@ -58,8 +58,8 @@ class Variant:
             schedule.lanes,
             schedule.rows,
             terms=schedule.block[2] if packs else 0,
-            pattern=() if schedule.family == "scalar" else nest.pattern,
+            pattern=() if schedule.family == "scalar" else blocking.pattern,
             split=schedule.pieces > 1,
             whole=schedule.whole,
-            slow_extrema=packs and target.triple.startswith("x86"),
+            slow_extrema=packs and processor.triple.startswith("x86"),
         )

@@ -50,10 +50,10 @@ def _smaller(a: Value, b: Value) -> Value:
 def _extremum(name: str, quick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     if not is_float(a.dtype):
         return quick(a, b)
-    target, undefined = a.builder.module.target, b.compare("!=", b)
-    if target.triple.startswith(("aarch64", "arm64")):
+    processor, undefined = a.builder.module.processor, b.compare("!=", b)
+    if processor.triple.startswith(("aarch64", "arm64")):
         return a.intrinsic(name, b)
-    if target.has("avx512bw") or not a.lanes:
+    if processor.has("avx512bw") or not a.lanes:
         return quick(a, b).unless(undefined, b)
     result = quick(a, b).view(a.dtype.replace("float", "int"))
     ones = -undefined.cast(result.dtype)  # all ones is a NaN, and cheaper than a blend

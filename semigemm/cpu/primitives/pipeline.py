@@ -1,4 +1,4 @@
-"""Compiles a generated module: Numba types and lowers it, and LLVM makes object code for a target.
+"""Compiles a generated module: Numba types and lowers it, and LLVM makes object code for a processor.
 
 Kernels are plain loops over primitives, so most of Numba's passes have nothing to do and are left out.
 A variable therefore keeps one type throughout a kernel.
@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 from numba.core.typed_passes import IRLegalization, NativeLowering, NopythonTypeInference
 
 from semigemm.cpu.primitives.values import INT64
-from semigemm.cpu.target import Target
+from semigemm.cpu.processor import Processor
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,17 @@ class _Pipeline(compiler.CompilerBase):
         return [passes]
 
 
-def optimised(source: str, target: Target) -> llvm.ModuleRef:
-    """The module in LLVM IR, with a C function `void name(call, plan)` for each kernel."""
+def optimised(source: str, processor: Processor) -> llvm.ModuleRef:
+    """The module in LLVM IR, with a C function `void name(call, setup)` for each kernel."""
     namespace: dict[str, Any] = {"__name__": "generated"}
     exec(compile(source, "<semigemm kernel>", "exec"), namespace)
     with global_compiler_lock:
         entries = [entry for entry in namespace.values() if isinstance(entry, kernel)]
-        texts = [str(_lowered(entry.function, target)) for entry in entries]
+        texts = [str(_lowered(entry.function, processor)) for entry in entries]
     module, *others = map(llvm.parse_assembly, texts)
     for other in others:
         module.link_in(other)
-    machine = target.machine()
+    machine = processor.machine()
     module.data_layout = str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
@@ -57,14 +57,14 @@ def optimised(source: str, target: Target) -> llvm.ModuleRef:
     return module
 
 
-def _lowered(function: Callable[[int, int], None], target: Target) -> ir.Module:
+def _lowered(function: Callable[[int, int], None], processor: Processor) -> ir.Module:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.error_model, flags.fastmath = False, "numpy", FastMathOptions({"contract"})
 
-    # The library hands over Numba's IR as it is, to be optimised for the target and not for this host.
+    # The library hands over Numba's IR as it is, to be optimised for `processor` and not for this host.
     module = ir.Module(function.__name__)
-    module.triple, module.target = target.triple, target  # primitives ask it what the processor has
+    module.triple, module.processor = processor.triple, processor  # primitives ask it what the processor has
     library = cpu_target.target_context.codegen().create_library(function.__name__)
     library.create_ir_module, library.add_ir_module = lambda _: module, lambda _: None
     contexts = cpu_target.typing_context, cpu_target.target_context

@@ -9,7 +9,7 @@ from semigemm.runtime import forks
 
 
 @dataclass(frozen=True)
-class Target:
+class Processor:
     """A processor, as LLVM names it."""
 
     triple: str
@@ -43,10 +43,10 @@ class Target:
 
 
 @cache
-def host() -> Target:
+def host() -> Processor:
     with forks.loading():
         features = llvm.get_host_cpu_features().flatten()
-        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 @cache

@@ -16,7 +16,7 @@ Pattern = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class Nest:
+class Blocking:
     """One task computes a block of outputs, a run of `lines` by a run `across`, over a piece of `depth`."""
 
     schedule: Schedule
@@ -78,13 +78,13 @@ def by_locality(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     return tuple(sorted(axes, key=lambda axis: -sum(map(abs, axis.strides))))
 
 
-def arrange(spec: KernelSpec, layout: Layout, schedule: Schedule, across: tuple[Axis, ...] = ()) -> Nest:
-    """The nest for a schedule. The `outputs` family is told which axes its lanes lie `across`."""
+def arrange(spec: KernelSpec, layout: Layout, schedule: Schedule, across: tuple[Axis, ...] = ()) -> Blocking:
+    """The blocking for a schedule. The `outputs` family is told which axes its lanes lie `across`."""
     forms, (height, width, terms), lanes = len(spec.forms), schedule.block, schedule.lanes
     reduced = layout.depth if spec.accumulator.ranked else by_locality(layout.depth)  # arg needs k in order
     if schedule.family == "packed":
         rows = (*layout.batch, *by_locality(layout.rows))
-        return Nest(
+        return Blocking(
             schedule,
             cut(rows, forms, height, within=len(layout.rows), grain=schedule.rows),
             cut(by_locality(layout.columns), forms, width, grain=lanes),
@@ -98,4 +98,4 @@ def arrange(spec: KernelSpec, layout: Layout, schedule: Schedule, across: tuple[
     depth = cut(reduced, forms, terms, within=1 if along_one else None, grain=lanes)
     beside = cut(across, forms, width, grain=lanes)
     pattern = pattern_of(depth if schedule.family == "depth" else beside, forms)
-    return Nest(schedule, cut(by_locality(others), forms, height), beside, depth, pattern, across)
+    return Blocking(schedule, cut(by_locality(others), forms, height), beside, depth, pattern, across)
