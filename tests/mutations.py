@@ -47,8 +47,8 @@ BREAKAGES = [
     Breakage(
         "drop a stride",
         "cuda/kernels/staging.py",
-        "_next += {self.depth} * F{form}_K",
-        "_next += {self.depth}",
+        "_next += BLOCK_K * {out.stride(form, 'K')}",
+        "_next += BLOCK_K",
         TILED,
     ),
     Breakage(

@@ -43,7 +43,7 @@ def test_no_thread_of_a_gpu_takes_a_long_chain_of_terms(m, k, n, dtype):
 
 def test_a_gpu_keeps_in_float64_a_sum_that_no_grid_can_split():
     source = sg.compile("s := x[i]", device="cuda").source(x=np.broadcast_to(np.float32(1), 2**42))
-    assert 's0 = registers(1, 1, "float64")' in source
+    assert 's0 = registers(THREAD_M, THREAD_N, "float64")' in source
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Hands plain floating-point matrix products to NumPy's BLAS, on the operands where they lie."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -76,6 +77,9 @@ class BlasLaunch:
                 blas_calls.multiply(left, right, output, scratch, blas_threads.count())
             else:
                 np.matmul(left, right, out=output)
+
+    def identity(self) -> Hashable:
+        return self.schedule
 
     def sources(self) -> list[str]:
         out, names = Writer(), buffer_names(view.name for view in self._views)

@@ -1,7 +1,7 @@
 """Runs a step with a generated kernel."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import ceil
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.codegen.names import anonymous_names, buffer_names
+from semigemm.codegen.names import Names
 from semigemm.cpu import emit, kernels, threads
 from semigemm.cpu.blocking import Blocking
 from semigemm.cpu.emit.packed import panel_bytes
@@ -60,7 +60,7 @@ class Kernel:
 
 @lru_cache(maxsize=512)
 def _entries(variant: Variant, processor: Processor) -> tuple[Any, Any]:
-    module = kernels.load(emit.module(variant, anonymous_names(len(variant.spec.buffers))), processor)
+    module = kernels.load(emit.module(variant, Names.anonymous(variant.spec)), processor)
     return module.function("compute"), module.function("finish") if variant.split else None
 
 
@@ -75,9 +75,12 @@ class KernelLaunch:
     def __call__(self, frame: Frame) -> None:
         self._run(frame)
 
+    def identity(self) -> Hashable:
+        return emit.module(self._kernel.variant, Names.anonymous(self._step.spec))
+
     def sources(self) -> list[str]:
         heading = f"{self._step.title}\n{self.schedule}".strip()
-        return [emit.module(self._kernel.variant, buffer_names(self._step.buffers), heading)]
+        return [emit.module(self._kernel.variant, Names.shown(self._step), heading)]
 
     def _start(self, frame: Frame) -> None:
         self._run = self._bound()

@@ -1,7 +1,7 @@
 """A step with its schedule: one kernel, or two if K is split."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from ctypes import c_float
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from semigemm.codegen.names import buffer_names
+from semigemm.codegen.names import Names
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
 from semigemm.cuda.kernels.limits import require_room
@@ -138,8 +138,11 @@ class Launch:
             launch, tail = self.merger.ready
             launch(head + tail, frame.stream)
 
+    def identity(self) -> Hashable:
+        return tuple(compiled_source(k.grid.variant).text for k in (self.kernel, self.merger) if k)
+
     def sources(self) -> list[str]:
-        names, title = buffer_names(self._step.buffers), self._step.title
+        names, title = Names.shown(self._step), self._step.title
         kernels = [(self.kernel, str(self.schedule)), (self.merger, "merges the splits of K")]
         return [written(k.grid.variant, names, f"{title}\n{role}".strip()).text for k, role in kernels if k]
 

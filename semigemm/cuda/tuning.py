@@ -48,7 +48,8 @@ class Tuned:
             self.scratch = stand_ins + max(candidate.scratch for candidate in candidates)
 
     def _adopt(self, launch: Launch) -> None:
-        self.schedule, self.scratch, self.sources = launch.schedule, launch.scratch, launch.sources
+        self.schedule, self.scratch = launch.schedule, launch.scratch
+        self.identity, self.sources = launch.identity, launch.sources
 
     def __call__(self, frame: Frame) -> None:
         if self._winner is None:

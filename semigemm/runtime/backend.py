@@ -1,6 +1,6 @@
 """What a back end provides, and what it is given with each call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,9 @@ class Launch(Protocol):
 
     def __call__(self, frame: Frame) -> None:
         """Runs the step, or queues it on the frame's stream."""
+
+    def identity(self) -> Hashable:
+        """A value that is equal for launches that run the same machine code."""
 
     def sources(self) -> list[str]:
         """The generated modules, under the step's title and with its buffers' names."""

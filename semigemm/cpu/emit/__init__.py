@@ -1,15 +1,14 @@
 """Writes a kernel's Numba module."""
 
-from collections.abc import Sequence
-
+from semigemm.codegen.names import Names
 from semigemm.cpu.emit import direct, packed
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.variant import Variant
 
 
-def module(variant: Variant, buffers: Sequence[str], heading: str = "") -> str:
-    """The source, with these names for the buffers."""
-    kernel = Phases(variant, buffers)
+def module(variant: Variant, names: Names, heading: str = "") -> str:
+    """The source, with these names for the buffers and forms."""
+    kernel = Phases(variant, names)
     kernel.out.comment(heading)
     kernel.preamble()
     families = {

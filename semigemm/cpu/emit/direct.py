@@ -25,7 +25,7 @@ def along_depth(kernel: Phases) -> None:
     tail = Lanes("depth", "k", "LANES", kernel.variant.pattern)
     with _each_line(kernel, "f"):
         kernel.assign(state, kernel.initial(vector=True))
-        out("full = terms & -LANES")
+        out("full = terms & -LANES  # rounded down to whole vectors")
         with out.block("for k in range(0, full, LANES):"):
             kernel.assign(state, kernel.update(state, _sides(kernel, replace(tail, live="LANES")) | position))
         with out.block("if full < terms:"):

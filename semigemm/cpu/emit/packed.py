@@ -17,7 +17,7 @@ from semigemm.cpu.emit import winners
 from semigemm.cpu.emit.extrema import Shortcut, shortcut
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.printer import Lanes
-from semigemm.cpu.emit.variant import Call, Variant
+from semigemm.cpu.emit.variant import Variant
 from semigemm.cpu.runs import round_up
 from semigemm.planning.step import KernelSpec
 from semigemm.scalar.dtypes import itemsize
@@ -34,11 +34,11 @@ def packed(kernel: Phases) -> None:
     quick = shortcut(kernel.spec) if variant.slow_extrema else None
     out(
         f"PACK_LANES = {min(variant.lanes, GATHER_LANES)}",
-        f"ROWS = {variant.rows}",
-        f"TERMS = {_room(variant)}",
+        f"ROWS = {variant.rows}  # in the register tile",
+        f"TERMS = {_room(variant)}  # that a panel has room for",
     )
     with kernel.function("compute"):
-        out(f"free = word(call, {Call.WORKSPACE})")
+        out("free = word(call, WORKSPACE)")
         for name, dtype, lines in _panels(kernel.spec):
             out(f"{name} = pointer(free, {type_name(dtype)})", f"free += {itemsize(dtype)} * TERMS * {lines}")
         with kernel.tasks(), kernel.depth_runs():
@@ -80,7 +80,7 @@ def _panels(spec: KernelSpec) -> list[tuple[str, str, str]]:
 def _pack_right(kernel: Phases, quick: Shortcut | None) -> None:
     out, spec = kernel.out, kernel.spec
     if quick:
-        out("right = 0")
+        out("right = 0  # which of NaN, LOW (-inf) and HIGH (inf) the side holds")
     with (
         out.block("for group in range(0, terms, PACK_LANES):"),
         out.block("for j in range(0, width, PACK_LANES):"),
@@ -142,7 +142,7 @@ def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
             return
         with out.block(f"if {quick.hazard}:  # a term may be NaN"), out.block("for row in range(ROWS):"):
             _microkernel(kernel, ["row"], None)
-        with out.block("else:"):
+        with out.block("else:  # `larger` and `smaller` take one instruction, and keep a NaN of the state"):
             _microkernel(kernel, rows, quick.respelled)
 
 
@@ -155,7 +155,12 @@ def _prefetch(kernel: Phases) -> None:
     if plain and not kernel.variant.split:
         with out.block("if run + 1 == runs(depth):"), out.block("for i in range(top, bottom):"):
             out("f = move(move(corner, lines, i), across, j)")
-            out(*(f"prefetch({kernel.buffers[s.buffer]}, f[{s.offset.value}], LANES)" for s in plain))
+            out(
+                *(
+                    f"prefetch({kernel.buffers[s.buffer]}, f[{kernel.forms[s.offset.value]}], LANES)"
+                    for s in plain
+                )
+            )
 
 
 def _microkernel(kernel: Phases, rows: Sequence[str], respelled: Mapping[Expr, str] | None) -> None:
@@ -173,6 +178,7 @@ def _microkernel(kernel: Phases, rows: Sequence[str], respelled: Mapping[Expr, s
 
     if winners.searchable(spec):
         out(*(f"s0_{row} = load(plane0, {at}, LANES)" for row, at in places.items()))
+        out("# Note only the chunk of terms in which each output last improved.")
         with out.block("for chunk in range(0, terms, PACK_LANES):"):
             fold("chunk, minimum(chunk + PACK_LANES, terms)", {row: [f"s0_{row}"] for row in rows})
             for row, at in places.items():

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 
+from semigemm.codegen.names import Names
 from semigemm.codegen.scalars import literal, type_name
 from semigemm.cpu.blocking import GATHER_LANES, lies_apart, stored
 from semigemm.cpu.emit.printer import Lanes, Printer
@@ -20,8 +21,8 @@ from semigemm.scalar.expr import Expr, node, walk
 class Phases(Printer):
     """Writes one variant's module. The families' emitters call these, and write their own loops between."""
 
-    def __init__(self, variant: Variant, buffers: Sequence[str]) -> None:
-        super().__init__(buffers)
+    def __init__(self, variant: Variant, names: Names) -> None:
+        super().__init__(names)
         self.variant, self.spec, self.accumulator = variant, variant.spec, variant.spec.accumulator
         self.wide = variant.family in ("outputs", "packed")  # a line has more than one output
         self.state_bytes = sum(map(itemsize, self.accumulator.dtypes))
@@ -38,9 +39,14 @@ class Phases(Printer):
 
     def preamble(self) -> None:
         variant = self.variant
-        self.out("from semigemm.cpu.primitives import *", "", f"FORMS = {len(self.spec.forms)}")
+        self.out("from semigemm.cpu.primitives import *", "")
+        for block in (Call, Setup):
+            names = ", ".join(word.name for word in block)
+            self.out(f"{names} = range({len(block)})  # the words of `{block.__name__.lower()}`")
+        self.out(f"FORMS = {len(self.forms)}  # a point, such as `f`, holds an offset for each")
+        self.out(*(f"{name} = {form}" for form, name in enumerate(self.forms)))
         if variant.lanes > 1:
-            self.out(f"LANES = {variant.lanes}")
+            self.out(f"LANES = {variant.lanes}  # in a vector")
         if self.wide and not (self.spec.scatter or variant.whole):
             apart = any(lies_apart(offset, variant.pattern) for offset in stored(self.spec))
             self.out(f"STORE_LANES = {min(variant.lanes, GATHER_LANES) if apart else variant.lanes}")
@@ -51,11 +57,11 @@ class Phases(Printer):
         out, spec = self.out, self.spec
         out("", "", "@kernel")
         with out.block(f"def {name}(call, setup):"):
-            for at, (buffer, dtype) in enumerate(zip(self.buffers, spec.buffers, strict=True), Call.OPERANDS):
-                out(f"{buffer} = pointer(word(call, {at}), {type_name(dtype)})")
+            for at, (buffer, dtype) in enumerate(zip(self.buffers, spec.buffers, strict=True)):
+                out(f"{buffer} = pointer(word(call, OPERANDS + {at}), {type_name(dtype)})")
             for number, dtype in enumerate(spec.parameters):
-                at = Call.OPERANDS + len(spec.buffers) + number
-                out(f"p{number} = {type_name(dtype)}({'real' if is_float(dtype) else 'word'}(call, {at}))")
+                place = f"OPERANDS + {len(spec.buffers) + number}"
+                out(f"p{number} = {type_name(dtype)}({'real' if is_float(dtype) else 'word'}(call, {place}))")
             variant = self.variant
             needed = {
                 Setup.LINES: True,
@@ -67,15 +73,15 @@ class Phases(Printer):
                 Setup.CAPACITY: variant.split or (len(self.accumulator.init) > 1 and not variant.whole),
             }
             for word in filter(needed.get, needed):
-                out(f"{word.name.lower()} = word(setup, {word})")
-            out(f"origin = point(setup, {Setup.ORIGINS}, FORMS)")
+                out(f"{word.name.lower()} = word(setup, {word.name})")
+            out("origin = point(setup, ORIGINS, FORMS)")
             yield
 
     @contextmanager
     def tasks(self) -> Iterator[None]:
         """The loop over a call's tasks, each a block of outputs and perhaps a piece of the reduction."""
         out, split = self.out, self.variant.split
-        with out.block(f"for task in range(word(call, {Call.FIRST}), word(call, {Call.LAST})):"):
+        with out.block("for task in range(word(call, FIRST_TASK), word(call, LAST_TASK)):"):
             if split:
                 out("""
                     block, piece = quotient(task, pieces), remainder(task, pieces)
@@ -86,7 +92,7 @@ class Phases(Printer):
             if split:
                 self._planes(self._partials("task"))
             elif not self.variant.whole:
-                self._planes(f"word(call, {Call.WORKSPACE}) + word(setup, {Setup.PANELS})")
+                self._planes("word(call, WORKSPACE) + word(setup, PANEL_BYTES)")
             yield
 
     @contextmanager
@@ -98,7 +104,7 @@ class Phases(Printer):
 
     def stop_if_interrupted(self) -> None:
         """Writes the test that lets Ctrl-C end a task, however long the task is."""
-        with self.out.block(f"if is_set(word(call, {Call.STOP})):  # Ctrl-C"):
+        with self.out.block("if is_set(word(call, STOP)):  # Ctrl-C"):
             self.out("return")
 
     def position(self, lanes: bool = False) -> dict[Expr, str]:
@@ -168,7 +174,7 @@ class Phases(Printer):
         out, lanes = self.out, "LANES" * self.wide
         with (
             self.function("finish"),
-            out.block(f"for block in range(word(call, {Call.FIRST}), word(call, {Call.LAST})):"),
+            out.block("for block in range(word(call, FIRST_TASK), word(call, LAST_TASK)):"),
         ):
             self._block("block")
             self._planes(self._partials("block * pieces"))
@@ -193,7 +199,7 @@ class Phases(Printer):
             self.out(f"corner, height = locate(origin, lines, {index}), length(lines, {index})")
 
     def _partials(self, task: str) -> str:
-        return f"word(call, {Call.PARTIALS}) + {task} * {self.state_bytes} * capacity"
+        return f"word(call, PARTIALS) + {task} * {self.state_bytes} * capacity"
 
     def _planes(self, address: str, prefix: str = "plane") -> None:
         self.out(f"states = {address}")

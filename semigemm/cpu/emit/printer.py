@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from semigemm.codegen.names import Names
 from semigemm.codegen.scalars import emit, spell
 from semigemm.codegen.writer import Writer
 from semigemm.cpu.blocking import Pattern
@@ -25,8 +26,9 @@ class Lanes:
 class Printer:
     """Writes statements that compute expressions. Forms are read from the point `f`."""
 
-    def __init__(self, buffers: Sequence[str]) -> None:
-        self.out, self.buffers = Writer(), buffers
+    def __init__(self, names: Names) -> None:
+        self.out, self.buffers = Writer(), names.buffers
+        self.forms = [f"{stem}_FORM" for stem in names.forms]  # the constants that number them
         self._passages = count()
 
     def values(
@@ -40,7 +42,7 @@ class Printer:
         roots, known = tuple(roots), dict(known or {})
         for expr in walk(roots):
             if expr.op == "form":
-                known[expr] = _form(expr.value, lanes)
+                known[expr] = self._form(expr.value, lanes)
             elif expr.op == "parameter":
                 known[expr] = f"p{expr.value}"
 
@@ -62,13 +64,13 @@ class Printer:
         if not lanes or all(lanes.pattern[form] == 0 for form in forms_in([offset])):
             return f"{self.buffers[buffer]}, {source}", ""
         if offset.op == "form" and lanes.pattern[offset.value] == 1:
-            source = f"f[{offset.value}] + {lanes.position}"
+            source = f"f[{self.forms[offset.value]}] + {lanes.position}"
         return f"{self.buffers[buffer]}, {source}", f", {lanes.live}"
 
-
-def _form(form: int, lanes: Lanes | None) -> str:
-    if not lanes or lanes.pattern[form] == 0:
-        return f"f[{form}]"
-    if lanes.pattern[form] == 1:
-        return f"ramp(f[{form}] + {lanes.position}, {lanes.width})"
-    return f"(f[{form}] + offsets({lanes.group}, {form}, {lanes.position}, {lanes.width}))"
+    def _form(self, form: int, lanes: Lanes | None) -> str:
+        name = self.forms[form]
+        if not lanes or lanes.pattern[form] == 0:
+            return f"f[{name}]"
+        if lanes.pattern[form] == 1:
+            return f"ramp(f[{name}] + {lanes.position}, {lanes.width})"
+        return f"(f[{name}] + offsets({lanes.group}, {name}, {lanes.position}, {lanes.width}))"

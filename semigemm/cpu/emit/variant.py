@@ -12,8 +12,8 @@ from semigemm.planning.step import KernelSpec
 class Call(enum.IntEnum):
     """The words that change with each call."""
 
-    FIRST = 0  # task
-    LAST = 1  # task, which is left out
+    FIRST_TASK = 0
+    LAST_TASK = 1  # which is left out
     WORKSPACE = 2  # the thread's own: packed panels, then a block's states
     PARTIALS = 3  # every task's states, where the reduction is in pieces
     STOP = 4  # the address of a byte that is set when the call is interrupted
@@ -30,7 +30,7 @@ class Setup(enum.IntEnum):
     PITCH = 4
     HELD = 5
     CAPACITY = 6
-    PANELS = 7  # their size in bytes
+    PANEL_BYTES = 7
     ORIGINS = 8
 
 

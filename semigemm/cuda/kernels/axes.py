@@ -58,12 +58,16 @@ class Table:
         """Adds to each target what position `index` of the group adds to that column's form."""
         if not targets:
             return
-        first = out.table("AXES", self.capacity * (2 + self.width))
+        out.table("AXES", self.capacity * (2 + self.width), "the table of axes")
+        out.define("the length of an axis's entry", AXIS_WORDS=2 + self.width)
+        out.define("its extent's reciprocal", AXIS_MAGIC="AXES", AXIS_SHIFT="AXES + 1")
+        out.define("its strides, less what the axis inside it runs past", AXIS_STRIDES="AXES + 2")
         out(f"rest = {index}")
+        out.takes(f"{group}_AXES", f"{group}_AT")
         with out.block(f"for axis in loop(narrow({group}_AXES), 1):"):
-            out(f"entry = {group}_AT + axis * {2 + self.width}")
-            out(*(f"{name} += rest * words[entry + {first + 2 + at}]" for at, name in targets.items()))
-            out(f"rest = scaled(rest, words[entry + {first}], words[entry + {first + 1}])")
+            out(f"entry = {group}_AT + axis * AXIS_WORDS")
+            out(*(f"{name} += rest * words[entry + AXIS_STRIDES + {at}]" for at, name in targets.items()))
+            out("rest = scaled(rest, words[entry + AXIS_MAGIC], words[entry + AXIS_SHIFT])  # rest // extent")
 
 
 def flat_words(layout: Layout) -> Words:

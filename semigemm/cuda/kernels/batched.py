@@ -5,7 +5,7 @@ with the batch axis first or last, and nothing is written before all has been re
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from semigemm.cuda.device import Device
@@ -28,15 +28,25 @@ class BatchedKernel:
 
     def write(self, out: Module) -> None:
         spec, state = self.spec, self.spec.accumulator.state
-        for field in (*spec.a * self.schedule.staged, *spec.b, *state):
+        rows, columns, depth = self.schedule.thread
+        out.define(
+            "a thread's tile, and the terms it loads at once", THREAD_M=rows, THREAD_N=columns, THREAD_K=depth
+        )
+        out.define("in a block, and on one tile", THREADS=self.schedule.threads, LANES=self.schedule.lanes)
+        staged = spec.a if self.schedule.staged else ()
+        for field in (*staged, *spec.b, *state):
+            out.takes(f"{field.value.upper()}_AT")
             out(f'{field.value}_tile = shared({field.value.upper()}_AT, 0, "{field.dtype}")')
+        out.takes("ENTRIES", "BATCHES")
         out("first = cuda.blockIdx.x * ENTRIES", "present = narrow(minimum(BATCHES - first, ENTRIES))")
 
         out("", "# 1. Load whole matrices.")
         self._load(out, "RIGHT", spec.right, spec.b)
         if self.schedule.staged:
             self._load(out, "LEFT", spec.left, spec.a)
-        out(*["commit_copies()", "wait_for_copies(0)"] * self.asynchronous, "cuda.syncthreads()")
+        if self.asynchronous:
+            out("commit_copies()", "wait_for_copies(0)")
+        out("cuda.syncthreads()")
 
         out("", "# 2. Fold. Lanes that share a tile of outputs take turns along K.")
         self._multiply(out)
@@ -51,7 +61,7 @@ class BatchedKernel:
             for value, field in zip(values, fields, strict=True):
                 size = itemsize(self.spec.buffers[value.value]) if is_plain(value) else 0
                 if self.asynchronous and size >= 4:
-                    source = f"{out.buffers[value.value]}, f{value.args[0].value}"
+                    source = f"{out.buffer(value.value)}, f{value.args[0].value}"
                     out(f"copy_async({field.value}_tile, place, {source}, {size}, True)")
                 else:
                     out.assign([f"{field.value}_tile[place]"], [value])
@@ -60,82 +70,93 @@ class BatchedKernel:
     def _each_element(self, out: Module, box: str, roots: Sequence[Expr]) -> Iterator[None]:
         """Entries past the end of the batch stand at the block's first element."""
         threads, forms = self.schedule.threads, forms_in(roots)
-        turns = f"narrow(({box}_COUNT - thread + {threads - 1}) >> {log2(threads)})"
+        out.takes(f"{box}_COUNT")
+        turns = f"narrow(({box}_COUNT - thread + (THREADS - 1)) >> {log2(threads)})"
         with out.block(f"for turn in loop({turns}, 4):"):
-            out(f"element = turn * {threads} + thread")
+            out("element = turn * THREADS + thread")
             boxes.decode(out, box, "element", ["entry", "place", *(f"f{form}_step" for form in forms)])
             for f in forms:
-                out(f"f{f} = F{f} + first * F{f}_B + where(entry < present, f{f}_step, narrow(0))")
+                start = f"{out.origin(f)} + first * {out.stride(f, 'B')}"
+                out(f"f{f} = {start} + where(entry < present, f{f}_step, narrow(0))")
             yield
 
     def _multiply(self, out: Module) -> None:
         accumulator = self.spec.accumulator
-        rows, columns, depth = self.schedule.thread
         lanes = self.schedule.lanes
         state = cells(accumulator.state, "i, j")
-        declare(out, accumulator.state, rows, columns)
-        declare(out, self.spec.a, depth, rows)
-        out(f"lane = thread & {lanes - 1}")
+        declare(out, accumulator.state)
+        declare(out, self.spec.a, "THREAD_K", "THREAD_M")
+        out("lane = thread & LANES - 1")
+        out.takes("ROUNDS")
         with out.block("for round in loop(narrow(ROUNDS), 1):"):
             out(f"item = round * {self.schedule.threads // lanes} + (thread >> {log2(lanes)})")
             boxes.decode(out, "ITEM", "item", ["own", "top", "start"])
+            out.takes("ITEM_COUNT", "K")
             out("live = (item < ITEM_COUNT) & (own < present)", "reach = narrow(where(live, K - lane, 0))")
             self._find_rows(out)
-            with self._each_output(out):
+            with out.each_cell():
                 out.assign(list(state.values()), accumulator.init)
+            out.takes("CHUNKS")
             with out.block("for chunk in loop(narrow(CHUNKS), 1):"):
                 self._fold_chunk(out)
-            with out.block(f"for level in unrolled({log2(lanes)}):"), self._each_output(out):
-                for other, mine in zip(accumulator.other, state.values(), strict=True):
-                    out(f"{other.value} = shuffle({mine}, 1 << level)")
-                out.assign(list(state.values()), accumulator.merge, state)
+            if lanes > 1:
+                self._merge_lanes(out)
+            out.takes("M", "OUTPUT_PITCH", "ROW_STEP")
             out("down, across = narrow(M - top), narrow(where(live & (lane == 0), N - start, 0))")
             out("corner = narrow(own * OUTPUT_PITCH + top * N + start)")
             with (
-                self._each_output(out),
+                out.each_cell(),
                 out.block("if (narrow(i * ROW_STEP) < down) & (narrow(j) < across):"),
             ):
                 for field, mine in state.items():
                     out(f"{field.value}_tile[narrow(corner + i * ROW_STEP * N) + j] = {mine}")
 
+    def _merge_lanes(self, out: Module) -> None:
+        accumulator = self.spec.accumulator
+        state = cells(accumulator.state, "i, j")
+        with out.unrolled("level", log2(self.schedule.lanes)), out.each_cell():
+            for other, mine in zip(accumulator.other, state.values(), strict=True):
+                out(f"{other.value} = shuffle({mine}, 1 << level)")
+            out.assign(list(state.values()), accumulator.merge, state)
+
     def _find_rows(self, out: Module) -> None:
-        rows, row = self.schedule.thread[0], "minimum(top + i * ROW_STEP, M - 1)"
-        starts = {"left_rows": f"narrow(own * LEFT_PITCH + {row} * ROW_PITCH + lane)"}
-        if not self.schedule.staged:
-            starts = {
-                f"f{f}_rows": f"F{f} + (first + own) * F{f}_B + {row} * F{f}_M + lane * F{f}_K"
-                for f in forms_in(self.spec.left)
-            }
+        row, starts = "minimum(top + i * ROW_STEP, M - 1)", {}
+        out.takes("RIGHT_PITCH", "N")
         out("right = pinned(narrow(own * RIGHT_PITCH + lane * N + start))")
+        if self.schedule.staged:
+            out.takes("LEFT_PITCH", "ROW_STEP", "M", "ROW_PITCH")
+            starts["left_rows"] = f"narrow(own * LEFT_PITCH + {row} * ROW_PITCH + lane)"
+        else:
+            for f in forms_in(self.spec.left):
+                entry = f"{out.origin(f)} + (first + own) * {out.stride(f, 'B')}"
+                out.takes("ROW_STEP", "M")
+                starts[f"f{f}_rows"] = f"{entry} + {row} * {out.stride(f, 'M')} + lane * {out.stride(f, 'K')}"
         for name, start in starts.items():
-            out(f'{name} = registers(1, {rows}, "int64")')
-            out(f"for i in unrolled({rows}):\n    {name}[i] = pinned({start})")
+            out(f'{name} = registers(1, THREAD_M, "int64")')
+            with out.unrolled("i", "THREAD_M"):
+                out(f"{name}[i] = pinned({start})")
 
     def _fold_chunk(self, out: Module) -> None:
         """All of a chunk's loads come first, so that they are in flight together."""
         spec, position = self.spec, self.spec.accumulator.position
         state, left = cells(spec.accumulator.state, "i, j"), cells(spec.a, "u, i")
-        with self._each_term(out), out.block(f"for i in unrolled({self.schedule.thread[0]}):"):
+        with self._each_term(out), out.unrolled("i", "THREAD_M"):
             if self.schedule.staged:
                 out(*(f"{cell} = {field.value}_tile[left_rows[i] + ahead]" for field, cell in left.items()))
             else:
-                out(*(f"f{f} = f{f}_rows[i] + ahead * F{f}_K" for f in forms_in(spec.left)))
+                out(*(f"f{f} = f{f}_rows[i] + ahead * {out.stride(f, 'K')}" for f in forms_in(spec.left)))
                 out.assign(list(left.values()), spec.left)
         right = {field: f"{field.value}_tile[narrow(right + ahead * N) + j]" for field in spec.b}
         known = state | left | right | {position: f"{position.dtype}(ahead + lane)"}
-        with self._each_term(out), self._each_output(out):
+        with self._each_term(out), out.each_cell():
             out.assign(list(state.values()), spec.update, known)
 
     @contextmanager
     def _each_term(self, out: Module) -> Iterator[None]:
-        depth = self.schedule.thread[2]
-        with out.block(f"for u in unrolled({depth}):"):
-            out(f"ahead = (chunk * {depth} + u) * {self.schedule.lanes}")
+        with out.unrolled("u", "THREAD_K"):
+            out("ahead = (chunk * THREAD_K + u) * LANES")
             with out.block("if narrow(ahead) < reach:"):
                 yield
-
-    def _each_output(self, out: Module) -> AbstractContextManager[None]:
-        return out.each_cell(*self.schedule.thread[:2])
 
 
 def oriented(step: Step) -> Step:
@@ -175,11 +196,13 @@ def grid(step: Step, schedule: Batched, device: Device, splits: bool, aligned: b
     words |= boxes.words("ITEM", (entries, down, across), order, items)
 
     shared = 0
-    for box, fields, accesses, groups, pitch in [
+    held = [
         ("RIGHT", spec.b, reads(spec.right), (0, 3, 2), n),
         ("OUTPUT", spec.accumulator.state, writes(step), (0, 1, 2), n),
-        *[("LEFT", spec.a, reads(spec.left), (0, 1, 3), row_pitch)] * schedule.staged,
-    ]:
+    ]
+    if schedule.staged:
+        held.append(("LEFT", spec.a, reads(spec.left), (0, 1, 3), row_pitch))
+    for box, fields, accesses, groups, pitch in held:
         sums: dict[str, Sequence[int]] = {"entry": (1, 0, 0), "place": (pitches[box], pitch, 1)}
         for form in forms_in(_roots(spec, box)):
             sums[f"f{form}_step"] = [sum(axis.strides[form] for axis in layout.groups[at]) for at in groups]

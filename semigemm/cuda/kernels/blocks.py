@@ -42,15 +42,18 @@ def block_words(step: Step, block: tuple[int, int, int], splits: int, table: Tab
 
 def locate(out: Module, block: tuple[int, int, int], table: Table) -> None:
     forms = range(len(out.spec.forms))
-    out(f"""
+    out.define("a block's tile", BLOCK_M=block[0], BLOCK_N=block[1], BLOCK_K=block[2])
+    out.define("rows of tiles that run together, to share their operands in the L2 cache", BAND=_BAND)
+    out.takes("TILES_DOWN", "TILES_ACROSS", "SPAN", "K")
+    out("""
         # 1. Find the block's tile: rows from m0, columns from n0, and `depth` terms from k0.
         batch, within = divide(cuda.blockIdx.x, TILES_DOWN * TILES_ACROSS)
-        band, within_band = divide(within, {_BAND} * TILES_ACROSS)
-        across, down = divide(within_band, minimum(TILES_DOWN - band * {_BAND}, {_BAND}))
-        m0, n0, k0 = (band * {_BAND} + down) * {block[0]}, across * {block[1]}, cuda.blockIdx.y * SPAN
+        band, within_band = divide(within, BAND * TILES_ACROSS)
+        across, down = divide(within_band, minimum(TILES_DOWN - band * BAND, BAND))
+        m0, n0, k0 = (band * BAND + down) * BLOCK_M, across * BLOCK_N, cuda.blockIdx.y * SPAN
         depth = narrow(maximum(minimum(K - k0, SPAN), 0))
     """)
-    out(*(f"f{form}_batch = F{form}" for form in forms))
+    out(*(f"f{form}_batch = {out.origin(form)}" for form in forms))
     table.decode(out, "BATCH", "batch", {form: f"f{form}_batch" for form in forms})
 
 
@@ -65,7 +68,7 @@ def store_width(step: Step, run: int) -> tuple[int, list[Alignment]]:
 class Epilogue:
     """Stores a thread's tile of states, whose element `i, j` is output `row`, `column`."""
 
-    tile: tuple[int, int]
+    columns: int  # the value of THREAD_N
     row: str  # in terms of {i}
     column: str  # in terms of {j}
     width: int
@@ -76,66 +79,72 @@ class Epilogue:
     def write(self, out: Module) -> None:
         spec = out.spec
         rolled = bool(self.table or self.refine) or _is_long([store.value for store in spec.stores])
-        names = {field: f"{field.value}{'_copy' * rolled}" for field in spec.accumulator.state}
-        if rolled:  # such a loop reads a copy, so that the states themselves stay in registers
+        names = {field: f"{field.value}_copy" if rolled else field.value for field in spec.accumulator.state}
+        if rolled:
+            out(
+                "# A loop that is not unrolled reads a copy, so that the states themselves stay in registers."
+            )
             for field, name in names.items():
-                out(f'{name} = registers({self.tile[0]}, {self.tile[1]}, "{field.dtype}")')
-            with out.each_cell(self.tile[0], self.tile[1]):
+                out(f'{name} = registers(THREAD_M, THREAD_N, "{field.dtype}")')
+            with out.each_cell():
                 out(*(f"{names[field]}[i, j] = {cell}" for field, cell in cells(names, "i, j").items()))
         state = {field: f"{name}[i, j]" for field, name in names.items()}
-        turns = f"loop({self.tile[0]}, 1)" if rolled else f"unrolled({self.tile[0]})"
         if not self.splits:
-            self._rows(out, turns, spec.stores, state, self.width)
+            self._rows(out, rolled, spec.stores, state, self.width)
             return
-        with out.block("if SPLITS > 1:"):
+        out.takes("SPLITS", "OUTPUTS")
+        with out.block("if SPLITS > 1:  # a second kernel merges the partial states"):
             out(f"f{len(spec.forms) - 1}_batch += cuda.blockIdx.y * OUTPUTS")
-            self._rows(out, turns, partial_stores(spec), state, 1)
+            self._rows(out, rolled, partial_stores(spec), state, 1)
         with out.block("else:"):
-            self._rows(out, turns, spec.stores, state, self.width)
+            self._rows(out, rolled, spec.stores, state, self.width)
 
     def _rows(
-        self, out: Module, turns: str, stores: Sequence[Store], state: dict[Expr, str], width: int
+        self, out: Module, rolled: bool, stores: Sequence[Store], state: dict[Expr, str], width: int
     ) -> None:
         """A row's values are all computed before any is stored, so that their loads fly together."""
         roots = [root for store in stores for root in (store.offset, store.value)]
-        forms, columns = forms_in(roots), self.tile[1]
+        forms = forms_in(roots)
         for store in stores:
-            out(f'offsets{store.buffer} = registers(1, {columns}, "int64")')
-            out(f'values{store.buffer} = registers(1, {columns}, "{out.spec.buffers[store.buffer]}")')
+            out(f'offsets{store.buffer} = registers(1, THREAD_N, "int64")')
+            out(f'values{store.buffer} = registers(1, THREAD_N, "{out.spec.buffers[store.buffer]}")')
         if self.table:
-            out(*(f'f{form}_columns = registers(1, {columns}, "int64")' for form in forms))
-            with out.block(f"for j in unrolled({columns}):"):
+            out.takes("N")
+            out(*(f'f{form}_columns = registers(1, THREAD_N, "int64")' for form in forms))
+            with out.unrolled("j", "THREAD_N"):
                 out(*(f"f{form}_columns[j] = 0" for form in forms))
                 position = f"minimum({self.column.format(j='j')}, N - 1)"
                 self.table.decode(out, "COLUMN", position, {form: f"f{form}_columns[j]" for form in forms})
-        with out.block(f"for i in {turns}:"):
+        out.takes("M")
+        with out.block("for i in loop(THREAD_M, 1):") if rolled else out.unrolled("i", "THREAD_M"):
             out(f"m = {self.row.format(i='i')}")
             with out.block("if m < M:"):
                 self._start_row(out, forms)
-                with out.block(f"for j in unrolled({columns}):"):
+                with out.unrolled("j", "THREAD_N"):
+                    out.takes("N")
                     out(f"n = minimum({self.column.format(j='j')}, N - 1)")
                     refined = self.refine(out, state) if self.refine else state
                     for form in forms:
-                        out(
-                            f"f{form} = f{form}_row + "
-                            + (f"f{form}_columns[j]" if self.table else f"n * F{form}_N")
-                        )
+                        along = f"f{form}_columns[j]" if self.table else f"n * {out.stride(form, 'N')}"
+                        out(f"f{form} = f{form}_row + {along}")
                     names = [f"{kind}{store.buffer}[j]" for store in stores for kind in ("offsets", "values")]
                     out.assign(names, roots, refined)
                 self._flush(out, stores, width)
 
     def _start_row(self, out: Module, forms: Sequence[int]) -> None:
-        out(*(f"f{form}_row = f{form}_batch" + f" + m * F{form}_M" * (not self.table) for form in forms))
         if self.table:
+            out(*(f"f{form}_row = f{form}_batch" for form in forms))
             self.table.decode(out, "ROW", "m", {form: f"f{form}_row" for form in forms})
+        else:
+            out(*(f"f{form}_row = f{form}_batch + m * {out.stride(form, 'M')}" for form in forms))
 
     def _flush(self, out: Module, stores: Sequence[Store], width: int) -> None:
-        with out.block(f"for run in unrolled({self.tile[1] // width}):"):
+        with out.unrolled("run", self.columns // width):
             out(f"start = run * {width}")
             with out.block(f"if {self.column.format(j='start')} < N:"):
                 for at in (store.buffer for store in stores):
                     size = width * itemsize(out.spec.buffers[at])
-                    out(f"copy({out.buffers[at]}, offsets{at}[start], values{at}, start, {size})")
+                    out(f"copy({out.buffer(at)}, offsets{at}[start], values{at}, start, {size})  # bytes")
 
 
 def _is_long(values: Sequence[Expr]) -> bool:

@@ -26,7 +26,9 @@ def words(box: str, extents: Sequence[int], order: Sequence[int], sums: Mapping[
 
 def decode(out: Module, box: str, count: str, sums: Sequence[str]) -> None:
     """Sets each of `sums` to its value at element `count` of the box."""
+    out.takes(f"{box}_BY_0", f"{box}_BY_1")
+    out("# Divide by the box's two inner extents, as products with their reciprocals.")
     out(f"rest = shrunk({count}, {box}_BY_0)", f"last = shrunk(rest, {box}_BY_1)")
     for name in sums:
-        at = out.table(f"{box}_{name.upper()}", 3)
-        out(f"{name} = narrow({count} * words[{at}] + rest * words[{at + 1}] + last * words[{at + 2}])")
+        at = out.table(f"{box}_{name.upper()}", 3, f"the three coefficients of `{name}`")
+        out(f"{name} = narrow({count} * words[{at}] + rest * words[{at} + 1] + last * words[{at} + 2])")

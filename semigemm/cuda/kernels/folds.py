@@ -30,6 +30,16 @@ _ORDERED = {  # the terms that an integer extremum ranks as this float one does
     "max": (Signs.MINUS_INFINITY | Signs.NEGATIVE | Signs.MINUS_ZERO | Signs.PLUS_ZERO, "min3_unsigned"),
     "min": (Signs.MINUS_ZERO | Signs.PLUS_ZERO | Signs.POSITIVE | Signs.PLUS_INFINITY, "min3_signed"),
 }
+_COMMENTS = {
+    "plain": "",
+    "ordered": "Terms of one sign order as their bits do, so an integer extremum takes two at once.",
+    "settling": (
+        "Floats with no sign bit order as their bits do, and the bits of any other are a negative integer.\n"
+        "So once all the block's states have `settled` past 0, an integer max takes two terms at once."
+    ),
+    "compare": "No term is NaN, so an extremum is one comparison.",
+    "paired": "Two int16 states share a register, and one instruction adds and compares both.",
+}
 
 
 def extremum_of(spec: KernelSpec) -> str | None:
@@ -89,6 +99,12 @@ class Fold:
     def negates(self) -> bool:
         return self.kind == "settling" and extremum_of(self.spec) == "min"
 
+    def explain(self, out: Module) -> None:
+        """Writes a comment on the shortcut that the main loop takes, if any."""
+        out.comment(_COMMENTS[self.kind])
+        if self.negates:
+            out("# A min then runs as the max of negated terms, so the states are negated before and after.")
+
     def one(self, out: Module, k: str) -> None:
         """One term, the `k`-th."""
         spec, position = self.spec, self.spec.accumulator.position
@@ -143,6 +159,7 @@ class Fold:
 
     def try_nans(self, out: Module) -> None:
         """Sets `ready` if arithmetic on this card clears a NaN's sign bit, whether it meets or makes one."""
+        out.takes(*NAN_TRIAL)
         out("""
             # A NaN must rank above every number. These come as data, so that the card does the arithmetic.
             signed, zero = reinterpret(SIGNED_NAN, "float32"), reinterpret(ZERO, "float32")
@@ -162,13 +179,15 @@ class Fold:
         """Finds the winner of output `m, n` within its chunk."""
         spec = self.spec
         (value, index), k = spec.accumulator.state, spec.accumulator.position
+        out.define("terms that arg notes as one", CHUNK=CHUNK)
+        out("# The state has only the start of the winner's chunk, so fold that chunk again.")
         out.assign(["leader", "winner"], spec.accumulator.init)
-        with out.block(f"for u in unrolled({CHUNK}):"):
+        with out.unrolled("u", "CHUNK"):
             out(f"candidate = minimum(maximum({state[index]}, 0) + u, K - 1)")
             for values, index_name in ((spec.left, "m"), (spec.right, "n")):
                 for form in forms_in(values):
-                    along = f"{index_name} * F{form}_{index_name.upper()}"
-                    out(f"f{form} = f{form}_batch + {along} + candidate * F{form}_K")
+                    along = f"{index_name} * {out.stride(form, index_name.upper())}"
+                    out(f"f{form} = f{form}_batch + {along} + candidate * {out.stride(form, 'K')}")
             sides = dict(zip([*spec.a, *spec.b], [*spec.left, *spec.right], strict=True))
             known = {value: "leader", index: "winner", k: f"{k.dtype}(candidate)"}
             out.assign(["leader", "winner"], substitute(spec.update, sides), known)

@@ -25,31 +25,35 @@ class MmaKernel:
     def write(self, out: Module) -> None:
         locate(out, self.schedule.block, self.table)
         tile = self.schedule.warp[0] // 8, self.schedule.warp[1] // 4
-        self._begin(out, tile)
+        out.define("a warp's tile", WARP_M=self.schedule.warp[0], WARP_N=self.schedule.warp[1])
+        out.define("a thread's share of it", THREAD_M=tile[0], THREAD_N=tile[1])
+        out.define("block tiles in shared memory at once", STAGES=self.schedule.stages)
+        self._begin(out)
         self._multiply(out, tile)
         out("", "# 4. Store.", "wait_for_copies(0)")
+        out("# Of each 8 × 8 outputs, `mma` gives a lane two adjacent ones, and four lanes a row.")
         row = "m0 + a_own + (lane >> 2) + {i} * 8"
         column = "n0 + b_own + (lane & 3) * 2 + ({j} >> 1) * 8 + ({j} & 1)"
-        Epilogue(tile, row, column, self.store_width, None, self.splits).write(out)
+        Epilogue(tile[1], row, column, self.store_width, None, self.splits).write(out)
 
-    def _begin(self, out: Module, tile: tuple[int, int]) -> None:
+    def _begin(self, out: Module) -> None:
         block, warp, stages = self.schedule.block, self.schedule.warp, self.schedule.stages
         across, halves = block[1] // warp[1], self.panels[0].dtype != "float64"
         out("", "# 2. Place the warp in the tile, and fill all the stages but one.")
         out(f"""
             lane = thread & {WARP - 1}
-            a_own = (thread >> {log2(WARP * across)}) * {warp[0]}
-            b_own = (thread >> {log2(WARP)} & {across - 1}) * {warp[1]}
+            a_own = (thread >> {log2(WARP * across)}) * WARP_M
+            b_own = (thread >> {log2(WARP)} & {across - 1}) * WARP_N
         """)
         dtype, each = ("int32", 4) if halves else ("float64", 8)
         for at, panel in enumerate(self.panels):
             panel.prepare(out, at * stages * self.panels[0].stage_bytes, self.schedule.threads)
             out(f'{panel.name}0 = registers(2, {warp[at] // each}, "{dtype}")')
         out("ahead, filling, reading = narrow(0), narrow(0), narrow(0)")
-        with out.block(f"for _ in loop({stages - 1}, 1):"):
+        with out.block("for _ in loop(STAGES - 1, 1):") if stages > 2 else out.unrolled("_", 1):
             self._fetch(out)
-        declare(out, self.spec.accumulator.state, *tile)
-        with out.each_cell(*tile):
+        declare(out, self.spec.accumulator.state)
+        with out.each_cell():
             out.assign(["s0[i, j]"], self.spec.accumulator.init)
         out(f"wait_for_copies({stages - 2})", "cuda.syncthreads()")
         self._load_fragments(out, "0", "0")
@@ -59,8 +63,8 @@ class MmaKernel:
         turns, words = depth // DEPTH[dtype], 1 if dtype == "float64" else 2
         out("", "# 3. Multiply, with each turn's fragments loaded during the turn before.")
         with (
-            out.block(f"for tile in loop(narrow((depth + {depth - 1}) >> {log2(depth)}), 1):"),
-            out.block(f"for turn in unrolled({turns}):"),
+            out.block(f"for tile in loop(narrow((depth + (BLOCK_K - 1)) >> {log2(depth)}), 1):"),
+            out.unrolled("turn", turns),
         ):
             with out.block(f"if turn == {turns - 1}:"):
                 out(f"wait_for_copies({self.schedule.stages - 2})", "cuda.syncthreads()")
@@ -75,10 +79,10 @@ class MmaKernel:
     def _fetch(self, out: Module) -> None:
         for panel in self.panels:
             panel.fetch(out, self.schedule.threads)
-        out("commit_copies()", f"ahead = narrow(ahead + {self.schedule.block[2]})", self._advance("filling"))
+        out("commit_copies()", "ahead = narrow(ahead + BLOCK_K)", self._advance("filling"))
 
     def _advance(self, stage: str) -> str:
-        return f"{stage} = narrow(where({stage} == {self.schedule.stages - 1}, 0, {stage} + 1))"
+        return f"{stage} = narrow(where({stage} == STAGES - 1, 0, {stage} + 1))"
 
     def _load_fragments(self, out: Module, slot: str, turn: str) -> None:
         for panel, span in zip(self.panels, self.schedule.warp, strict=True):

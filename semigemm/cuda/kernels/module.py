@@ -1,10 +1,9 @@
 """A generated module: its text, and the words that its kernel takes.
 
 A kernel's one argument is a block of int64 words: the buffers' addresses, the parameters, tables, and then
-every name that its body writes in capitals. So sizes and strides are data, and a launch copies one block.
+the single words that its emitter has declared. So sizes and strides are data, and a launch copies one block.
 """
 
-import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from semigemm.codegen import scalars
-from semigemm.codegen.names import anonymous_names
+from semigemm.codegen.names import Names
 from semigemm.codegen.writer import Writer
 from semigemm.cuda.schedules import Schedule
 from semigemm.planning.step import KernelSpec, Store
@@ -52,28 +51,58 @@ class Grid:
 
 @dataclass(frozen=True)
 class Source:
-    """A module, and the name and length of each of its kernel's words after the parameters."""
+    """A module, and the key and length of each of its kernel's words after the parameters."""
 
     text: str
     words: tuple[tuple[str, int], ...]
 
 
 class Module(Writer):
-    """Collects a kernel's body."""
+    """Collects a kernel's body, and the constants, buffers and words that the body declares."""
 
-    def __init__(self, spec: KernelSpec, buffers: Sequence[str]) -> None:
+    def __init__(self, spec: KernelSpec, names: Names) -> None:
         super().__init__()
-        self.spec, self.buffers = spec, buffers
-        self._tables: dict[str, tuple[int, int]] = {}
-        self._used = len(spec.buffers) + len(spec.parameters)
+        self.spec, self.names = spec, names
+        self._constants: dict[str, int | str] = {}
+        self._header = Writer()
+        self._buffers: set[int] = set()
+        self._tables: dict[str, int] = {}  # the length of each
+        self._words: dict[str, str] = {}  # for each key of `Grid.words`, its name in the source
         self._passages = 0
 
-    def table(self, name: str, length: int) -> int:
-        """The position of a list of words."""
-        if name not in self._tables:
-            self._tables[name] = self._used, length
-            self._used += length
-        return self._tables[name][0]
+    def define(self, comment: str, **constants: int | str) -> None:
+        """Puts constants at the head of the module, unless they are there."""
+        if not constants.items() <= self._constants.items():
+            assert self._constants.keys().isdisjoint(constants), f"one of {constants} has another value"
+            self._constants |= constants
+            self._header(f"{', '.join(constants)} = {', '.join(map(str, constants.values()))}  # {comment}")
+
+    def buffer(self, number: int) -> str:
+        """Declares that the body uses a buffer, and gives the name of the pointer to it."""
+        self._buffers.add(number)
+        return self.names.buffers[number]
+
+    def takes(self, *keys: str) -> None:
+        """Declares words of the kernel's argument. The body calls each by its key in `Grid.words`."""
+        self._words |= {key: key for key in keys}
+
+    def origin(self, form: int) -> str:
+        """Declares the word that holds a form's value where all indices are 0, and gives its name."""
+        return self._words.setdefault(f"F{form}", f"{self.names.forms[form]}_ORIGIN")
+
+    def stride(self, form: int, axis: str) -> str:
+        """Declares the word that holds a form's stride along `B`, `M`, `N` or `K`, and gives its name."""
+        return self._words.setdefault(f"F{form}_{axis}", f"{self.names.forms[form]}_STRIDE_{axis}")
+
+    def table(self, key: str, length: int, comment: str, name: str = "") -> str:
+        """Declares a list of words, and gives the name of the constant that says where it starts."""
+        if key not in self._tables:
+            self.define(f"where the words hold {comment}", **{name or key: self._first_free_word()})
+            self._tables[key] = length
+        return name or key
+
+    def _first_free_word(self) -> int:
+        return len(self.spec.buffers) + len(self.spec.parameters) + sum(self._tables.values())
 
     def values(self, roots: Iterable[Expr], known: Mapping[Expr, str] | None = None) -> list[str]:
         """The source of each expression. Form `n` is the variable `fn`."""
@@ -90,44 +119,55 @@ class Module(Writer):
     def store(self, stores: Sequence[Store], known: Mapping[Expr, str]) -> None:
         """Computes every value, and then stores them."""
         offsets = self.values((store.offset for store in stores), known)
-        places = [f"{self.buffers[store.buffer]}[{at}]" for store, at in zip(stores, offsets, strict=True)]
+        places = [f"{self.buffer(store.buffer)}[{at}]" for store, at in zip(stores, offsets, strict=True)]
         self.assign(places, (store.value for store in stores), known)
 
     @contextmanager
-    def each_cell(self, rows: int, columns: int) -> Iterator[None]:
-        with self.block(f"for i in unrolled({rows}):"), self.block(f"for j in unrolled({columns}):"):
+    def unrolled(self, index: str, count: int | str) -> Iterator[None]:
+        """A loop that is unrolled fully, or none if it would have one turn. `count` may name a constant."""
+        if self._constants.get(str(count), count) == 1:
+            self(f"{index} = 0")
+            yield
+        else:
+            with self.block(f"for {index} in unrolled({count}):"):
+                yield
+
+    @contextmanager
+    def each_cell(self, rows: int | str = "THREAD_M", columns: int | str = "THREAD_N") -> Iterator[None]:
+        """The loops over a matrix of registers, by default the thread's tile."""
+        with self.unrolled("i", rows), self.unrolled("j", columns):
             yield
 
     def _spell(self, expr: Expr, args: list[str]) -> str:
         if expr.op == "load":
-            return f"{self.buffers[expr.value]}[{args[0]}]"
+            return f"{self.buffer(expr.value)}[{args[0]}]"
         if expr.dtype == "int64" and expr.op in ("add", "sub", "mul"):
             args = [f"uint64({arg})" for arg in args]  # Numba tells LLVM that signed arithmetic never wraps
         leaves = {"form": f"f{expr.value}", "parameter": f"p{expr.value}", "var": str(expr.value)}
         return leaves.get(expr.op) or scalars.spell(expr, args)
 
     def finished(self, variant: Variant, heading: str) -> Source:
-        body = self.text()
-        code = re.sub(r"#.*", "", body)
-        names = list(dict.fromkeys(re.findall(r"\b[A-Z][A-Z0-9_]*\b", code)))
-        out = Writer()
+        first, schedule, out = self._first_free_word(), variant.schedule, Writer()
         out.comment(heading)
-        out(f"from {PRIMITIVES} import *", "", f"WORDS = {self._used + len(names)}")
-        out(f"LAUNCH_BOUNDS = {variant.schedule.threads}, {variant.schedule.resident}", "", "")
+        out(f"""
+            from {PRIMITIVES} import *
+
+            WORDS = {first + len(self._words)}  # the length of the kernel's argument
+            LAUNCH_BOUNDS = {schedule.threads}, {schedule.resident}  # threads in a block, blocks at once
+        """)
+        out(self._header.text(), "", "")
         with out.block("def kernel(words):"):
-            for at, (name, dtype) in enumerate(zip(self.buffers, self.spec.buffers, strict=True)):
-                if name in code:
-                    out(f'{name} = pointer(words[{at}], "{dtype}")')
+            for at in sorted(self._buffers):
+                out(f'{self.names.buffers[at]} = pointer(words[{at}], "{self.spec.buffers[at]}")')
             for at, dtype in enumerate(self.spec.parameters):
-                out(f'p{at} = reinterpret(words[{len(self.buffers) + at}], "{dtype}")')
-            out(*(f"{name} = words[{at}]" for at, name in enumerate(names, self._used)))
-            out("thread = cuda.threadIdx.x", "", body)
-        tables = [(name, length) for name, (_, length) in self._tables.items()]
-        return Source(out.text(), (*tables, *((name, 1) for name in names)))
+                out(f'p{at} = reinterpret(words[{len(self.spec.buffers) + at}], "{dtype}")')
+            out(*(f"{name} = words[{at}]" for at, name in enumerate(self._words.values(), first)))
+            out("thread = cuda.threadIdx.x", "", self.text())
+        return Source(out.text(), (*self._tables.items(), *((key, 1) for key in self._words)))
 
 
-def written(variant: Variant, buffers: Sequence[str], heading: str) -> Source:
-    module = Module(variant.spec, buffers)
+def written(variant: Variant, names: Names, heading: str) -> Source:
+    module = Module(variant.spec, names)
     variant.write(module)
     return module.finished(variant, heading)
 
@@ -135,7 +175,7 @@ def written(variant: Variant, buffers: Sequence[str], heading: str) -> Source:
 @lru_cache(512)
 def compiled_source(variant: Variant) -> Source:
     """The source that is compiled. It has none of the user's names, so that statements share kernels."""
-    return written(variant, anonymous_names(len(variant.spec.buffers)), "")
+    return written(variant, Names.anonymous(variant.spec), "")
 
 
 def registers_of(values: Iterable[Expr]) -> int:
@@ -147,6 +187,8 @@ def cells(variables: Iterable[Expr], index: str) -> dict[Expr, str]:
     return {variable: f"{variable.value}[{index}]" for variable in variables}
 
 
-def declare(out: Module, variables: Iterable[Expr], rows: int, columns: int) -> None:
+def declare(
+    out: Module, variables: Iterable[Expr], rows: int | str = "THREAD_M", columns: int | str = "THREAD_N"
+) -> None:
     for variable in variables:
         out(f'{variable.value} = registers({rows}, {columns}, "{variable.dtype}")')

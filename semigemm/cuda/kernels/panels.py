@@ -49,55 +49,71 @@ class Panel:
         lanes = min(threads, self.length // self.width)
         return lanes, threads // lanes
 
+    def _turned(self, first: str, second: str) -> tuple[str, str]:
+        """Turns a place along the side and along K into a line and a place in it, or back."""
+        return (first, second) if self.along_depth else (second, first)
+
     def prepare(self, out: Module, offset: int, threads: int) -> None:
         x, form, lanes = self.name, self.load.args[0].value, self._sweep(threads)[0]
         origin, size = ("m0", "M") if x == "a" else ("n0", "N")
-        at, k = (f"{x}_line", f"{x}_along")[:: 1 if self.along_depth else -1]
+        at, k = self._turned(f"{x}_line", f"{x}_along")
+        start, pitch = f"{x.upper()}_TILE", f"{x.upper()}_PITCH"
+        out.define(
+            f"{x}'s first shared byte; lines are padded against bank conflicts",
+            **{start: offset, pitch: self.pitch},
+        )
+        out.define(f"the lines in a stage of {x}", **{f"{x.upper()}_LINES": self.lines})
+        out.takes(size)
+        across, along = out.stride(form, size), out.stride(form, "K")
         out(f"""
-            {x}_tile = shared({offset}, {self.pitch}, "{self.dtype}")
+            {x}_tile = shared({start}, {pitch}, "{self.dtype}")
             {x}_line, {x}_along = thread >> {log2(lanes)}, (thread & {lanes - 1}) * {self.width}
-            {x}_depth, {x}_span = narrow(depth - {k}), narrow(minimum({size} - {origin}, {self.span}) - {at})
-            {x}_next = f{form}_batch + ({origin} + {at}) * F{form}_{size} + (k0 + {k}) * F{form}_K
+            {x}_depth, {x}_span = narrow(depth - {k}), narrow(minimum({size} - {origin}, BLOCK_{size}) - {at})
+            {x}_next = f{form}_batch + ({origin} + {at}) * {across} + (k0 + {k}) * {along}
         """)
 
     def fetch(self, out: Module, threads: int) -> None:
         """Starts to copy the tile that is `ahead` terms into the block's depth to the stage `filling`."""
-        x, form, array = self.name, self.load.args[0].value, out.buffers[self.load.value]
+        x, form, array = self.name, self.load.args[0].value, out.buffer(self.load.value)
         lanes, lines = self._sweep(threads)
         passes = self.length // (lanes * self.width)
         down, along = f"(r >> {log2(passes)}) * {lines}", f"(r & {passes - 1}) * {lanes * self.width}"
-        at, k = (down, along)[:: 1 if self.along_depth else -1]
+        at, k = self._turned(down, along)
         count = self.lines // lines * passes
         size, batch = self.width * itemsize(self.dtype), min(count, _IN_FLIGHT)
         inside = f"(narrow(ahead + {k}) < {x}_depth) & ({at} < {x}_span)"
-        source = f"{x}_next + {at} * F{form}_{'M' if x == 'a' else 'N'} + {k} * F{form}_K"
-        place = f"(filling * {self.lines} + {x}_line + {down}, {x}_along + {along})"
+        source = (
+            f"{x}_next + {at} * {out.stride(form, 'M' if x == 'a' else 'N')} + {k} * {out.stride(form, 'K')}"
+        )
+        place = f"(filling * {x.upper()}_LINES + {x}_line + {down}, {x}_along + {along})"
         if size >= 4:
-            with out.block(f"for r in unrolled({count}):"):
+            with out.unrolled("r", count):
                 out(f"inside, source = {inside}, {source}")
                 out(f"copy_async({x}_tile, {place}, {array}, source, {size}, inside)")
-        else:  # a lone half is too small for an asynchronous copy
+        else:
+            out("# A lone half is too small for an asynchronous copy, so it passes through a register.")
             out(f'{x}_held = registers(1, {batch}, "int16")')
-            with out.block(f"for batch_of in loop({count // batch}, 1):"):
-                with out.block(f"for h in unrolled({batch}):"):
+            batches = f"for batch_of in loop({count // batch}, 1):"
+            with out.block(batches) if count > batch else out.unrolled("batch_of", 1):
+                with out.unrolled("h", batch):
                     out(f"r, {x}_held[h] = batch_of * {batch} + h, 0")
                     out(f"if {inside}:\n    copy({x}_held, h, {array}, {source}, 2)")
-                with out.block(f"for h in unrolled({batch}):"):
+                with out.unrolled("h", batch):
                     out(f"r = batch_of * {batch} + h", f"copy({x}_tile, {place}, {x}_held, h, 2)")
-        out(f"{x}_next += {self.depth} * F{form}_K")
+        out(f"{x}_next += BLOCK_K * {out.stride(form, 'K')}")
 
     def load_fragments(self, out: Module, span: int, slot: str, turn: str) -> None:
         """A warp's `span` rows or columns, for one instruction's depth, from the stage `reading`."""
         x, halves = self.name, self.dtype != "float64"
         if halves:  # the second of `ldmatrix`'s four matrices is further down for a, and deeper for b
-            at, k = ("(lane & 8)", "(lane >> 4) * 8")[:: 1 if x == "a" else -1]
+            at, k = ("(lane & 8)", "(lane >> 4) * 8") if x == "a" else ("(lane >> 4) * 8", "(lane & 8)")
             at, k = (f"{at} + (lane & 7)", k) if self.along_depth else (at, f"{k} + (lane & 7)")
         else:
             at, k = "(lane >> 2)", "(lane & 3)"
         each = 16 if halves else 8
         at, k = f"{x}_own + {at} + r * {each}", f"{k} + {turn} * {DEPTH[self.dtype]}"
-        place = "reading * {} + {}, {}".format(self.lines, *(at, k)[:: 1 if self.along_depth else -1])
-        with out.block(f"for r in unrolled({span // each}):"):
+        place = "reading * {}_LINES + {}, {}".format(x.upper(), *self._turned(at, k))
+        with out.unrolled("r", span // each):
             if halves:
                 out(f"load_matrices({x}0, ({slot}, r * 4), {x}_tile, ({place}), {not self.along_depth})")
             else:

@@ -57,46 +57,67 @@ class Side:
         """Finds the places that the thread loads, writes and reads. The tiles start `offset` bytes in."""
         x, loads = self.name, valued_loads(self.values)
         origin, size, group = ("m0", "M", "ROW") if x == "a" else ("n0", "N", "COLUMN")
-        out(f"{x}_k, {x}_at = {self._place()}", f"{x}_depth = pinned(narrow(depth - {x}_k))")
+        out.define(
+            f"a thread's loads of {x}, the elements in each, and their spacing",
+            **{
+                self._named("LOADS"): self._turns,
+                self._named("WIDTH"): self.width,
+                self._named("STEP"): self._step,
+            },
+        )
+        out(f"{x}_k, {x}_at = {self._place(out)}", f"{x}_depth = pinned(narrow(depth - {x}_k))")
         for at, (dtype, length) in enumerate(zip(self.dtypes, self.tile_bytes(), strict=True)):
-            pitch = self._pitch(dtype)
+            start, pitch = f"{x.upper()}{at}_TILE", f"{x.upper()}{at}_PITCH"
+            out.define(
+                f"{x}{at}'s first shared byte; rows are padded against bank conflicts",
+                **{start: offset, pitch: self._pitch(dtype)},
+            )
             for use, first in (("write", f"({x}_k * {pitch} + {x}_at)"), ("read", f"{x}_own")):
-                start = f"pinned(narrow({offset} + {first} * {itemsize(dtype)}))"
-                out(f'{x}{at}_{use} = shared({start}, {pitch}, "{dtype}")')
+                address = f"pinned(narrow({start} + {first} * {itemsize(dtype)}))"
+                out(f'{x}{at}_{use} = shared({address}, {pitch}, "{dtype}")')
             offset += length
+        turns, width, step = map(self._named, ("LOADS", "WIDTH", "STEP"))
         for at, load in enumerate(loads):
-            out(f'{x}_held{at} = registers({self._turns}, {self.width}, "{out.spec.buffers[load.value]}")')
+            out(f'{x}_held{at} = registers({turns}, {width}, "{out.spec.buffers[load.value]}")')
         forms = forms_in(self.values)
         if not forms:
             return
 
-        # A plain load keeps addresses, and anything else offsets. Rows past the edge repeat the last.
+        # A plain load keeps addresses, and anything else offsets.
         kept = {f"f{form}_places": f"f{form}" for form in self._computed_forms()}
         for at, load in enumerate(loads):
             if is_plain(load):
                 address = (
                     f"words[{load.value}] + f{load.args[0].value} * {itemsize(out.spec.buffers[load.value])}"
                 )
-                kept[f"{x}_from{at}"] = f"pinned({address})  # in {out.buffers[load.value]}"
-        out(*(f'{name} = registers(1, {self._turns}, "int64")' for name in kept))
-        with out.block(f"for r in unrolled({self._turns}):"):
-            last = f"{size} - {1 if self.along_depth else self.width}"
-            out(f"place = minimum({origin} + {x}_at + r * {self._step}, {last})")
+                kept[f"{x}_from{at}"] = f"pinned({address})  # an address in {out.names.buffers[load.value]}"
+        out(*(f'{name} = registers(1, {turns}, "int64")' for name in kept))
+        out.takes(size)
+        with out.unrolled("r", turns):
+            last = f"{size} - {1 if self.along_depth else width}"
+            out(f"place = minimum({origin} + {x}_at + r * {step}, {last})  # past the edge, repeat the last")
             if self.table:
                 out(*(f"f{form} = f{form}_batch" for form in forms))
                 self.table.decode(out, group, "place", {form: f"f{form}" for form in forms})
             else:
-                out(*(f"f{f} = f{f}_batch + place * F{f}_{size} + (k0 + {x}_k) * F{f}_K" for f in forms))
+                for f in forms:
+                    across, along = out.stride(f, size), out.stride(f, "K")
+                    out(f"f{f} = f{f}_batch + place * {across} + (k0 + {x}_k) * {along}")
             out(*(f"{name}[r] = {value}" for name, value in kept.items()))
         out(*(f"f{form}_next = 0" for form in forms))
 
-    def _place(self) -> str:
+    def _named(self, constant: str) -> str:
+        return f"{self.name.upper()}_{constant}"
+
+    def _place(self, out: Module) -> str:
+        """The source of the thread's first place in the tile: along K, and along the side."""
         deep, wide = self.depth // self.width, self.threads // self.depth
         if self.width > 1 and self.along_depth:
             return f"(thread & {deep - 1}) * {self.width}, thread >> {log2(deep)}"
         if self.width > 1:
             return f"thread >> {log2(wide)}, (thread & {wide - 1}) * {self.width}"
-        flag = f"{self.name.upper()}_ALONG_DEPTH"
+        flag = self._named("ALONG_DEPTH")
+        out.takes(flag)
         k = f"where({flag}, thread & {deep - 1}, thread >> {log2(wide)})"
         return f"{k}, where({flag}, thread >> {log2(deep)}, thread & {wide - 1})"
 
@@ -108,32 +129,32 @@ class Side:
             self.table.decode(out, "DEPTH", f"k0 + {x}_k + {k}", {form: f"f{form}_next" for form in forms})
         if not loads:
             return
-        with out.block(f"if {k} < {x}_depth:"), out.block(f"for r in unrolled({self._turns}):"):
+        with out.block(f"if {k} < {x}_depth:"), out.unrolled("r", self._named("LOADS")):
             self._forms(out, forms_in(load for load in loads if not is_plain(load)))
             for at, load in enumerate(loads):
                 dtype, [offset] = out.spec.buffers[load.value], out.values(load.args)
                 plain = f'pointer({x}_from{at}[r], "{dtype}"), {offset}_next'
-                source = plain if is_plain(load) else f"{out.buffers[load.value]}, {offset}"
+                source = plain if is_plain(load) else f"{out.buffer(load.value)}, {offset}"
                 out(f"copy({x}_held{at}, (r, 0), {source}, {self.width * itemsize(dtype)})")
 
     def stash(self, out: Module, stage: str) -> None:
         """Computes the side from what was fetched, into the stage that starts at row `stage`."""
         x, fields = self.name, range(len(self.values))
         held = {load: f"{x}_held{at}[r, v]" for at, load in enumerate(valued_loads(self.values))}
-        wide = self.width > 1 and not self.along_depth
+        wide, width, step = self.width > 1 and not self.along_depth, self._named("WIDTH"), self._named("STEP")
         if wide:
-            out(*(f'{x}{at}_run = registers(1, {self.width}, "{self.dtypes[at]}")' for at in fields))
-        with out.block(f"for r in unrolled({self._turns}):"):
+            out(*(f'{x}{at}_run = registers(1, {width}, "{self.dtypes[at]}")' for at in fields))
+        with out.unrolled("r", self._named("LOADS")):
             self._forms(out, _bare_forms(self.values))
-            with out.block(f"for v in unrolled({self.width}):"):
+            with out.unrolled("v", width):
                 for at, value in enumerate(out.values(self.values, held)):
-                    target = f"{x}{at}_run[v]" if wide else f"{x}{at}_write[{stage} + v, r * {self._step}]"
+                    target = f"{x}{at}_run[v]" if wide else f"{x}{at}_write[{stage} + v, r * {step}]"
                     out(f"{target} = paired({value})" if self.doubled else f"{target} = {value}")
             for at in fields if wide else ():
                 size = self.width * itemsize(self.dtypes[at])
-                out(f"copy({x}{at}_write, ({stage}, r * {self._step}), {x}{at}_run, 0, {size})")
+                out(f"copy({x}{at}_write, ({stage}, r * {step}), {x}{at}_run, 0, {size})")
         if not self.table:
-            out(*(f"f{form}_next += {self.depth} * F{form}_K" for form in forms_in(self.values)))
+            out(*(f"f{form}_next += BLOCK_K * {out.stride(form, 'K')}" for form in forms_in(self.values)))
 
     def _computed_forms(self) -> list[int]:
         inside = forms_in(load for load in valued_loads(self.values) if not is_plain(load))
@@ -157,9 +178,7 @@ class Side:
     def words(self, step: Step) -> Words:
         traffic, layout = Traffic(step, reads(self.values)), step.layout
         across = layout.rows if self.name == "a" else layout.columns
-        return {
-            f"{self.name.upper()}_ALONG_DEPTH": traffic.best(layout.depth[-1:]) < traffic.best(across[-1:])
-        }
+        return {self._named("ALONG_DEPTH"): traffic.best(layout.depth[-1:]) < traffic.best(across[-1:])}
 
 
 def _bare_forms(values: tuple[Expr, ...]) -> list[int]:

@@ -32,8 +32,13 @@ class TiledKernel:
 
     def write(self, out: Module) -> None:
         locate(out, self.schedule.block, self.table)
+        out.define("a thread's tile", THREAD_M=self.schedule.thread[0], THREAD_N=self.schedule.thread[1])
+        out.define("its rows and columns come in runs, one to a load", RUN_M=self.run(0), RUN_N=self.run(1))
+        gaps = {f"GAP_{axis}": f"BLOCK_{axis} * RUN_{axis} // THREAD_{axis}" for axis in "MN"}
+        out.define("from one run to the next", **gaps)
         self._begin(out)
         out("", "# 3. Fold whole tiles, each while the next is on its way.")
+        self.fold.explain(out)
         if self.fold.kind == "settling":
             self._settling_loop(out)
         else:
@@ -44,7 +49,9 @@ class TiledKernel:
         row, column = f"m0 + {self._position(0, '{i}')}", f"n0 + {self._position(1, '{j}')}"
         search = self.fold.search if self.fold.searched else None
         table = self.table if self.nested else None
-        Epilogue(self.schedule.thread, row, column, self.store_width, table, self.splits, search).write(out)
+        Epilogue(self.schedule.thread[1], row, column, self.store_width, table, self.splits, search).write(
+            out
+        )
 
     def _begin(self, out: Module) -> None:
         rows, columns = (self.schedule.block[side] // self.schedule.thread[side] for side in range(2))
@@ -53,7 +60,8 @@ class TiledKernel:
         out("", "# 2. Place the thread in the tile, and load the first tile of each side.")
         down = f"(thread >> {log2(wide)} & {tall - 1}) + (thread >> {log2(tall * columns)}) * {tall}"
         across = f"(thread & {wide - 1}) + (thread >> {log2(wide * tall)} & {columns // wide - 1}) * {wide}"
-        out(f"a_own = ({down}) * {self.run(0)}", f"b_own = ({across}) * {self.run(1)}")
+        out(f"# A warp covers a patch of {tall} × {wide} threads, so that they share reads of shared memory.")
+        out(f"a_own = ({down}) * RUN_M", f"b_own = ({across}) * RUN_N")
         offset = 0
         for side in self._present():
             side.prepare(out, offset)
@@ -62,9 +70,11 @@ class TiledKernel:
         for side in self._present():
             side.stash(out, "0")
             if self.schedule.lookahead:
-                side.fetch(out, str(self.schedule.block[2]))
-        declare(out, self.spec.accumulator.state, *self.schedule.thread)
+                side.fetch(out, "BLOCK_K")
+        declare(out, self.spec.accumulator.state)
         paired, state = self.fold.kind == "paired", cells(self.spec.accumulator.state, "i, j")
+        if paired:
+            out.define("registers for a row of the thread's tile", PAIRS_N="THREAD_N // 2")
         for side, length in zip(self.sides, self._registers(), strict=True):
             for at, dtype in enumerate(["int32"] if paired else side.dtypes):
                 out(f'{side.name}{at} = registers({self.fold.terms}, {length}, "{dtype}")')
@@ -75,16 +85,16 @@ class TiledKernel:
                 out(f"pairs[i, j] = paired({out.values(self.spec.accumulator.init)[0]})")
             else:
                 out.assign(list(state.values()), self.spec.accumulator.init)
-        out(
-            f"k, whole, stage = narrow(0), narrow(depth & -{self.schedule.block[2]}), narrow(0)",
-            "cuda.syncthreads()",
-        )
+        out("""
+            k, whole, stage = narrow(0), narrow(depth & -BLOCK_K), narrow(0)  # `whole` is rounded down
+            cuda.syncthreads()
+        """)
 
     def _settling_loop(self, out: Module) -> None:
         with out.block("for settled in unrolled(2):"):
             with out.block("while k < whole:"):
                 self._fold_tile(out)
-                with out.block("if settled == 0 and k & (k - 1) == 0:"):
+                with out.block("if settled == 0 and k & (k - 1) == 0:  # look each time that k has doubled"):
                     self.fold.try_nans(out)
                     with out.each_cell(*self._registers()):
                         out(f"ready &= {self.fold.settles()}")
@@ -96,19 +106,19 @@ class TiledKernel:
     def _fold_tile(self, out: Module) -> None:
         depth, terms, unroll = self.schedule.block[2], self.fold.terms, self.schedule.unroll
         lookahead, turns = self.schedule.lookahead, depth // terms
-        out(f"following = narrow(k + {depth})")
+        out("following = narrow(k + BLOCK_K)")
         for side in [] if lookahead else self._present():
             side.fetch(out, "following")
-        loop = f"unrolled({turns})" if unroll >= depth else f"loop({turns}, {max(1, unroll // terms)})"
-        with out.block(f"for turn in {loop}:"):
+        rolled = f"for turn in loop({turns}, {max(1, unroll // terms)}):"
+        with out.unrolled("turn", turns) if unroll >= depth else out.block(rolled):
             self._load_fragments(out, f"stage + turn * {terms}", terms)
             with out.each_cell(*self._registers()):
                 self.fold.several(out, f"k0 + k + turn * {terms}")
-        out(f"k, stage = following, narrow(following & {depth})")
+        out("k, stage = following, narrow(following & BLOCK_K)  # the stages start at rows 0 and BLOCK_K")
         for side in self._present():
             side.stash(out, "stage")
         for side in self._present() if lookahead else []:
-            side.fetch(out, f"narrow(k + {depth})")
+            side.fetch(out, "narrow(k + BLOCK_K)")
         out("cuda.syncthreads()")
 
     def _fold_rest(self, out: Module) -> None:
@@ -122,12 +132,13 @@ class TiledKernel:
                 out("s0[i, 2 * j], s0[i, 2 * j + 1] = half_of(pairs[i, j], 0), half_of(pairs[i, j], 1)")
 
     def _load_fragments(self, out: Module, row: str, terms: int) -> None:
-        with out.block(f"for u in unrolled({terms}):"):
+        with out.unrolled("u", terms):
             for at, side in enumerate(self.sides):
                 x, run, runs = side.name, self.run(at), self.schedule.thread[at] // self.run(at)
-                with out.block(f"for r in unrolled({runs}):"):
-                    source = f"({row} + u, r * {self.schedule.block[at] // runs})"
-                    target = f"(u, r * {self._registers()[at] // runs})"
+                with out.unrolled("r", runs):
+                    source = f"({row} + u, r * GAP_{'MN'[at]})"
+                    is_paired = self.fold.kind == "paired" and side.name == "b"
+                    target = f"(u, r * {run // 2})" if is_paired else f"(u, r * RUN_{'MN'[at]})"
                     copies = [
                         f"copy({x}{field}, {target}, {x}{field}_read, {source}, {run * itemsize(dtype)})"
                         for field, dtype in enumerate(side.dtypes)
@@ -135,15 +146,16 @@ class TiledKernel:
                     out(*copies or ["pass"])
 
     def _position(self, side: int, index: str) -> str:
-        run = self.run(side)
-        gap = self.schedule.block[side] * run // self.schedule.thread[side]
-        return f"{'ab'[side]}_own + ({index} >> {log2(run)}) * {gap} + ({index} & {run - 1})"
+        """The source of the place in the block's tile of a thread's row or column."""
+        x, axis = self.sides[side].name, "MN"[side]
+        return f"{x}_own + ({index} >> {log2(self.run(side))}) * GAP_{axis} + ({index} & RUN_{axis} - 1)"
 
     def _present(self) -> list[Side]:
         return [side for side in self.sides if side.values]
 
-    def _registers(self) -> tuple[int, int]:
-        return self.schedule.thread[0], self.schedule.thread[1] // (2 if self.fold.kind == "paired" else 1)
+    def _registers(self) -> tuple[str, str]:
+        """The constants that give the shape of the matrix of registers in which the states are folded."""
+        return "THREAD_M", "PAIRS_N" if self.fold.kind == "paired" else "THREAD_N"
 
 
 def fold_for(step: Step, shortcuts: bool, device: Device) -> Fold:
