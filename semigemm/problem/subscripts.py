@@ -1,11 +1,13 @@
 """Translates subscripts, margins and the ends of ranges."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from semigemm.errors import DomainError, NotationError, OutOfBoundsError
-from semigemm.notation.contraction import Node, counts_from_end, is_boundary, is_hole
-from semigemm.problem.operands import arrays_of
+from semigemm.notation.contraction import Contraction, Node, counts_from_end, is_boundary, is_hole
+from semigemm.problem.arithmetic import Arithmetic
+from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.ranges import Use
 from semigemm.scalar import dtypes
@@ -13,11 +15,26 @@ from semigemm.scalar.affine import Affine, affine, size
 from semigemm.scalar.build import FALSE, apply, cast, const, substitute
 from semigemm.scalar.expr import Expr, indices_in, is_load, walk
 
-if TYPE_CHECKING:
-    from semigemm.problem.translate import Translator
+
+class Scope(Protocol):
+    """What a subscript needs from the `Translator` of its statement, which documents each member."""
+
+    statement: Contraction
+    operands: Mapping[str, Operand]
+    positions: Arithmetic
+    ranges: Mapping[str, range]
+    loops: Mapping[str, range]
+    dependent: frozenset[str]
+    masks: list[Expr]
+
+    def value(self, root: Node, *, subscript: bool) -> tuple[Expr, ...]: ...
+    def index(self, name: str) -> Expr: ...
+    def check(self, check: Check) -> None: ...
+    def always_reads(self, access: Node) -> bool: ...
+    def blaming(self, part: Node) -> AbstractContextManager[None]: ...
 
 
-def integer(translator: "Translator", root: Node, what: str = "a subscript") -> Expr:
+def integer(translator: Scope, root: Node, what: str = "a subscript") -> Expr:
     value, *fields = translator.value(root, subscript=True)
     if fields or not dtypes.is_integer(value.dtype):
         message = f"{what} must be an integer, but this one is {'a tuple' if fields else value.dtype}"
@@ -26,7 +43,7 @@ def integer(translator: "Translator", root: Node, what: str = "a subscript") -> 
     return value
 
 
-def constant(translator: "Translator", root: Node, what: str) -> int:
+def constant(translator: Scope, root: Node, what: str) -> int:
     """A margin, or the end of a fixed range."""
     if not _has_array(root):
         value = integer(translator, root, what)
@@ -42,7 +59,7 @@ def with_sizes_known(value: Expr) -> Expr:
     return substitute([value], {e: const(e.value[1]) for e in walk([value]) if e.op == "size"})[0]
 
 
-def margins(translator: "Translator", pad: Node) -> tuple[int, int]:
+def margins(translator: Scope, pad: Node) -> tuple[int, int]:
     if len(pad.children) not in (2, 3):
         message = "pad takes a subscript and its margins, as in pad(i+a, 2) or pad(i+a, 1, 3)"
         raise NotationError(translator.statement.pointing(message, [pad]))
@@ -52,7 +69,7 @@ def margins(translator: "Translator", pad: Node) -> tuple[int, int]:
     return low, high
 
 
-def position(translator: "Translator", access: Node, axis: int, length: int) -> Expr:
+def position(translator: Scope, access: Node, axis: int, length: int) -> Expr:
     """A subscript, kept within an axis of this length unless that is empty."""
     statement, subscript = translator.statement, access.children[axis]
     if statement.is_index(subscript):
@@ -95,7 +112,7 @@ def position(translator: "Translator", access: Node, axis: int, length: int) -> 
     return inside if inside.dtype == "int" else cast(inside, "int64")
 
 
-def _is_kept_in_bounds(translator: "Translator", access: Node, wanted: Expr, length: int) -> bool:
+def _is_kept_in_bounds(translator: Scope, access: Node, wanted: Expr, length: int) -> bool:
     """Whether a subscript needs no check, since the ranges of its indices were made to fit it."""
     if not (form := affine(wanted)):
         return False
@@ -105,7 +122,7 @@ def _is_kept_in_bounds(translator: "Translator", access: Node, wanted: Expr, len
     return access is not translator.statement.target and low >= 0 and high < length
 
 
-def affine_uses(translator: "Translator") -> Iterator[Use]:
+def affine_uses(translator: Scope) -> Iterator[Use]:
     """The subscripts that ranges are inferred from."""
     statement = translator.statement
     for access in (

@@ -4,14 +4,13 @@ import copyreg
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from semigemm.errors import SemiringError
 from semigemm.scalar.trace import Traced, as_extremum, trace
-from semigemm.semiring import laws, triples
+from semigemm.semiring import display, laws, triples
 from semigemm.semiring.traits import Traits
 from semigemm.semiring.trials import find_wrong_identity
 
@@ -72,7 +71,7 @@ class Semiring:
         return f"<Semiring {self.name}>"
 
     def _repr_html_(self) -> str:
-        return import_module("semigemm.frameworks.display.semiring").table(self)
+        return display.table(self.name, self._functions, self.fields, self.commutative)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Semiring) and self._identity == other._identity

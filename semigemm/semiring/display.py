@@ -5,25 +5,25 @@ from html import escape
 from semigemm.scalar.expr import Expr, fold
 from semigemm.scalar.operations import OPERATIONS
 from semigemm.scalar.trace import Traced
-from semigemm.semiring.definition import Semiring
+from semigemm.semiring.laws import Functions
 
 _LONGEST = 300
 
 
-def table(semiring: Semiring) -> str:
+def table(name: str, functions: Functions, fields: tuple[str, ...] | None, commutative: bool) -> str:
     rows = {
-        "a ⊕ b": _function(semiring._plus, semiring.fields),
-        "a ⊗ b": _function(semiring._times, semiring.fields),
-        "zero": ", ".join(map(str, semiring._zero)),
-        "one": ", ".join(map(str, semiring._one)),
+        "a ⊕ b": _function(functions.plus, fields),
+        "a ⊗ b": _function(functions.times, fields),
+        "zero": ", ".join(map(str, functions.zero)),
+        "one": ", ".join(map(str, functions.one)),
     }
     cells = "".join(
         f'<tr><th style="white-space:nowrap">{label}</th><td style="text-align:left">'
         f'<code style="white-space:pre-wrap">{escape(text)}</code></td></tr>'
         for label, text in rows.items()
     )
-    remark = "" if semiring.commutative else " (⊗ does not commute)"
-    heading = f'<th colspan="2" style="text-align:left">{escape(semiring.name)}{remark}</th>'
+    remark = "" if commutative else " (⊗ does not commute)"
+    heading = f'<th colspan="2" style="text-align:left">{escape(name)}{remark}</th>'
     return f"<table><tr>{heading}</tr>{cells}</table>"
 
 
