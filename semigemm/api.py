@@ -8,7 +8,6 @@ import numpy as np
 
 from semigemm.errors import NotationError
 from semigemm.notation import parsing
-from semigemm.notation.contraction import Contraction
 from semigemm.notation.einsum import (
     OUTPUT,
     Subscripts,
@@ -17,13 +16,13 @@ from semigemm.notation.einsum import (
     parse_subscripts,
     to_contraction,
 )
-from semigemm.notation.statement import parse_statement
+from semigemm.notation.script import Script, parse_script
 from semigemm.program import Program
-from semigemm.runtime.bound import Method
 from semigemm.runtime.casting import cast_operands
 from semigemm.runtime.eager import eager
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.options import NAMES, Options
+from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
 
 _PLAIN = (str, bool, int, type(None))
@@ -31,13 +30,13 @@ _PLAIN = (str, bool, int, type(None))
 
 @eager
 def compile(text: str, /, **options: Any) -> Program:
-    """Parses a statement once, for calling many times."""
-    return Program(parse_statement(text), Options.parse(options))
+    """Parses one or more statements once, for calling many times."""
+    return Program(parse_script(text), Options.parse(options))
 
 
 @eager
 def contract(text: str, /, **operands_and_options: Any) -> Any:
-    """Runs one statement and returns its output. A keyword that the text names is an operand.
+    """Runs one or more statements, and returns the output. A keyword that the text names is an operand.
 
     >>> sg.contract("C[i,j] := A[i,k] * B[k,j]", A=[[1, 5]], B=[[4], [1]], semiring="max_plus")
     array([[6]])
@@ -81,19 +80,19 @@ def argeinsum(
     return program.arg(**named)
 
 
-def cached_program(statement: Contraction, options: Mapping[str, Any], method: Method = Method()) -> Program:  # noqa: B008
+def cached_program(script: Script, options: Mapping[str, Any], method: Method = CONTRACTION) -> Program:
     """The program of a one-off call, kept so that the next such call is warm."""
     if all(type(value) in _PLAIN for value in options.values()):
         # The name's current meaning is part of the key, since it can be registered again.
         return _from_plain_options(
-            statement, tuple(options.items()), id(semirings.get(options.get("semiring", ""))), method
+            script, tuple(options.items()), id(semirings.get(options.get("semiring", ""))), method
         )
-    return _from_options(statement, Options.parse(options), method)
+    return _from_options(script, Options.parse(options), method)
 
 
 @lru_cache(maxsize=256)
-def _from_plain_options(statement: Contraction, options: Any, semiring: int, method: Method) -> Program:
-    return Program(statement, Options.parse(dict(options)), method)
+def _from_plain_options(script: Script, options: Any, semiring: int, method: Method) -> Program:
+    return Program(script, Options.parse(dict(options)), method)
 
 
 _from_options = lru_cache(maxsize=256)(Program)
@@ -113,11 +112,9 @@ def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
-    statement = parse_statement(text)
-    options = {
-        name: keywords.pop(name) for name in NAMES if name in keywords and name not in statement.mentions
-    }
-    return cached_program(statement, options), keywords
+    script = parse_script(text)
+    options = {name: keywords.pop(name) for name in NAMES if name in keywords and name not in script.mentions}
+    return cached_program(script, options), keywords
 
 
 def _einsum_call(
@@ -134,7 +131,7 @@ def _einsum_call(
     statement = to_contraction(
         subscripts, ranks, ":=" if out is None else "=", column_major, casting == "unsafe"
     )
-    return cached_program(statement, options), named
+    return cached_program(Script.of(statement), options), named
 
 
 def _split(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:

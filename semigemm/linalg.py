@@ -5,16 +5,16 @@ from typing import Any
 
 from semigemm.api import cached_program, einsum, shape_of
 from semigemm.errors import DomainError, ShapeError
-from semigemm.notation.statement import parse_statement
+from semigemm.notation.script import parse_script
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
-from semigemm.runtime.bound import Method
 from semigemm.runtime.eager import eager
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
+from semigemm.runtime.stage import Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
-_CLOSURE = Method(plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING))
+_CLOSURE = Method("closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING))
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
     (True, False): "...ik,k->...i",
@@ -68,7 +68,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
     a = without_dimension_names(a)
-    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else Method(plan_identity)
+    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else Method("identity", plan_identity)
     copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:
         return copy(a=a)
@@ -114,4 +114,4 @@ def _on_square_matrices(function: str, a: Any, options: dict[str, Any], method: 
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise ShapeError(f"{function} takes a square matrix or a stack of them, but the shape is {shape}")
     indices = ",".join([*(f"b{axis}" for axis in range(len(shape) - 2)), "i", "j"])
-    return cached_program(parse_statement(f"{function}[{indices}] := a[{indices}]"), options, method)
+    return cached_program(parse_script(f"{function}[{indices}] := a[{indices}]"), options, method)

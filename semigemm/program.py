@@ -1,4 +1,4 @@
-"""`Program`: a statement that has been parsed once and can be called many times."""
+"""`Program`: a text that has been parsed once and can be called many times."""
 
 from collections.abc import Hashable, Mapping
 from functools import lru_cache, partial
@@ -6,23 +6,24 @@ from pickle import PicklingError
 from typing import Any
 
 from semigemm.errors import HostMemoryError, NotationError
-from semigemm.notation.contraction import Contraction
-from semigemm.notation.statement import parse_statement
+from semigemm.notation.script import Script, parse_script
 from semigemm.notation.traps import check_traps
-from semigemm.planning.lengths import measured_axes
+from semigemm.problem.scripts import semiring_of
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
-from semigemm.runtime.bound import Bound, Method, signatures_in
+from semigemm.runtime.bound import Bound, Call, Key, Request, signatures_in
+from semigemm.runtime.direct import Direct
 from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.forks import imported
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.runtime.sliding import Offsets
+from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.runtime.unsized import Unsized
-from semigemm.semiring.catalogue import DEFAULT, REDUCERS
 
 _MOST_SHAPES = 64  # whose plans one program keeps
+_VALUES, _WINNERS = Request(), Request(arg=True)
 
 
 class Program:
@@ -33,20 +34,19 @@ class Program:
     array([[5.]])
     """
 
-    def __init__(self, statement: Contraction, options: Options, method: Method = Method()) -> None:  # noqa: B008
-        if statement.reducer and options.semiring:
+    def __init__(self, script: Script, options: Options, method: Method = CONTRACTION) -> None:
+        if options.semiring and all(statement.reducer for statement in script.statements):
             message = "a reducer and semiring= cannot be used together: drop one of them"
-            raise NotationError(statement.pointing(message, [statement.reducer]))
-        named = REDUCERS[statement.reducer.value][0] if statement.reducer else None
-        self._statement, self._options, self._method = statement, options, method
-        self._semiring = named or options.semiring or DEFAULT
-        check_traps(statement, self._semiring)
+            raise NotationError(script.pointing(message, [s.reducer for s in script.statements if s.reducer]))
+        for statement in script.statements:
+            check_traps(statement, semiring_of(statement, options.semiring))
+        self._script, self._options = script, options
         self._repeat: Repeat = never
-        self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, self._semiring, options, method))
-        self._offsets = Offsets(statement)
+        self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, options, method))
+        self._offsets = Offsets(script)
 
     def __call__(self, /, **operands: Any) -> Any:
-        """Runs the statement and returns its output."""
+        """Runs the statements, and returns the last one's output or what `return` names."""
         if is_traced():  # as `eager` does, without its second passing of the operands
             return untraced(Program.__call__)(self, **operands)
         try:
@@ -54,28 +54,44 @@ class Program:
                 return result
         except MemoryError as error:
             raise HostMemoryError.of(error) from error
-        arguments = Arguments(self._statement, self._semiring, operands)
-        bound = self._bound(arguments)
-        result = self._run(bound, arguments)
-        self._repeat = bound.repeat = bound.repeat or repeat_of(bound, arguments)
+        arguments = self._arguments(operands)
+        call = self._call(arguments, _VALUES)
+        result = self._run(call, arguments)
+        if isinstance(call, Direct):
+            self._repeat = call.repeat = call.repeat or repeat_of(call, arguments)
         return result
 
     @eager
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
-        """The output, and for each reduced index an int64 array of the values that won, -1 for none."""
+        """The output, and for each index that the last statement reduces, the values that won or -1."""
         values, winners = self._arg(operands)
-        labels = (self._statement.labels.get(name, name) for name in self._statement.reduced)
-        return values, dict(zip(labels, winners, strict=True))
+        last = self._script.statements[-1]
+        return values, dict(zip((last.labels.get(name, name) for name in last.reduced), winners, strict=True))
+
+    @eager
+    def grad(self, /, *names: str, **operands: Any) -> tuple[Any, dict[str, Any]]:
+        """The output, and the gradient of its sum with respect to each operand that is named.
+
+        >>> sg.compile("s := x[i] * y[i]").grad("x", x=[1.0, 2.0], y=[3.0, 4.0])
+        (np.float64(11.0), {'x': array([3., 4.])})
+        """
+        if not names or not all(isinstance(name, str) for name in names):
+            raise NotationError('grad takes the names of operands first, as in program.grad("A", A=A, B=B)')
+        arguments, names = self._arguments(operands), tuple(self._script.aliases.get(n, n) for n in names)
+        return self._run(self._call(arguments, Request(gradients=tuple(dict.fromkeys(names)))), arguments)
 
     def explain(self, /, **operands: Any) -> Explanation:
         """The steps, schedules, cost and memory of a call with these operands.
 
-        Nothing is compiled or run, except the scan that finds the shape of a scatter's new output.
+        Nothing is compiled or run, except what finds the shape of a scatter's new output.
         """
-        arguments = Arguments(self._statement, self._semiring, operands)
-        bound = self._bound(arguments).resolved(arguments)
-        executable = bound.executable(bound.comparable_addresses(arguments))
-        return Explanation.of(bound.problem, executable, bound.memory(executable))
+        arguments = self._arguments(operands)
+        if any(signature.device == "dask" for signature in signatures_in(arguments.key).values()):
+            raise NotationError(
+                "a call on Dask arrays is explained by its graph; or explain one block of each"
+            )
+        call = Direct(self._call(arguments, _VALUES).resolved(arguments).bound)
+        return Explanation.of(call, call.overlaps(arguments))
 
     def source(self, /, **operands: Any) -> str:
         """The Numba modules that are generated for a call with these operands."""
@@ -86,60 +102,63 @@ class Program:
         for name in ("stream", "executor"):
             if getattr(self._options, name) is not None:
                 raise PicklingError(f"{self!r} cannot be pickled: its {name}= belongs to this process")
-        return _parsed, (self._statement.text, self._options)
+        return _parsed, (self._script.text, self._options)
 
     def __repr__(self) -> str:
-        return f"<Program {self._statement.text!r} over {self._semiring.name}>"
+        semiring = self._options.semiring or semiring_of(self._script.statements[-1], None)
+        return f"<Program {self._script.text!r} over {semiring.name}>"
 
     def _repr_latex_(self) -> str:
-        return imported("semigemm.frameworks.display.formula").formula(self._statement, self._semiring)
+        return imported("semigemm.frameworks.display.formula").formula(self._script, self._options.semiring)
 
-    def _bound(self, arguments: Arguments, arg: bool = False) -> Bound:
+    def _arguments(self, operands: Mapping[str, Any]) -> Arguments:
+        return Arguments(self._script, self._options.semiring, operands)
+
+    def _call(self, arguments: Arguments, request: Request) -> Call:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
         follows = self._options.device == "cuda" and _on_host(arguments.key)
         current = _backend("cuda").name if follows else None
         if self._offsets.names:
-            return self._offsets.bound(arguments, self._bind, arg, current)
-        return self._bind(self._statement, arguments.key, arg, current)
+            return self._offsets.call(arguments, self._bind, request, current)
+        return self._bind(self._script, arguments.key, request, current)
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
-        arguments = Arguments(self._statement, self._semiring, operands)
-        return self._run(self._bound(arguments, arg=True), arguments)
+        if self._script.returns:
+            message = "arg gives the winners of the last statement, so it takes no return"
+            advice = "for a position among several results, write a statement with (argmin) or (argmax)"
+            raise NotationError(self._script.pointing(message, self._script.returns[:1], advice))
+        arguments = self._arguments(operands)
+        return self._run(self._call(arguments, _WINNERS), arguments)
 
-    def _run(self, bound: Bound, arguments: Arguments) -> Any:
+    def _run(self, call: Call, arguments: Arguments) -> Any:
         try:
             if self._options.stream is None:
-                return bound(arguments)
-            with bound.streams.made_current():
+                return call(arguments)
+            with call.bound.streams.made_current():
                 # Viewing may copy an operand, as it does a conjugated tensor, so it is redone on this stream.
-                return bound(Arguments(self._statement, self._semiring, arguments.given))
+                return call(self._arguments(arguments.given))
         except MemoryError as error:
             raise HostMemoryError.of(error) from error
 
 
 def _parsed(text: str, options: Options) -> Program:
-    return Program(parse_statement(text), options)
+    return Program(parse_script(text), options)
 
 
 def _bind(
-    semiring: Any,
-    options: Options,
-    method: Method,
-    statement: Contraction,
-    key: Any,
-    arg: bool,
-    current: str | None,
-) -> Bound:
+    options: Options, method: Method, script: Script, key: Key, request: Request, current: str | None
+) -> Call:
     """`current` only keeps apart the plans for different devices."""
-    signatures, kind = signatures_in(key).values(), Bound
+    signatures = signatures_in(key).values()
     if any(signature.device == "dask" for signature in signatures):
-        kind = imported("semigemm.frameworks.dask.statements").Distributed
-    elif any(signature.tracked for signature in signatures):
-        if options.executor is not None:
-            raise NotationError("executor= records no gradients; call it under torch.no_grad(), or drop it")
-        kind = imported("semigemm.frameworks.torch.call").Tracked
-    bound = kind(statement, semiring, options, key, _backend, method, arg)
-    return Unsized(bound, key) if measured_axes(bound.problem) else bound
+        distributed = imported("semigemm.frameworks.dask.statements").Distributed
+        return distributed(script, options, key, _backend, method, request)
+    bound = Bound(script, options, key, _backend, method, request)
+    if bound.is_unsized:
+        return Unsized(bound, lambda sized: _bind(options, method, sized, key, request, current))
+    if any(signature.tracked for signature in signatures):
+        return imported("semigemm.frameworks.torch.call").Tracked(bound)
+    return Direct(bound)
 
 
 def _on_host(key: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import random
 import weakref
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
@@ -85,18 +86,37 @@ class _Queued:
         self.queue.append(lambda: self.launch(now))
 
 
+class Inline:
+    """An executor that runs each task at once, and notes how many results have not been collected."""
+
+    def __init__(self, failing=None):
+        self.submitted = self.waiting = self.most_waiting = 0
+        self.failing = failing
+
+    def submit(self, task):
+        self.submitted, self.waiting = self.submitted + 1, self.waiting + 1
+        self.most_waiting = max(self.most_waiting, self.waiting)
+        future = Future()
+        if self.submitted == self.failing:
+            future.set_exception(ConnectionError("the worker is gone"))
+        else:
+            value = task()
+            future.result = lambda: setattr(self, "waiting", self.waiting - 1) or value
+        return future
+
+
 @contextmanager
 def cut_at_random(seed, copied):
     """Makes new programs cut some of their indices to any widths, whatever the memory."""
     rng, fitted = random.Random(seed), fitting.fitted
 
-    def forced(bound, whole, settings):
-        problem = bound.problem
-        if 0 in problem.extents.values():
-            return fitted(bound, whole, settings)
+    def forced(stage, whole, settings):
+        problem = stage.problem
+        if 0 in problem.extents.values() or stage.problem.title.startswith("the length of axis"):
+            return fitted(stage, whole, settings)
         names = [name for name in cuttable(problem, settings.arg) if rng.random() < 0.75]
         widths = {name: rng.randint(1, max(1, problem.extents[name] - 1)) for name in names}
-        return fitting.divided(bound, Slicing(problem, order_of(problem, settings), widths, settings), copied)
+        return fitting.divided(stage, Slicing(problem, order_of(problem, settings), widths, settings), copied)
 
     with patch.object(fitting, "fitted", forced):
         yield

@@ -159,7 +159,7 @@ REFUSALS = {
     "operand 1 has torch.Tensor": lambda: sg.einsum("i,i->", X, pytest.importorskip("torch").ones(30)),
     "has a diagonal": lambda: sg.contract("D[i,i] := x[i]", x=X),
     "cannot be written in place": lambda: sg.einsum("i->i", X, out=np.empty(30)),
-    "arg is not supported": lambda: sg.argeinsum("i->", X, semiring="max_plus"),
+    "grad is not supported": lambda: sg.compile("s := x[i]").grad("x", x=X),
     "the chunks decide the memory": lambda: sg.einsum("i->", X, memory_limit=10**9),
     "length 30 in operand 0 but 29": lambda: sg.einsum("i,i->", X, X[1:]),
     "idempotent": lambda: sg.closure(lazy(GRAPH, 8, 8)),
@@ -259,3 +259,10 @@ def test_blocks_of_cupy():
 def test_blocks_of_numpy_on_a_gpu():
     a, b = lazy(A[:20].astype("f4"), 10, 10), lazy(B[:, :10].astype("f4"), 10, 10)
     assert_same(computed(sg.matmul(a, b, semiring="max_plus", device="cuda")), TERMS[:20, :, :10].max(1))
+
+
+def test_arg_keeps_its_rule_for_ties():
+    a, b = np.random.default_rng(0).integers(0, 3, (2, 12, 12)).astype(float)
+    values, winners = sg.argeinsum("ik,kj->ij", lazy(a, 5, 4), lazy(b, 3, 7), semiring="max_plus")
+    terms = a[:, :, None] + b
+    assert_same((values.compute(), winners["k"].compute()), (terms.max(1), terms.argmax(1)))

@@ -69,7 +69,7 @@ def test_what_is_shown_grows_in_step_with_the_finalisers():
         program = sg.compile("s := x[i]" + " |> _ * _" * count)
         explanation = program.explain(x=np.ones(3))
         shown = program._repr_latex_(), repr(explanation), explanation._repr_html_(), explanation.source
-        return np.array([*map(len, shown), len(repr(explanation.problem))])
+        return np.array([*map(len, shown), len(repr([step.step.spec for step in explanation.steps]))])
 
     assert all(lengths(16) < 2.1 * lengths(8))
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import semigemm as sg
-from semigemm.frameworks.torch.function import _WORTH_LOOKING, _WORTH_SHIFTING
+from semigemm.runtime.gradients import WORTH_LOOKING, WORTH_SHIFTING
 from tests.slopes import Dual, largest, log_sum, sqrt, total, variable
 from tests.test_gradients_values import leaf, ran  # noqa: F401
 
@@ -120,7 +120,7 @@ def test_infinite_terms_share_the_weight(text):
     ("level", "spread"), [(2**13, 1), (2**20, 1), (-(2**22), 1), (2**20, 200), (2**90, 0)]
 )
 def test_a_large_log_product_at_a_large_scale(level, spread, create_graph, device, ran, monkeypatch):  # noqa: F811
-    monkeypatch.setitem(_WORTH_SHIFTING, "cuda", _WORTH_SHIFTING["cpu"])
+    monkeypatch.setitem(WORTH_SHIFTING, "cuda", WORTH_SHIFTING["cpu"])
     rng = np.random.default_rng(2)
     a, b = (
         torch.tensor(spread * rng.integers(-3, 4, shape), dtype=float) for shape in [(128, 67), (67, 129)]
@@ -187,7 +187,7 @@ def test_distances_have_first_and_second_derivatives(any_device):
 @pytest.mark.parametrize("check", [True, False])
 def test_an_infinite_slope_meets_a_zero_in_a_large_product(check, device, monkeypatch):
     if check:
-        monkeypatch.setitem(_WORTH_LOOKING, "cuda", _WORTH_LOOKING["cpu"])
+        monkeypatch.setitem(WORTH_LOOKING, "cuda", WORTH_LOOKING["cpu"])
     A, B = torch.ones(40, 40, device=device, requires_grad=True), torch.ones(40, 40, device=device) / 10
     B[:, 7] = 0
     sg.contract("C[i,j] := A[i,k] * B[k,j] |> sqrt", A=A, B=B, check=check).sum().backward()

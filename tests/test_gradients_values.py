@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 import semigemm as sg
 from benchmarks.gradients import crf, crf_data, generated_step, plain_step
-from semigemm.frameworks.torch.function import _WORTH_SHIFTING, Stage
+from semigemm.runtime.gradients import WORTH_SHIFTING
+from semigemm.runtime.runs import Step
 from tests.test_gradients import BINS, MAIN, tensors
 
 
@@ -32,8 +33,10 @@ def plain_product(A, B, semiring):
 @pytest.fixture
 def ran(monkeypatch):
     """The problems of the stages that have run."""
-    problems, run = [], Stage.run
-    monkeypatch.setattr(Stage, "run", lambda self, *rest: problems.append(self.problem) or run(self, *rest))
+    problems, run = [], Step.__call__
+    monkeypatch.setattr(
+        Step, "__call__", lambda self, *rest: problems.append(self.stage.problem) or run(self, *rest)
+    )
     return problems
 
 
@@ -123,7 +126,7 @@ def test_an_infinite_slope_does_not_pass_a_branch_that_is_not_taken(text, expect
     ("data", "is_shifted"), [("normal", True), ("masked", True), ("wide and masked", False)]
 )
 def test_large_log_products_are_shifted_where_that_is_safe(data, is_shifted, device, ran, monkeypatch):
-    monkeypatch.setitem(_WORTH_SHIFTING, "cuda", _WORTH_SHIFTING["cpu"])
+    monkeypatch.setitem(WORTH_SHIFTING, "cuda", WORTH_SHIFTING["cpu"])
     A, B = (x.detach() for x in tensors((128, 131), (131, 129), dtype=torch.float32, device=device))
     if "masked" in data:
         A[:, ::2], A[3], B[:, 5], B[::3, ::2] = -1e9, -inf, -inf, -inf

@@ -15,8 +15,10 @@ A, p = whole_numbers(3, 4, 4), np.array([[2, 0], [1, 1], [0, 3], [5, 2], [4, 4],
 @pytest.fixture
 def bindings(monkeypatch):
     """The statements that have been bound to operands, as a list that grows."""
-    made, bind = [], bound.bind
-    monkeypatch.setattr(bound, "bind", lambda *arguments: made.append(arguments[0]) or bind(*arguments))
+    made, bind = [], bound.bind_script
+    monkeypatch.setattr(
+        bound, "bind_script", lambda *arguments: made.append(arguments[0]) or bind(*arguments)
+    )
     return made
 
 

@@ -41,7 +41,7 @@ def test_a_warm_program_measures_each_call():
     for last in (4, 9, 2):
         positions[::2] = last
         assert_same(program(p=positions, x=x), np.bincount(positions, x))
-        assert program.explain(p=positions, x=x).problem.outputs[0].shape == (last + 1,)
+        assert program.explain(p=positions, x=x).outputs[0].shape == (last + 1,)
 
 
 @pytest.mark.parametrize(

@@ -138,11 +138,11 @@ VALID = {
 def check_only(chosen, *operands):
     """Runs the check of a network, which relies on every law, and compiles nothing."""
     program = sg.compile("s := a[i] * b[j] * c[k]", semiring=chosen)
-    arguments = sg.program.Arguments(program._statement, chosen, dict(zip("abc", operands, strict=True)))
-    bound = program._bound(arguments)
-    assert bound._laws.is_due
-    bound._check_laws(arguments)
-    assert not bound._laws.is_due
+    arguments = program._arguments(dict(zip("abc", operands, strict=True)))
+    bound = program._call(arguments, sg.program.Request()).bound
+    assert bound._laws
+    bound.check_laws(arguments)
+    assert not bound._laws
 
 
 def awkward_floats(seed, dtype):

@@ -2,14 +2,14 @@
 
 import re
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import semigemm as sg
 from tests.devices import assert_same, python, whole_numbers
-from tests.memories import Card, Watched, cut_at_random
+from tests.memories import Card, Inline, Watched, cut_at_random
 from tests.statements import Statement
 from tests.test_statements import check_winners, expected_output
 
@@ -18,25 +18,6 @@ CHAIN = "D[i,l] {} A[i,j] * B[j,k] * C[k,l]"
 A, B, C = whole_numbers(0, 3, 41, 41)
 BEST_TRIANGLES = (A[:, :, None] + B + C.T[:, None, :]).max((1, 2))
 EDGE = np.array([[0, 0], [0, -np.inf]])
-
-
-class Inline:
-    """An executor that runs each task at once, and notes how many results have not been collected."""
-
-    def __init__(self, failing=None):
-        self.submitted = self.waiting = self.most_waiting = 0
-        self.failing = failing
-
-    def submit(self, task):
-        self.submitted, self.waiting = self.submitted + 1, self.waiting + 1
-        self.most_waiting = max(self.most_waiting, self.waiting)
-        future = Future()
-        if self.submitted == self.failing:
-            future.set_exception(ConnectionError("the worker is gone"))
-        else:
-            value = task()
-            future.result = lambda: setattr(self, "waiting", self.waiting - 1) or value
-        return future
 
 
 def grid(n, vertex, edge):

@@ -16,7 +16,7 @@ from semigemm.planning.sides import split
 from semigemm.planning.stores import encoded, stores_of
 from semigemm.planning.strategies import plan_nest
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Problem
+from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.build import TRUE, apply, cast, const, substitute, where
@@ -25,13 +25,6 @@ from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.machine import both
 from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import Element
-
-
-def arg_outputs(problem: Problem) -> tuple[Array, ...]:
-    """The array of winners for each reduced index."""
-    return tuple(
-        Array.contiguous(f"#arg {name}", "int64", problem.outputs[0].shape) for name in problem.reduced
-    )
 
 
 def entries_of(problem: Problem) -> tuple[dict[str, int], dict[str, Expr], tuple[Expr, ...]]:

@@ -9,8 +9,9 @@ from semigemm.planning.checks import plan_checks
 from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.network import network_of, plan_network
 from semigemm.planning.order import Groups, find_order
-from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.plan import Allocate, Free, Plan, Settings
 from semigemm.problem.bounding import bounded
+from semigemm.problem.graph import with_last_uses
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE
 from semigemm.scalar.narrowing import has_integers
@@ -18,6 +19,8 @@ from semigemm.scalar.narrowing import has_integers
 
 def plan(problem: Problem, settings: Settings, given_order: Groups | None = None) -> Plan:
     """Checks first, then the contractions in order; only the last actions write the output."""
+    if problem.inner:
+        return _with_inner_statements(problem, settings, given_order)
     if settings.arg and problem.assignment == "+=":
         raise NotationError(f"arg is not defined for +=, as in {problem.title}: the old value has no index")
     if 0 in problem.outputs[0].shape:
@@ -31,6 +34,19 @@ def plan(problem: Problem, settings: Settings, given_order: Groups | None = None
         return planner(problem, "int64")
     work = max(network_of(problem).cost(order), prod(problem.extents[name] for name in problem.free))
     return plan_by_bounds(problem, settings, work, planner)
+
+
+def _with_inner_statements(problem: Problem, settings: Settings, order: Groups | None) -> Plan:
+    outer, actions = replace(problem, inner=()), Plan()
+    apart = replace(settings, overlapping=frozenset(), identical=frozenset())
+    for statement, finished in with_last_uses((*problem.inner, outer), kept=outer.makes):
+        if statement is outer:
+            actions += plan(outer, settings, order)
+        else:
+            own = replace(apart, arg=statement.arg, optimize=statement.optimize, shared=statement.shared)
+            actions += [Allocate(statement.makes), *plan(statement, own)]
+        actions.append(Free(finished))
+    return actions
 
 
 def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: str) -> Plan:

@@ -1,7 +1,7 @@
 """Chooses greedily which indices to cut, and how finely."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import log, prod
 from typing import NamedTuple
@@ -30,14 +30,16 @@ _BYTE_STORED = 8
 class _Sum:
     """A sum of weighted volumes, each of which shrinks when one of its indices is cut."""
 
-    def __init__(self, parts: Sequence[tuple[float, Collection[str]]], problem: Problem, power: int) -> None:
+    def __init__(
+        self, parts: Sequence[tuple[float, Collection[str]]], extents: Mapping[str, int], power: int
+    ) -> None:
         rows = defaultdict(list)
         for row, (_, names) in enumerate(parts):
             for name in names:
                 rows[name].append(row)
-        volumes = [weight * prod(problem.extents[name] for name in names) for weight, names in parts]
+        volumes = [weight * prod(extents[name] for name in names) for weight, names in parts]
         self.power, self.terms = power, np.array(volumes, float) ** power
-        self.rows = {name: np.array(rows[name], int) for name in problem.extents}
+        self.rows = {name: np.array(rows[name], int) for name in extents}
 
     def share_left(self, name: str, ratio: float) -> float:
         total = self.terms.sum()
@@ -67,21 +69,31 @@ class Slicer:
         self._widest = max((merge.kept for merge in merges), key=network_of(problem).volume)
         total = [name for name in entries_of(problem)[1] if name in problem.extents]
         stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
-        loads = [
-            (dtypes.itemsize(load.value.dtype), _spanned(load, problem))
-            for load in loads_in(problem.expressions)
+        statements = (*problem.inner, problem)
+        extents = {name: extent for statement in statements for name, extent in statement.extents.items()}
+        stored += [
+            (dtypes.itemsize(a.dtype), frozenset(inner.free)) for inner in problem.inner for a in inner.makes
         ]
+        loads = [
+            (dtypes.itemsize(load.value.dtype), _spanned(load, extents))
+            for statement in statements
+            for load in loads_in(statement.expressions)
+            if load.value.name in problem.reads
+        ]
+        if problem.inner:  # each slice of an inner product packs its operands again
+            freight = max(freight, _BYTE_STORED)
         # An operand that stays in place counts a little, for the converted or packed copies made of it.
         held = [*stored, *((size * (2 if copied else 1 / 16), names) for size, names in loads)]
         work = [
-            (_LAUNCH * len(merges), ()),
+            (_LAUNCH * (len(merges) + len(problem.inner)), ()),
             *((1, merge.kept | merge.reduced) for merge in merges),
+            *((1, tuple(inner.extents)) for inner in problem.inner),
             *((size * _BYTE_STORED, names) for size, names in stored),
             *((size * freight, names) for size, names in loads),
         ]
         # Squares let the largest arrays decide, and yet reward a cut that leaves one of them as it is.
         shrinking = [(size, names) for size, names in held if not set(names).isdisjoint(self._names)]
-        self._memory, self._work = _Sum(shrinking, problem, 2), _Sum(work, problem, 1)
+        self._memory, self._work = _Sum(shrinking, extents, 2), _Sum(work, extents, 1)
 
     @property
     def cost(self) -> float:
@@ -164,7 +176,7 @@ def _element_size(problem: Problem, arg: bool) -> int:
     return sum(map(dtypes.itemsize, problem.algebra.working)) + 4 * arg
 
 
-def _spanned(load: Expr, problem: Problem) -> set[str]:
+def _spanned(load: Expr, extents: Mapping[str, int]) -> set[str]:
     """For each axis that a window narrows, the index that spans most of it."""
     spans = (indices_in([subscript]) for subscript in load.args if affine(subscript))
-    return {max(names, key=problem.extents.__getitem__) for names in spans if names}
+    return {max(names, key=extents.__getitem__) for names in spans if names}

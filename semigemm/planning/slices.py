@@ -20,14 +20,14 @@ from semigemm.planning import totals
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import elementwise, fill
 from semigemm.planning.order import Groups
-from semigemm.planning.output import arg_outputs, entries_of, plan_output
+from semigemm.planning.output import entries_of, plan_output
 from semigemm.planning.plan import Allocate, Choice, Free, Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.precision import totalling
 from semigemm.planning.totals import Totals
 from semigemm.planning.windows import Mover, Position
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Check, Factor, Problem
+from semigemm.problem.problem import Check, Factor, Problem, arg_outputs
 from semigemm.scalar.affine import affine, ceil_div
 from semigemm.scalar.build import TRUE, const
 from semigemm.scalar.expr import indices_in, loads_in
@@ -64,7 +64,7 @@ class Slicing:
     def counts(self) -> dict[str, int]:
         """The parts of each cut index, with the tiles' indices first."""
         names = sorted(self.widths, key=lambda name: name not in self._entries)
-        return {name: ceil_div(self.problem.extents[name], self.widths[name]) for name in names}
+        return {name: max(1, ceil_div(self.problem.extents[name], self.widths[name] or 1)) for name in names}
 
     @cached_property
     def count(self) -> int:
@@ -120,7 +120,9 @@ class Slice:
         self.totals = Totals.of("total", totalled, self._extents, self._entries, self._settings.arg)
 
         # The sum, as a problem of its own whose output is the totals.
-        mover = Mover(self._extents, cut, slicing.layout)
+        inner_extents = {name: n for statement in whole.inner for name, n in statement.extents.items()}
+        mover = Mover(inner_extents | self._extents, cut, slicing.layout)
+        inner = tuple(map(mover.moved_statement, whole.inner))
         self._sum = replace(
             whole,
             extents={**whole.extents, **cut},
@@ -132,6 +134,7 @@ class Slice:
             ),
             checks=tuple(_moved_check(check, mover) for check in whole.checks),
             arrives=mover.moved([whole.arrives])[0],
+            inner=inner,
         )
         self.summed = mover.windows  # what the sum reads
 
@@ -150,6 +153,7 @@ class Slice:
             finaliser=finaliser,
             outputs=tuple(window.array for window in self.outputs[: len(whole.outputs)]),
             subscripts=boxes[0][1],
+            inner=(),
         )
         is_as_large = prod(self.totals.values[0].shape) == prod(self.outputs[0].array.shape)
         self._covers = is_as_large and not self.totals.marks

@@ -5,9 +5,11 @@ cut index adds a run-time scalar to it. One plan therefore serves every slice of
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from semigemm.problem.operands import Array
+from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import Affine, affine, size
 from semigemm.scalar.build import apply, rebuilt
 from semigemm.scalar.expr import Expr, fold, node
@@ -56,10 +58,29 @@ class Mover:
         self._ranges = {name: range(extent) for name, extent in extents.items()}
         self._cut, self._layout = cut, layout
         self._windows: dict[tuple[Array, tuple[Expr | None, ...]], Window] = {}
+        self._inner: dict[str, tuple[Array, list[bool]]] = {}  # with, for each axis, whether it is cut
 
     @property
     def windows(self) -> tuple[Window, ...]:
         return tuple(self._windows.values())
+
+    def moved_statement(self, statement: Problem) -> Problem:
+        """An inner statement in this slice. Its arrays have the slice's length along cut indices."""
+        own = {name: len(self._ranges[name]) for name in statement.extents if name in self._cut}
+        is_cut = [subscript.op == "index" and subscript.value in own for subscript in statement.subscripts]
+        pairs = list(zip(is_cut, statement.subscripts, strict=True))
+        shape = [
+            own[at.value] if cut else n
+            for (cut, at), n in zip(pairs, statement.outputs[0].shape, strict=True)
+        ]
+        moved = replace(
+            statement.rewritten(self.moved),
+            extents={**statement.extents, **own},
+            outputs=tuple(Array.contiguous(array.name, array.dtype, shape) for array in statement.outputs),
+            subscripts=tuple(at if cut else self.moved([at])[0] for cut, at in pairs),
+        )
+        self._inner.update((array.name, (array, is_cut)) for array in moved.makes)
+        return moved
 
     def moved(self, roots: Iterable[Expr]) -> tuple[Expr, ...]:
         return fold(roots, self._visit)
@@ -83,6 +104,11 @@ class Mover:
             return apply("add", expr, first(expr.value))
         if expr.op != "load":
             return rebuilt(expr, args)
+        if expr.value.name in self._inner:
+            array, is_cut = self._inner[expr.value.name]
+            return array.at(
+                *(old if cut else new for cut, old, new in zip(is_cut, expr.args, args, strict=True))
+            )
         boxed = tuple(subscript if affine(subscript) else None for subscript in expr.args)
         subscripts = [kept or moved for kept, moved in zip(boxed, args, strict=True)]
         name = f"{expr.value.name}@{len(self._windows)}"

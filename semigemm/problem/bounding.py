@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
-from semigemm.problem.problem import Factor, Problem
+from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine
 from semigemm.scalar.bounds import Bounds, bounds_of
@@ -66,16 +66,7 @@ def with_bounds(problem: Problem, bounds: Mapping[Expr, Bounds]) -> Problem:
     def visit(expr: Expr, args: list[Expr]) -> Expr:
         return decoded(args[0], bounds[expr]) if expr in bounds else rebuilt(expr, args)
 
-    def tightened(*roots: Expr) -> tuple[Expr, ...]:
-        return fold(roots, visit)
-
-    return replace(
-        problem,
-        factors=tuple(Factor(tightened(*element), *tightened(valid)) for element, valid in problem.factors),
-        finaliser=problem.finaliser and tightened(*problem.finaliser),
-        subscripts=tightened(*problem.subscripts),
-        checks=tuple(check._replace(condition=tightened(check.condition)[0]) for check in problem.checks),
-    )
+    return problem.rewritten(lambda roots: fold(roots, visit))
 
 
 def needs_128_bits(problem: Problem) -> bool:
@@ -121,7 +112,7 @@ def _sum_dtypes(problem: Problem, results: Extent) -> list[str]:
     widest = ["uint64" if is_unsigned and bounds and bounds.low >= 0 else "int64" for bounds in results]
     if not (problem.reduced or problem.scatters):  # there is no sum, so only an integer output may wrap
         widest = ["int128"] * len(results)
-    if problem.finaliser:
+    if problem.finaliser or len(results) > 1:  # a narrow field may feed a wide one
         return widest
     return [
         a.dtype if dtypes.is_integer(a.dtype) else w for a, w in zip(problem.outputs, widest, strict=True)

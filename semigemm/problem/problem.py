@@ -1,14 +1,15 @@
 """A statement with everything but its data known."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from semigemm.errors import SemigemmError
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import affine
-from semigemm.scalar.build import TRUE
-from semigemm.scalar.expr import Expr, variables
+from semigemm.scalar.build import TRUE, rebuilt
+from semigemm.scalar.expr import Expr, fold, loads_in, variables
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra
 
@@ -50,6 +51,10 @@ class Problem:
     checks: tuple[Check, ...] = ()
     totals: Algebra | None = None  # set if the outputs are partial sums, held as this algebra holds them
     arrives: Expr = TRUE  # false where the output's subscripts fall in the margin of a `pad`
+    arg: bool = False  # whether it also writes its winners: see `arg_outputs`
+    optimize: Any = "auto"  # the order of its factors, as the option of that name gives it
+    shared: bool = False  # whether it is one of so many statements that they must share kernels
+    inner: tuple["Problem", ...] = ()  # make arrays that only it reads, anew for each of its slices
 
     @property
     def result(self) -> Element:
@@ -69,6 +74,59 @@ class Problem:
         """Those of the factors, the finaliser and the output's subscripts."""
         terms = (expr for element, valid in self.factors for expr in (*element, valid))
         return (*terms, *(self.finaliser or ()), *self.subscripts)
+
+    @cached_property
+    def reads(self) -> dict[str, Array]:
+        """The arrays that must exist before it runs, by name."""
+        checked = (x for check in self.checks for x in (check.condition, check.witness) if x)
+        found = {
+            load.value.name: load.value for load in loads_in([*self.expressions, self.arrives, *checked])
+        }
+        if self.assignment != ":=":
+            found.update((array.name, array) for array in self.outputs)
+        for statement in reversed(self.inner):
+            made = {array.name for array in statement.makes}
+            found = {name: array for name, array in found.items() if name not in made} | statement.reads
+        return found
+
+    @cached_property
+    def makes(self) -> tuple[Array, ...]:
+        """The new arrays that it writes."""
+        new = self.outputs if self.assignment == ":=" else ()
+        return (*new, *arg_outputs(self)) if self.arg else new
+
+    def rewritten(self, rewrite: Callable[[Sequence[Expr]], tuple[Expr, ...]]) -> "Problem":
+        """The problem with each group of its expressions rewritten."""
+
+        def checked(check: Check) -> Check:
+            witness = check.witness and rewrite([check.witness])[0]
+            return check._replace(condition=rewrite([check.condition])[0], witness=witness)
+
+        return replace(
+            self,
+            factors=tuple(Factor(rewrite(element), *rewrite([valid])) for element, valid in self.factors),
+            finaliser=self.finaliser and rewrite(self.finaliser),
+            subscripts=rewrite(self.subscripts),
+            checks=tuple(map(checked, self.checks)),
+            arrives=rewrite([self.arrives])[0],
+        )
+
+    def with_arrays(self, arrays: Mapping[str, Array]) -> "Problem":
+        """The problem with these arrays, read or written, in place of those that have the names given."""
+
+        def visit(expr: Expr, args: list[Expr]) -> Expr:
+            if expr.op == "load" and expr.value.name in arrays:
+                return arrays[expr.value.name].at(*args)
+            return rebuilt(expr, args)
+
+        problem = self if arrays.keys().isdisjoint(self.reads) else self.rewritten(lambda x: fold(x, visit))
+        return replace(problem, outputs=tuple(arrays.get(array.name, array) for array in self.outputs))
+
+
+def arg_outputs(problem: Problem) -> tuple[Array, ...]:
+    """The array of winners for each reduced index."""
+    (output, *_), names = problem.outputs, problem.reduced
+    return tuple(Array.contiguous(f"#arg {name} of {output.name}", "int64", output.shape) for name in names)
 
 
 def is_scatter(subscripts: Sequence[Expr], free: Collection[str]) -> bool:

@@ -75,8 +75,8 @@ class Promotion:
             if highest > dtypes.kind(base):
                 base = dtypes.promote(base, *found)
             return base if any(map(dtypes.is_complex, found)) else dtypes.real_part(base)
-        # Integers stay exact beside a float finaliser or output, unless a long product would outgrow them.
-        is_long = len(elements) > 2 or self.semiring.traits.is_product
+        # Integers stay exact, unless a long product, which could outgrow them, goes straight into floats.
+        is_long = not self.statement.finalisers and (len(elements) > 2 or self.semiring.traits.is_product)
         multiplies = self.semiring.traits.times_is_product or self.semiring.traits.times_is_power
         if dtypes.kind(base) > 1 and is_long and multiplies:
             return dtypes.real_part(base)

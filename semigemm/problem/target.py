@@ -2,6 +2,7 @@
 
 from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.notation.contraction import Contraction, Node, counts_from_end, is_boundary, is_hole
+from semigemm.problem.lengths import UNMEASURED
 from semigemm.problem.operands import Array, arrays_of
 from semigemm.problem.ranges import is_empty
 from semigemm.problem.subscripts import integer, position, without_hole
@@ -11,8 +12,6 @@ from semigemm.scalar.affine import affine, size
 from semigemm.scalar.build import apply
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element
-
-_UNMEASURED = 2**62  # the length of a scattered axis until `runtime.unsized` has seen the positions
 
 
 def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[int, ...]]:
@@ -57,10 +56,10 @@ def _new_length(translator: Translator, axis: int) -> int | None:
         return 1
     if statement.is_index(subscript) or _needs_length(subscript) or without_hole(subscript):
         return None
-    if measured == _UNMEASURED:
+    if measured == UNMEASURED:
         raise ShapeError(statement.pointing("this position is too large for any array", [subscript]))
     if measured is None and not affine(integer(translator, subscript)):
-        return _UNMEASURED
+        return UNMEASURED
     return measured
 
 

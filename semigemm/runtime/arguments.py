@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semigemm.errors import NotationError, ShapeError, suggestion
-from semigemm.notation.contraction import Contraction
+from semigemm.notation.script import Script
 from semigemm.problem.operands import Number
 from semigemm.runtime.functions import traced
 from semigemm.runtime.labels import check_labels, is_labelled
@@ -30,9 +30,9 @@ class Arguments:
 
     __slots__ = ("_functions", "_labelled", "addresses", "given", "key", "owners", "scalars")
 
-    def __init__(self, statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> None:
-        if statement.aliases:
-            given = {statement.aliases.get(name, name): value for name, value in given.items()}
+    def __init__(self, script: Script, semiring: Semiring | None, given: Mapping[str, Any]) -> None:
+        if script.aliases:
+            given = {script.aliases.get(name, name): value for name, value in given.items()}
         self.given = given
         self.addresses: dict[str, int] = {}
         self.owners: dict[str, Any] = {}
@@ -42,18 +42,19 @@ class Arguments:
         key: list[tuple[str, Hashable]] = []
         for name, value in given.items():
             library = BY_TYPE.get(type(value))
-            if library and name not in statement.positional:
+            if library and name not in script.positional:
                 signature, self.addresses[name], self.owners[name] = library.view(value, name)
                 key.append((name, signature))
             else:
-                key.append((name, self._describe(statement, semiring, name, value)))
+                key.append((name, self._describe(script, semiring, name, value)))
         self.key = tuple(key)
         if self._labelled:
-            check_labels(statement, self._labelled)
+            for statement in script.statements:
+                check_labels(statement, self._labelled)
 
-    def _describe(self, statement: Contraction, semiring: Semiring, name: str, value: Any) -> Hashable:
-        check_known(statement, name)
-        if name in statement.positional:
+    def _describe(self, script: Script, semiring: Semiring | None, name: str, value: Any) -> Hashable:
+        check_known(script, name)
+        if name in script.positional:
             value = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
             if isinstance(value, int):
                 self.scalars[name] = value
@@ -65,9 +66,9 @@ class Arguments:
             self.scalars[name] = value
             return Number.of(weak_dtype(value), value)
         if callable(value):
-            self._functions = self._functions or traced(statement, semiring, self.given)
+            self._functions = self._functions or traced(script, semiring, self.given)
             return self._functions[name]
-        if semiring.fields and isinstance(value, tuple):
+        if semiring and semiring.fields and isinstance(value, tuple):
             if len(value) != len(semiring.fields):
                 wanted = f"an array, or a tuple of arrays for {', '.join(semiring.fields)}"
                 raise ShapeError(
@@ -86,21 +87,22 @@ class Arguments:
         return signature
 
 
-def check_known(statement: Contraction, name: str) -> None:
+def check_known(script: Script, name: str) -> None:
     """Refuses a keyword that the text has no use for."""
-    if name in statement.mentions:
+    if name in script.mentions:
         return
-    if name in statement.indices:
-        node = statement.indices[name]
-        message = f"{name} is an index here; to use the value given, write ${name}"
-    elif name == statement.target.value:
-        node, message = statement.target, f":= makes a new {name}; to write into the one given, write ="
+    script.check_given([name])
+    indices = {index: node for statement in script.statements for index, node in statement.indices.items()}
+    target = script.statements[-1].target
+    if name in indices:
+        node, message = indices[name], f"{name} is an index here; to use the value given, write ${name}"
+    elif name == target.value:
+        node, message = target, f":= makes a new {name}; to write into the one given, write ="
     elif name == "out":
-        target = statement.target.value
-        node, message = statement.target, f"there is no out= here; write = in the text, and pass {target}=…"
+        node, message = target, f"there is no out= here; write = in the text, and pass {target.value}=…"
     elif name in NAMES:
         raise NotationError(f"{name} is an option, which belongs in compile()")
     else:
-        guess = suggestion(name, [*statement.mentions, *NAMES])
+        guess = suggestion(name, [*script.mentions, *NAMES])
         raise NotationError(f"{name} is neither in the text nor an option{guess}")
-    raise NotationError(statement.pointing(message, [node]))
+    raise NotationError(script.pointing(message, [node]))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from semigemm.planning.plan import memory_profile
 from semigemm.planning.step import Step
-from semigemm.problem.problem import Problem
+from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Launch
-from semigemm.runtime.executable import Executable
+from semigemm.runtime.direct import Direct
+from semigemm.runtime.overlap import Overlaps
 
 
 class Scheduled(NamedTuple):
@@ -28,20 +29,33 @@ class Scheduled(NamedTuple):
 class Explanation:
     """The steps of a call, their sizes and schedules. Where the data decides, the usual case is shown."""
 
-    problem: Problem
-    executable: Executable
+    title: str
+    device: str
+    outputs: tuple[Array, ...]
     steps: tuple[Scheduled, ...]
+    divisions: tuple[str, ...]  # how statements are cut into slices, where they are
     memory: int  # the most bytes that the call adds to the device's use
 
     @classmethod
-    def of(cls, problem: Problem, executable: Executable, memory: int) -> "Explanation":
-        steps = []
-        for step, held in memory_profile(executable.plan):
-            if isinstance(step, Step):
-                name = step.title.replace(problem.title, "").removesuffix(" of ") or "the output"
-                launch = executable.launch(step)
-                steps.append(Scheduled(name, step, launch, held + launch.scratch))
-        return cls(problem, executable, tuple(steps), memory)
+    def of(cls, call: Direct, overlaps: Overlaps) -> "Explanation":
+        bound, steps, divisions, memory = call.bound, [], [], 0
+        is_lone = len(bound.problems) == 1
+        for part in call.run.usual_steps():
+            problem, executable = part.stage.problem, part.executable(overlaps)
+            memory = max(memory, part.stage.memory(executable))
+            if executable.division:
+                divisions.append(
+                    executable.division if is_lone else f"{problem.title} is {executable.division}"
+                )
+            for step, held in memory_profile(executable.plan):
+                if isinstance(step, Step):
+                    short = step.title.replace(problem.title, "").removesuffix(" of ") or "the output"
+                    launch = executable.launch(step)
+                    name = short if is_lone else step.title
+                    steps.append(Scheduled(name, step, launch, part.stage.held + held + launch.scratch))
+        title = "\n".join(problem.title for problem in bound.problems)
+        outputs = tuple(array for result in bound.results for array in result.arrays)
+        return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory)
 
     @property
     def terms(self) -> int:
@@ -64,11 +78,11 @@ class Explanation:
 
     @property
     def summary(self) -> str:
-        dtypes = ", ".join(array.dtype for array in self.problem.outputs)
+        dtypes = ", ".join(array.dtype for array in self.outputs)
         cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
-        if division := self.executable.division:
+        if division := "; ".join(self.divisions):
             cost = f"{division}, the first with these steps and {cost}"
-        return f"{dtypes} on {self.executable.backend.name}: {cost}"
+        return f"{dtypes} on {self.device}: {cost}"
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
@@ -86,7 +100,7 @@ class Explanation:
             "  ".join([first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last])
             for first, *numbers, last in rows
         ]
-        return "\n".join([self.problem.title, self.summary, *lines])
+        return "\n".join([self.title, self.summary, *lines])
 
     def _repr_html_(self) -> str:
         return import_module("semigemm.frameworks.display.explanation").page(self)

@@ -5,26 +5,38 @@ from typing import Any
 
 from semigemm.errors import NotationError
 from semigemm.notation.contraction import HOLE, Contraction, Node, outside_subscripts
+from semigemm.notation.script import Script
 from semigemm.scalar.trace import Traced, trace
 from semigemm.semiring.definition import Semiring, element_type
 
 
-def traced(statement: Contraction, semiring: Semiring, given: Mapping[str, Any]) -> dict[str, Traced]:
+def traced(script: Script, semiring: Semiring | None, given: Mapping[str, Any]) -> dict[str, Traced]:
     """Traced at every call, since the values that a function closes over may have changed."""
-    calls = {name: call for name, call in statement.mentions.items() if callable(given.get(name))}
+    calls = {name: call for name, call in script.mentions.items() if callable(given.get(name))}
     for name, call in calls.items():
         if call.kind != "call":
             message = f"{name} is used as a value, but what was given is a function"
-            raise NotationError(statement.pointing(message, [call]))
-    found = _among_tuples(statement, element_type(semiring.fields), given) if semiring.fields else {}
+            raise NotationError(script.pointing(message, [call]))
+    found: dict[str, Traced] = {}
+    if semiring and semiring.fields:
+        known = dict(given)
+        for statement in (statement for statement in script.statements if not statement.reducer):
+            functions, gives_tuple = _among_tuples(statement, element_type(semiring.fields), known)
+            found.update(functions)
+            known.setdefault(statement.target.value, () if gives_tuple else None)
     return {
         name: found.get(name) or trace(given[name], [None] * len(call.children), f"function {name}")
         for name, call in calls.items()
     }
 
 
-def _among_tuples(statement: Contraction, element: Any, given: Mapping[str, Any]) -> dict[str, Traced]:
-    """The functions outside subscripts. What one returns decides whether the next takes an `element`."""
+def _among_tuples(
+    statement: Contraction, element: Any, given: Mapping[str, Any]
+) -> tuple[dict[str, Traced], bool]:
+    """The functions outside subscripts, and whether the result is a tuple.
+
+    What one function returns decides whether the next takes an `element`.
+    """
     functions: dict[str, Traced] = {}
     takes: dict[str, list[Any]] = {}
     kinds: dict[Node, Any] = {}  # `element`, or None for a number
@@ -45,4 +57,4 @@ def _among_tuples(statement: Contraction, element: Any, given: Mapping[str, Any]
                 is_element = bool(hole) if name == HOLE else isinstance(given.get(name), tuple)
             kinds[node] = element if is_element else None
         hole = element if root is statement.term else kinds[root]
-    return functions
+    return functions, bool(hole)

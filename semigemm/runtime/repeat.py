@@ -5,7 +5,8 @@ from typing import Any
 
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Frame
-from semigemm.runtime.bound import Bound
+from semigemm.runtime.direct import Direct
+from semigemm.runtime.runs import APART, Step
 
 Repeat = Callable[[Mapping[str, Any]], Any]
 """Runs a call and returns its output, or returns None if the operands are not of the kind it was made for."""
@@ -15,12 +16,21 @@ def never(operands: Mapping[str, Any]) -> None:
     return None
 
 
-def repeat_of(bound: Bound, arguments: Arguments) -> Repeat:
+def repeat_of(call: Direct, arguments: Arguments) -> Repeat:
     """For a call that has just succeeded. Only one library's plain arrays, and one new output, qualify."""
-    library, device, given = bound.library, bound.device, arguments.given
-    if not bound.is_simple or any(arguments.owners.get(name) is not array for name, array in given.items()):
+    bound, given, (step, *others) = call.bound, arguments.given, call.run.steps
+    library, device = bound.site.library, bound.site.device
+    is_direct = (
+        bound.signatures and bound.streams.is_simple and not (bound.site.staged or bound.options.executor)
+    )
+    is_plain = not (
+        others or bound.given_outputs or bound.results[0].fields or bound.script.statements[0].transposed
+    )
+    if not (is_direct and is_plain and isinstance(step, Step) and len(step.stage.new_outputs) == 1):
         return never
-    executable, (output,) = bound.executable({}), bound.new_outputs
+    if any(arguments.owners.get(name) is not array for name, array in given.items()):
+        return never
+    executable, (output,) = step.executable(APART), step.stage.new_outputs
     count, leader, on_host = len(given), next(iter(given)), device == "cpu"
     readers = [(name, library.reader(given[name], bound.signatures[name], name == leader)) for name in given]
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream

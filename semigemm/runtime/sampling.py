@@ -58,6 +58,8 @@ def _read(
     arrays: Mapping[str, Array], frame: Frame, backend: Backend | None, name: str, position: Sequence[int]
 ) -> Any:
     """One element of an operand, as a Python number."""
+    if name not in arrays:  # an inner statement makes it, a slice at a time
+        return math.nan
     array = arrays[name]
     size = dtypes.itemsize(array.dtype)
     offset = sum(at * stride for at, stride in zip(position, array.strides, strict=True))

@@ -17,6 +17,7 @@ from semigemm.runtime.executable import Executable
 from semigemm.runtime.progress import with_progress
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
+from semigemm.scalar.expr import loads_in
 
 _MOST_NAMED = 12  # cut indices in a summary
 
@@ -73,10 +74,18 @@ class Sliced(Divided):
 
     def __init__(self, slicing: Slicing, backend: Backend, preferences: Preferences) -> None:
         problem, settings = slicing.problem, slicing.settings
-        checks = plan_checks(problem.checks, problem.extents) if settings.check else []
-        guarded = problem.assignment != ":=" and (_overlaps(slicing) or slicing.may_overflow_late)
+        # A check of what an inner statement makes must wait for its slice.
+        late = tuple(
+            c
+            for c in problem.checks
+            if any(x.value.name not in problem.reads for x in loads_in([c.condition]))
+        )
+        early = [check for check in problem.checks if check not in late]
+        checks = plan_checks(early, problem.extents) if settings.check else []
+        is_at_risk = bool(problem.inner) or _overlaps(slicing) or slicing.may_overflow_late
+        guarded = problem.assignment != ":=" and is_at_risk
         self._copies = copies = tuple(_copy_of(array) for array in problem.outputs if guarded)
-        unchecked = replace(problem, checks=(), outputs=copies or problem.outputs)
+        unchecked = replace(problem, checks=late, outputs=copies or problem.outputs)
         super().__init__(replace(slicing, problem=unchecked), backend, preferences)
         totals = self.full.totals.arrays
         before = [*checks, Allocate((*copies, *totals)), *_copying(problem.outputs, copies)]

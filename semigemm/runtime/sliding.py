@@ -5,42 +5,46 @@ that the window lies within `e`, and passes its address in place of the array's.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from semigemm.notation.contraction import Contraction, outside_subscripts
+from semigemm.notation.contraction import outside_subscripts
 from semigemm.notation.offsets import MovingAxis, moving_axes, shifted
+from semigemm.notation.script import Script
 from semigemm.problem.operands import Number
 from semigemm.runtime.arguments import Arguments, Fields
-from semigemm.runtime.bound import Bound, signatures_in
+from semigemm.runtime.bound import Bound, Call, Key, signatures_in
 from semigemm.runtime.libraries.base import Signature
 from semigemm.scalar import dtypes
 
-Key = tuple[tuple[str, Hashable], ...]
-Binder = Callable[[Contraction, Key], Bound]
+Binder = Callable[[Script, Key], Call]
 _MOST_SHAPES = 64  # whose windows one program keeps
 
 
 class Offsets:
-    """A statement's offsets, and its `Sliding` call for each signature of the other operands."""
+    """A lone statement's offsets, and its `Sliding` call for each signature of the other operands."""
 
-    def __init__(self, statement: Contraction) -> None:
-        self._statement, self._axes = statement, moving_axes(statement)
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._axes = moving_axes(script.statements[0]) if len(script.statements) == 1 else []
         self.names = frozenset(name for axis in self._axes for name in axis.steps)
-        roots = (statement.term, *statement.finalisers) if self.names else ()
+        roots = (root for s in script.statements for root in (s.term, *s.finalisers)) if self.names else ()
         self._valued = {node.value for root in roots for node in root.walk(outside_subscripts)}
         self._calls: dict[Hashable, Sliding] = {}
 
-    def bound(self, arguments: Arguments, bind: Callable[..., Bound], *context: Hashable) -> Bound:
-        """`bind` takes a statement, a key and the context. What it gives serves only these very values."""
+    def call(self, arguments: Arguments, bind: Callable[..., Call], *context: Hashable) -> Call:
+        """`bind` takes a script, a key and the context. What it gives serves only these very values."""
         key = context, *((name, self._planned_for(name, described)) for name, described in arguments.key)
         if found := self._calls.get(key):
             return found
-        whole = bind(self._statement, arguments.key, *context)
-        if not _can_slide(whole, self._axes, arguments):
+        whole = bind(self._script, arguments.key, *context)
+        if not _can_slide(whole.bound, self._axes, arguments):
             return whole
         if len(self._calls) >= _MOST_SHAPES:
             self._calls.clear()
-        found = self._calls[key] = Sliding(whole, self._axes, arguments, lambda s, k: bind(s, k, *context))
+        found = self._calls[key] = Sliding(
+            whole.bound, self._axes, arguments, lambda s, k: bind(s, k, *context)
+        )
         return found
 
     def _planned_for(self, name: str, described: Hashable) -> Hashable:
@@ -62,40 +66,40 @@ class _Window(NamedTuple):
     stride: int  # in bytes
 
 
-class Sliding(Bound):
+class Sliding:
     """Makes the call that `whole` is, for any values of the offsets, with one plan for the windows."""
 
     def __init__(self, whole: Bound, axes: Sequence[MovingAxis], arguments: Arguments, bind: Binder) -> None:
-        statement, key = whole.statement, arguments.key
-        super().__init__(
-            statement, whole.semiring, whole.options, key, whole.backend_for, whole.method, whole.arg
-        )
+        self.bound, (statement,), key = whole, whole.script.statements, arguments.key
         self._bind, self._windows = bind, []
-        self._is_tracked = any(signature.tracked for signature in self.signatures.values())
-        signatures, origins = dict(self.signatures), {}
+        self._is_tracked = any(signature.tracked for signature in whole.signatures.values())
+        signatures, origins = dict(whole.signatures), {}
         for moving in axes:
             axis, reach = moving.axis, _reach(moving, _ranges(whole), arguments.scalars)
             origins.update(dict.fromkeys(moving.subscripts, reach.start))
             origin = reach.start - _shift(moving.steps, arguments.scalars)
-            for name in (name for name in self.signatures if name.partition(".")[0] == moving.operand):
+            for name in (name for name in whole.signatures if name.partition(".")[0] == moving.operand):
                 signature, width = signatures[name], len(reach)
                 stride = signature.strides[axis] * dtypes.itemsize(signature.dtype)
                 last_start = signature.shape[axis] - width
                 self._windows.append(_Window(name, axis, origin, moving.steps, width, last_start, stride))
                 shape = (*signature.shape[:axis], width, *signature.shape[axis + 1 :])
                 signatures[name] = signature._replace(shape=shape)
-        self._windowed = bind(shifted(statement, origins), _with_signatures(key, signatures))
+        self._windowed = bind(
+            replace(whole.script, statements=(shifted(statement, origins),)),
+            _with_signatures(key, signatures),
+        )
 
     def __call__(self, arguments: Arguments) -> Any:
         return self.resolved(arguments)(arguments)
 
-    def resolved(self, arguments: Arguments) -> Bound:
+    def resolved(self, arguments: Arguments) -> Call:
         """Points the arguments at the windows."""
         starts = []
         for window in self._windows:
             starts.append(window.origin + _shift(window.steps, arguments.scalars))
             if not 0 <= starts[-1] <= window.last_start:  # binding then raises, or narrows a range
-                return self._bind(self.statement, arguments.key).resolved(arguments)
+                return self._bind(self.bound.script, arguments.key).resolved(arguments)
         for window, start in zip(self._windows, starts, strict=True):
             arguments.addresses[window.name] += start * window.stride
             if self._is_tracked:  # autograd works on tensors, not on addresses
@@ -106,13 +110,13 @@ class Sliding(Bound):
 
 def _can_slide(whole: Bound, axes: Sequence[MovingAxis], arguments: Arguments) -> bool:
     signatures = signatures_in(arguments.key).values()
-    if any(signature.device == "dask" for signature in signatures):
+    if whole.request.gradients or any(signature.device == "dask" for signature in signatures):
         return False
     is_tracked = any(signature.tracked for signature in signatures)
     if is_tracked and not all(hasattr(owner, "__getitem__") for owner in arguments.owners.values()):
         return False
-    written = {name.partition(".")[0] for name in whole.given_outputs}
-    if (is_tracked or whole.arg) and any(axis.operand in written for axis in axes):
+    written = {keyword for keyword, _ in whole.given_outputs.values()}
+    if (is_tracked or whole.request.arg) and any(axis.operand in written for axis in axes):
         return False  # the gradient and the winners have the whole output's shape
     settled = _settled(whole)
     return all(
@@ -123,13 +127,13 @@ def _can_slide(whole: Bound, axes: Sequence[MovingAxis], arguments: Arguments) -
 
 
 def _ranges(bound: Bound) -> dict[str, range]:
-    starts, extents = bound.problem.starts, bound.problem.extents
+    starts, extents = bound.problems[0].starts, bound.problems[0].extents
     return {name: range(start, start + extents[name]) for name, start in starts.items()}
 
 
 def _settled(bound: Bound) -> set[str]:
     """The indices whose ranges no offset has narrowed: those that are given, or that fill an axis."""
-    statement, ranges = bound.statement, _ranges(bound)
+    (statement,), ranges = bound.script.statements, _ranges(bound)
     shapes = {name.partition(".")[0]: signature.shape for name, signature in bound.signatures.items()}
     settled = {given.index.value for given in statement.ranges}
     for access in statement.accesses[1:] if statement.assignment == ":=" else statement.accesses:

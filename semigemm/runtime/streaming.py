@@ -57,7 +57,10 @@ class Streamed(Divided):
 
     def __call__(self, frame: Frame) -> None:
         host, slicing = HostArrays(self._arrays, frame.addresses), self.slicing
-        problem, checked = slicing.problem, slicing.settings.check and bool(slicing.problem.checks)
+        problem, checked = (
+            slicing.problem,
+            slicing.settings.check and bool(slicing.problem.checks or slicing.problem.inner),
+        )
         given = [array.name for array in problem.outputs if problem.assignment != ":="]
         compared = HostArrays(self._arrays, mappings.comparable(frame.addresses, frame.owners, given))
         at_risk = checked or slicing.may_overflow_late or compared.overlap(given, self.full.inputs)

@@ -18,17 +18,18 @@ Options = Mapping[str, Any]
 
 def closure(fields: Sequence[Any], bound: Bound, kind: Any) -> list[da.Array]:
     """`fields` are the operand's arrays, and `bound` is the call as it would be on the host."""
-    shape, result = fields[0].shape, [array.dtype for array in bound.problem.outputs]
+    semiring = bound.problems[0].algebra.semiring
+    shape, result = fields[0].shape, [array.dtype for array in bound.graph.outputs]
     options = {name: getattr(bound.options, name) for name in ("device", "check", "schedule", "tune")}
-    options |= {"semiring": bound.semiring, "progress": False}
+    options |= {"semiring": semiring, "progress": False}
     empty = tuple(np.empty((0, 0), array.dtype) for array in fields)
-    linalg.closure(_operand(empty, options), semiring=bound.semiring)  # refuses a semiring that has none
+    linalg.closure(_operand(empty, options), semiring=semiring)  # refuses a semiring that has none
 
     lazy = [array for array in fields if isinstance(array, da.Array)]
     side = finest((chunks for array in lazy for chunks in array.chunks[-2:]), shape[-1])
     chunks = [*(finest([own], sum(own)) for own in lazy[0].chunks[:-2]), side, side]
     aligned = [da.asanyarray(array).rechunk(tuple(chunks)) for array in fields]
-    token = tokenize(aligned, bound.semiring, result, str(options))
+    token = tokenize(aligned, semiring, result, str(options))
 
     # A path that a later one improves on need not fit the result's dtype, so the rounds use a wider one.
     working = dtypes.widest(dtypes.computed_in(result[0]))

@@ -1,9 +1,9 @@
 """A statement on Dask arrays: a task for each combination of chunks, and a tree of ⊕ for each result."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, product
-from typing import Any, NoReturn
+from typing import Any, Self
 
 import dask.array as da
 from dask.base import tokenize
@@ -12,21 +12,23 @@ from semigemm.errors import NotationError
 from semigemm.frameworks.dask.closure import closure
 from semigemm.frameworks.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
 from semigemm.notation.contraction import HOLE, Contraction, Node, counts_from_end, is_hole
-from semigemm.planning.closure import plan_closure
+from semigemm.notation.script import Script
 from semigemm.planning.plan import Settings
-from semigemm.planning.planner import order_of, plan
+from semigemm.planning.planner import order_of
 from semigemm.planning.slices import Shape, Slicing
 from semigemm.planning.windows import Window, scalars_at
+from semigemm.problem.bounding import bounded
 from semigemm.problem.operands import Array
+from semigemm.problem.problem import Problem
 from semigemm.runtime import layouts
 from semigemm.runtime.arguments import Arguments, Fields
 from semigemm.runtime.backend import Backend, Target
-from semigemm.runtime.bound import Bound, Method
+from semigemm.runtime.bound import Bound, Key, Request
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.options import Options
+from semigemm.runtime.stage import Method, Site
 from semigemm.runtime.tasks import Blocks, Job
-from semigemm.semiring.definition import Semiring, pack
 
 _FAN_IN = 4  # totals that one task combines
 _NOT_WITH_DASK = {
@@ -36,50 +38,53 @@ _NOT_WITH_DASK = {
 }
 
 
-class Distributed(Bound):
+class Distributed:
     """Bound as if to host arrays. A faulty statement raises at once, and faulty data in a task."""
 
     def __init__(
         self,
-        statement: Contraction,
-        semiring: Semiring,
+        script: Script,
         options: Options,
-        key: tuple[tuple[str, Hashable], ...],
+        key: Key,
         backend_for: Callable[[str], Backend],
         method: Method,
-        arg: bool,
+        request: Request,
     ) -> None:
-        _check_distributable(statement, options, key, method, arg)
+        for statement in script.statements:
+            _check_distributable(statement, options, key, method, request)
         on_host = tuple((name, _as_host_array(described)) for name, described in key)
-        super().__init__(statement, semiring, options, on_host, backend_for, method, arg)
-
-    def executable(self, addresses: Mapping[str, int]) -> NoReturn:
-        raise NotationError("a call on Dask arrays is explained by its graph; or explain one block of each")
+        self.bound = Bound(script, options, on_host, backend_for, method, request)
 
     def __call__(self, arguments: Arguments) -> Any:
-        operands = {name: arguments.owners[name] for name in self.arrays}
-        kind = block_kind(operands)
-        self._convert(arguments.scalars)
-        if self.method.plan is plan_closure:
-            results = closure(list(operands.values()), self, kind)
-        else:
-            results = _Graph(self, operands, arguments.scalars).arrays(kind)
-        results = [array.T for array in results] if self.statement.transposed else results
-        return pack(self.semiring.fields, results)
+        bound = self.bound
+        arrays = {name: arguments.owners[name] for name in bound.arrays}
+        kind = block_kind(arrays)
+        bound.convert(arguments.scalars)
+        if bound.method.name == "closure":
+            return bound.returned(closure(list(arrays.values()), bound, kind))
+        for problem in bound.graph.problems:  # Dask makes a temporary a chunk at a time, as it does any array
+            made = _Tasks(problem, bound.site, arrays, arguments.scalars).arrays(kind)
+            arrays.update(zip((array.name for array in problem.makes), made, strict=True))
+        return bound.returned([arrays[array.name] for array in bound.graph.outputs])
+
+    def resolved(self, arguments: Arguments) -> Self:
+        return self
 
 
-class _Graph:
+class _Tasks:
     """Every index is cut at its chunks, so each window of a slice is a block of a rechunked operand."""
 
-    def __init__(self, bound: Bound, operands: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
-        self.problem, options = bound.problem, bound.options
-        self.scalars = dict(scalars)
+    def __init__(
+        self, problem: Problem, site: Site, operands: Mapping[str, Any], scalars: Mapping[str, Any]
+    ) -> None:
+        options = site.options
+        self.problem, self.scalars = bounded(problem, options.check, problem.arg), dict(scalars)
         settings = Settings(
-            Target(bound.backend, options.preferences), options.check, False, options.optimize
+            Target(site.backend, options.preferences), options.check, problem.arg, problem.optimize
         )
         order = order_of(self.problem, settings)
         self.slicing = Slicing(self.problem, order, self.problem.extents, settings, layouts.packed)
-        self.job = Job.of(self.slicing, options.preferences, options.device, bound.backend_for)
+        self.job = Job.of(self.slicing, options.preferences, options.device, site.backend_for)
         windows = self.slicing.full.inputs
         self.chunks = {name: self._chunks(name, windows, operands) for name in self.problem.extents}
         self.starts = {name: [0, *accumulate(chunks)] for name, chunks in self.chunks.items()}
@@ -92,12 +97,12 @@ class _Graph:
         problem, name = self.problem, f"semigemm-{self.token}"
         chunks = [self.chunks[index] for index in problem.free]
         if 0 in problem.outputs[0].shape:
-            blocks = (kind.astype(array.dtype).reshape(array.shape) for array in problem.outputs)
+            blocks = (kind.astype(array.dtype).reshape(array.shape) for array in problem.makes)
             return [da.from_array(block, chunks=-1, asarray=False) for block in blocks]
         for tile in self._combinations(problem.free):
             parts = [self._sum({**tile, **part}) for part in self._combinations(problem.reduced)]
             self.layer[name, *tile.values()] = self._end(tile, parts)
-        dtypes = [array.dtype for array in problem.outputs]
+        dtypes = [array.dtype for array in problem.makes]
         return arrays_from(name, self.layer, list(self.sources.values()), chunks, dtypes, kind)
 
     def _chunks(self, name: str, windows: Sequence[Window], operands: Mapping[str, Any]) -> Chunks:
@@ -189,7 +194,7 @@ def _as_host_array(described: Any) -> Any:
 
 
 def _check_distributable(
-    statement: Contraction, options: Options, key: Iterable[tuple[str, Hashable]], method: Method, arg: bool
+    statement: Contraction, options: Options, key: Key, method: Method, request: Request
 ) -> None:
     def refuse(reason: str, *nodes: Node) -> NotationError:
         return NotationError(
@@ -202,9 +207,11 @@ def _check_distributable(
     for option, reason in _NOT_WITH_DASK.items():
         if getattr(options, option) is not None:
             raise refuse(f"{option}= does not apply, since {reason}")
-    if arg:
-        raise refuse("arg is not supported; pass NumPy arrays and executor=, which takes a Dask client")
-    if method.plan not in (plan, plan_closure):
+    if request.gradients:
+        raise refuse("grad is not supported; pass NumPy arrays and executor=, which takes a Dask client")
+    if request.arg and method.name == "closure":
+        raise refuse("argclosure is not supported; pass a NumPy or CuPy array")
+    if method.name == "identity":
         raise refuse("an identity matrix reads no block; make it from a NumPy array")
     if statement.assignment != ":=":
         raise refuse(

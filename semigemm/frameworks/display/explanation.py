@@ -16,7 +16,9 @@ _MOST_LISTED = 1000
 
 def page(explanation: Explanation) -> str:
     steps = explanation.steps
-    title = f'<b><code style="overflow-wrap:anywhere">{escape(explanation.problem.title)}</code></b>'
+    title = (
+        f'<b><code style="overflow-wrap:anywhere;white-space:pre-line">{escape(explanation.title)}</code></b>'
+    )
     parts = [f"<p>{title}<br>{escape(explanation.summary)}</p>"]
     if steps:
         parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
 from semigemm.notation.script import Script
-from semigemm.semiring.catalogue import REDUCERS
+from semigemm.problem.scripts import semiring_of
 from semigemm.semiring.definition import Semiring
 
 _SUMS = {
@@ -35,14 +35,9 @@ class _Piece(NamedTuple):
         return self.latex if self.binding >= binding else rf"\left({self.latex}\right)"
 
 
-def formula(script: Script | Contraction, semiring: Semiring) -> str:
+def formula(script: Script, semiring: Semiring | None) -> str:
     """The statements, one a line. `semiring` governs those that have no reducer."""
-    if isinstance(script, Contraction):
-        script = Script.of(script)
-    lines = [
-        _equation(statement, REDUCERS[statement.reducer.value][0] if statement.reducer else semiring)
-        for statement in script.statements
-    ]
+    lines = [_equation(statement, semiring_of(statement, semiring)) for statement in script.statements]
     if script.returns:
         lines.append(r"\textbf{return}\ " + ", ".join(_name(node.value) for node in script.returns))
     if len(lines) == 1:

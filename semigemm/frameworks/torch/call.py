@@ -1,150 +1,93 @@
 """A call in which some tensor needs a gradient."""
 
-from dataclasses import replace
-from functools import cached_property
-from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError
-from semigemm.frameworks.torch.function import Site, Stage, Tensors
-from semigemm.passes.gradient.problems import inputs_of
-from semigemm.passes.gradient.rules import needs_winners
-from semigemm.passes.gradient.stages import OLD, added_to_old, laid_over_old, positions_written, stages_of
-from semigemm.planning.network import MOST_FUSED
-from semigemm.planning.plan import Settings, peak_memory
-from semigemm.planning.planner import plan
-from semigemm.problem.operands import Array, Operand, size_of
-from semigemm.runtime import fitting
+from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError
+from semigemm.frameworks.torch.function import Differentiable
+from semigemm.passes.gradient.splitting import in_stages
+from semigemm.problem.operands import Array
 from semigemm.runtime.arguments import Arguments
-from semigemm.runtime.backend import Target
 from semigemm.runtime.bound import Bound
-from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.gradients import with_gradients
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
-from semigemm.scalar.dtypes import EXACT
-from semigemm.scalar.expr import valued_loads
 
 
-class Tracked(Bound):
-    """Runs as stages under autograd. A given output is computed apart, and then copied into by PyTorch."""
+class Tracked:
+    """Runs as one node of autograd. A given output is computed apart, and then copied into by PyTorch."""
 
-    _is_checked = False
+    def __init__(self, bound: Bound) -> None:
+        self.bound = bound
+        self._tracked = [name for name, signature in bound.signatures.items() if signature.tracked]
+        self._differentiable: Differentiable | None = None
 
     def __call__(self, arguments: Arguments) -> Any:
-        if not self._is_checked:
-            self._check(arguments)
-        self._convert(arguments.scalars)
-        if self._laws.is_due:
-            self._check_laws(arguments)
+        bound = self.bound
+        differentiable = self._differentiable = self._differentiable or self._prepared()
+        bound.convert(arguments.scalars)
+        bound.check_laws(arguments)
         tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
-        if self.given_outputs:
-            tensors.update(self._copies_of_overwritten(tensors))
-        if self.statement.assignment == "+=" or self.problem.spares_unreached:
-            tensors[OLD] = tensors[self.given_outputs[0]].clone(memory_format=torch.contiguous_format)
-        for stage in self._stages:
-            values = stage(tensors, arguments.scalars)
-        winners = self._winners(tensors)
-        if self.given_outputs:
-            values = arguments.given[self.statement.target.value].copy_(values)
-        if self.statement.transposed:
-            values, *winners = map(TORCH.transposed, (values, *winners))
-        return (values, winners) if self.arg else values
+        for output in map(
+            arguments.owners.get, bound.given_outputs
+        ):  # the backward pass reads the old values
+            for name in differentiable.inputs:
+                if _share_storage(tensors[name], output):
+                    tensors[name] = tensors[name].clone()
+        outputs = differentiable(tensors, arguments.scalars)
+        for at, array in enumerate(bound.graph.outputs):
+            if array.name in bound.given_outputs:
+                outputs[at] = bound.given_array(array.name, arguments).copy_(outputs[at])
+        return bound.returned(outputs)
 
-    def _operand(self, name: str, described: Any) -> Operand:
-        if isinstance(described, Signature) and described.library is NUMPY:  # see `_as_tensor`
-            return Array.contiguous(name, described.dtype, described.shape)
-        return super()._operand(name, described)
+    def resolved(self, arguments: Arguments) -> Self:
+        return self
 
-    def _copies_of_overwritten(self, tensors: Tensors) -> Tensors:
-        """Copies the inputs that share the output's storage, whose old values the backward pass reads."""
-        output = tensors[self.given_outputs[0]]
-        return {name: tensors[name].clone() for name in self._read if _share_storage(tensors[name], output)}
-
-    def _winners(self, tensors: Tensors) -> list[torch.Tensor]:
-        """Stages count each index from 0, so that -1 can only mean no winner."""
-        found = (tensors[array.name] for array in self.winners)
-        starts = map(self.problem.starts.__getitem__, self.problem.reduced)
-        return [at.where(at < 0, at + start) for at, start in zip(found, starts, strict=False)]
-
-    @cached_property
-    def _stages(self) -> list[Stage]:
-        problem, options, (output,) = self.problem, self.options, self.problem.outputs
-        dtype = dtypes.computed_in(output.dtype) if problem.assignment == "+=" else output.dtype
-        result = Array.contiguous("the result", dtype, output.shape)
-        apart = replace(problem, outputs=(result,), assignment=":=", starts=dict.fromkeys(problem.starts, 0))
-        problems = stages_of(apart, self._reduces_tracked, options.optimize)
-        if problem.assignment == "+=":
-            problems += added_to_old(apart, output.dtype)
-        elif problem.spares_unreached:
-            problems += laid_over_old(apart)
-        target, is_whole = Target(self.backend, options.preferences), problems[0].factors is problem.factors
-        shared = len(problem.factors) > MOST_FUSED
-        settings = Settings(target, options.check, memory_limit=options.memory_limit, shared=shared)
-        first = replace(settings, arg=self.arg, optimize=options.optimize) if is_whole else settings
-        stages = []
-        for at, part in enumerate(problems):
-            site = Site(self.device, *target, settings if at else first)
-            stages.append(Stage(part, site, corrects=self._reduces_tracked and not site.shifts(part)))
-        return stages
-
-    @cached_property
-    def _read(self) -> list[str]:
-        return list(inputs_of(self.problem))
-
-    @cached_property
-    def _tracked(self) -> list[str]:
-        return [name for name, signature in self.signatures.items() if signature.tracked]
-
-    @cached_property
-    def _reduces_tracked(self) -> bool:
-        """Whether a gradient must pass through the reduction, and not only the finaliser."""
-        loads = valued_loads(factor.element[0] for factor in self.problem.factors)
-        return self.problem.algebra.dtypes != (EXACT,) and any(
-            load.value.name in self._tracked for load in loads
-        )
-
-    def _check(self, arguments: Arguments) -> None:
-        """Raises if the call has no gradient, or does not fit the memory."""
-        if refusal := self._refusal():
-            error, reason = refusal
+    def _prepared(self) -> Differentiable:
+        bound = self.bound
+        wanted = [array for operand in bound.wanted for array in operand.arrays]
+        try:
+            self._check()
+            graph = in_stages(bound.graph, [*self._tracked, *(array.name for array in wanted)])
+        except SemigemmError as error:
             advice = "for the values alone, pass tensor.detach() or call under torch.no_grad()"
-            raise error(f"{self._tracked[0]} requires a gradient, but {reason}\n    {advice}")
-        if self.arg or self.problem.scatters:
-            self.executable(arguments.addresses)  # which raises for the forms that are not defined
-        kept = temporary = 0
-        for stage in self._stages:
-            arg = stage.site.settings.arg or (needs_winners(stage.problem) and self._reduces_tracked)
-            kept += size_of(stage.outputs(arg))
-            temporary = max(temporary, peak_memory(stage.executable(arg).plan))
-        fitting.require(self, kept + temporary, sliced=False)
-        self._is_checked = True
+            raise type(error)(f"{self._tracked[0]} requires a gradient, but {error}\n    {advice}") from None
+        copies = {
+            name: Array.contiguous(name, signature.dtype, signature.shape)
+            for name, signature in bound.signatures.items()
+            if signature.library is NUMPY  # see `_as_tensor`
+        }
+        graph = graph.mapped(lambda problem: problem.with_arrays(copies))
+        if wanted:
+            graph = with_gradients(graph, wanted, bound.site, chooses=False)
+        return Differentiable(graph, bound.site)
 
-    def _refusal(self) -> tuple[type[SemigemmError], str] | None:
-        problem, output = self.problem, self.problem.outputs[0]
-        if self.method.plan is not plan:
-            return DomainError, f"{self.statement.target.value} has none here"
-        if self.semiring.fields:
-            return SemiringError, f"the tuples of {self.semiring.name} have none"
-        passed = (output.dtype, *problem.algebra.working * self._reduces_tracked)
-        discrete = [dtype for dtype in passed if dtypes.kind(dtype) < 2]
-        if discrete and set(self._tracked) - set(self.given_outputs):
-            return DomainError, f"{problem.title} gives {discrete[0]}, which has none"
-        if self.staged:
-            return DeviceError, "it is on the CPU and the call is not; move the tensors to the GPU first"
-        for name, signature in self.signatures.items():
-            is_constant = signature.library is NUMPY and name not in self.given_outputs
+    def _check(self) -> None:
+        """Raises if the call has no gradient."""
+        bound, (*earlier, problem) = self.bound, self.bound.problems
+        if bound.method.name != "contraction":
+            raise DomainError(f"{bound.script.statements[0].target.value} has none here")
+        passed = (max(problem.outputs, key=lambda a: dtypes.kind(a.dtype)).dtype, *problem.algebra.dtypes)
+        is_discrete = dtypes.kind(passed[0]) < 2 or "bool" in passed
+        may_be_discrete = earlier or bound.script.statements[0].gives_position
+        if is_discrete and not may_be_discrete and set(self._tracked) - set(bound.given_outputs):
+            raise DomainError(
+                f"{problem.title} gives {'bool' if 'bool' in passed else passed[0]}, which has none"
+            )
+        if bound.options.executor is not None:
+            raise NotationError("executor= records none")
+        if bound.site.staged:
+            raise DeviceError("it is on the CPU and the call is not; move the tensors to the GPU first")
+        for name, signature in bound.signatures.items():
+            is_constant = signature.library is NUMPY and name not in bound.given_outputs
             if signature.library is not TORCH and not is_constant:
-                return DomainError, f"{name} is not a PyTorch tensor; convert it with torch.from_dlpack"
-        if problem.assignment == "=" and prod(positions_written(problem)[1].values()) != prod(output.shape):
-            return NotationError, f"= writes only a part of {output.name}; write := or += instead"
-        return None
+                raise DomainError(f"{name} is not a PyTorch tensor; convert it with torch.from_dlpack")
 
 
-def _share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+def _share_storage(a: torch.Tensor, b: Any) -> bool:
     """Autograd takes a write to any part of a storage as a change to all of it."""
     first, second = sorted((a.untyped_storage(), b.untyped_storage()), key=lambda storage: storage.data_ptr())
     return second.data_ptr() < first.data_ptr() + first.nbytes()

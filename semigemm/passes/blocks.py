@@ -1,0 +1,147 @@
+"""Keeps large temporaries from being stored whole: each becomes an inner statement of those that read it.
+
+    D[i,j] := (X[i,k] - C[j,k])**2          (min) d[a] := E[a,b]
+    (min) d[a] := D[a,b]             -->        with E[a,b] := (X[a,k] - C[b,k])**2
+
+The inner statement has its reader's indices, so whatever cuts the reader into slices cuts it too.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from semigemm.problem.graph import Either, Graph
+from semigemm.problem.operands import Array, size_of
+from semigemm.problem.problem import Problem
+from semigemm.scalar.affine import index
+from semigemm.scalar.build import rebuilt, substitute
+from semigemm.scalar.expr import Expr, fold, indices_in, loads_in
+
+_RATIO = 4  # of a large temporary to the operands and results together
+_LEAST_SIZE = 1 << 21  # bytes
+_MOST_REPEATS = 4  # times that an element may be made for one reader, as under a window
+_MOST_LARGE = 32  # a graph with more keeps them all, since each reader would make long chains of them again
+
+
+def largest_kept(graph: Graph, memory_limit: int | None) -> int:
+    """The bytes above which a temporary of this graph is large."""
+    size = max(_LEAST_SIZE, _RATIO * size_of((*graph.inputs.values(), *graph.outputs)))
+    return size if memory_limit is None else min(size, memory_limit // _RATIO)
+
+
+def large_statements(graph: Graph, size: int) -> list[Problem]:
+    """The statements that make a temporary of more than this size, which nothing writes into afterwards."""
+    fixed = {array.name for array in graph.outputs}
+    for statement in graph.statements:
+        if isinstance(statement, Either):
+            fixed.update(array.name for array in statement.makes)
+        elif statement.assignment != ":=":
+            fixed.update(array.name for array in statement.outputs)
+    large = [
+        statement
+        for statement in graph.statements
+        if isinstance(statement, Problem)
+        and any(array.nbytes > size for array in statement.makes)
+        and fixed.isdisjoint(array.name for array in statement.makes)
+    ]
+    return large if len(large) <= _MOST_LARGE else []
+
+
+def in_blocks(graph: Graph, size: int) -> Graph:
+    """The graph with each temporary of more than this size made by its readers."""
+    large = large_statements(graph, size)
+    if not large:
+        return graph
+    makers = {array.name: statement for statement in large for array in statement.makes}
+    rest = Graph(tuple(statement for statement in graph.statements if statement not in large), graph.outputs)
+    while stored := _read_by_finalisers(rest, makers):  # those run when a slice's inner arrays are gone
+        makers = {name: maker for name, maker in makers.items() if maker not in stored}
+        rest = Graph(tuple(s for s in graph.statements if s not in makers.values()), graph.outputs)
+    return rest.mapped(lambda reader: _Embedding(makers).of(reader))
+
+
+def _read_by_finalisers(graph: Graph, makers: Mapping[str, Problem]) -> list[Problem]:
+    loads = (load for problem in graph.problems for load in loads_in(problem.finaliser or ()))
+    return [makers[load.value.name] for load in loads if load.value.name in makers]
+
+
+class _Embedding:
+    """Collects the inner statements of one reader. There is one for each way in which an array is read."""
+
+    def __init__(self, makers: Mapping[str, Problem]) -> None:
+        self._makers = makers
+        self._inner: list[Problem] = []
+        self._made: dict[tuple[Problem, tuple[Expr | None, ...]], Problem] = {}
+        self._extents: dict[str, int] = {}
+        self._copies = 0
+
+    def of(self, reader: Problem) -> Problem:
+        if self._makers.keys().isdisjoint(reader.reads):
+            return reader
+        self._extents.update(reader.extents)
+        return replace(self._reading_inner(reader), inner=tuple(self._inner))
+
+    def _reading_inner(self, problem: Problem) -> Problem:
+        return problem.rewritten(lambda roots: fold(roots, self._visit))
+
+    def _visit(self, expr: Expr, args: list[Expr]) -> Expr:
+        if expr.op != "load" or expr.value.name not in self._makers:
+            return rebuilt(expr, args)
+        maker = self._makers[expr.value.name]
+        followed = self._followed(maker, args)
+        if (maker, followed) not in self._made:
+            self._made[maker, followed] = self._instance(maker, followed)
+        array = self._made[maker, followed].makes[maker.makes.index(expr.value)]
+        whole = (subscript for subscript, given in zip(args, followed, strict=True) if not given)
+        return array.at(*map(index, indices_in(filter(None, followed))), *whole)
+
+    def _followed(self, maker: Problem, subscripts: Sequence[Expr]) -> tuple[Expr | None, ...]:
+        """For each axis, the reader's subscript if only those positions are to be made, or else None."""
+        shape = maker.outputs[0].shape
+        can = [at if _runs_along(maker, axis) else None for axis, at in enumerate(subscripts)]
+        lengths = [n for n, at in zip(shape, can, strict=True) if at]
+        if prod(self._extents[name] for name in indices_in(filter(None, can))) <= _MOST_REPEATS * prod(
+            lengths
+        ):
+            return tuple(can)
+        plain = tuple(at if at and len(indices_in([at])) == 1 else None for at in can)
+        return plain if any(plain) else tuple(can)
+
+    def _instance(self, maker: Problem, followed: Sequence[Expr | None]) -> Problem:
+        """The maker, at the reader's subscripts. Its other indices get names that no other statement has."""
+        self._copies += 1
+        given = {own.value: at for own, at in zip(maker.subscripts, followed, strict=True) if at}
+        renamed = {name: f"{name}#{self._copies}" for name in maker.extents if name not in given}
+        shared = indices_in(given.values())
+        changes = {index(name): given.get(name) or index(renamed[name]) for name in maker.extents}
+        moved = maker.rewritten(lambda roots: substitute(roots, changes))
+        self._extents.update((new, maker.extents[old]) for old, new in renamed.items())
+
+        whole = [axis for axis, at in enumerate(followed) if not at]
+        shape = [*(self._extents[name] for name in shared), *(maker.outputs[0].shape[axis] for axis in whole)]
+        instance = replace(
+            moved,
+            extents={name: self._extents[name] for name in (*shared, *renamed.values())},
+            starts=dict.fromkeys(shared, 0) | {new: maker.starts[old] for old, new in renamed.items()},
+            free=(*shared, *_renamed(maker.free, renamed)),
+            reduced=_renamed(maker.reduced, renamed),
+            outputs=tuple(
+                Array.contiguous(f"{a.name}#{self._copies}", a.dtype, shape) for a in maker.outputs
+            ),
+            subscripts=(*map(index, shared), *(moved.subscripts[axis] for axis in whole)),
+        )
+        instance = self._reading_inner(instance)
+        self._inner.append(instance)
+        return instance
+
+
+def _runs_along(problem: Problem, axis: int) -> bool:
+    """Whether the output's subscript is an index that fills this axis, and is in no other subscript."""
+    subscript, others = problem.subscripts[axis], problem.subscripts[:axis] + problem.subscripts[axis + 1 :]
+    if subscript.op != "index" or subscript.value in indices_in(others):
+        return False
+    return problem.extents[subscript.value] == problem.outputs[0].shape[axis]
+
+
+def _renamed(names: Collection[str], renamed: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(renamed[name] for name in names if name in renamed)

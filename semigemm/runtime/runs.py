@@ -1,0 +1,134 @@
+"""Runs a graph: one statement after another, with each temporary freed when its last reader is done."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from semigemm.passes.blocks import in_blocks, largest_kept
+from semigemm.planning.plan import Settings
+from semigemm.problem.bounding import bounded
+from semigemm.problem.graph import Either, Graph, with_last_uses
+from semigemm.problem.operands import Array, size_of
+from semigemm.runtime import fitting, staging
+from semigemm.runtime.backend import Frame, Target
+from semigemm.runtime.executable import Executable
+from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.runtime.overlap import Overlaps
+from semigemm.runtime.stage import CONTRACTION, Method, Site, Stage
+
+APART = Overlaps()
+
+
+class Run:
+    """A graph at a site. A call leaves its outputs in the frame, as arrays of the site's library."""
+
+    def __init__(self, graph: Graph, site: Site, method: Method = CONTRACTION, held: int = 0) -> None:
+        self.steps: list[Step | _Branching] = []
+        self._unused: list[list[str]] = []  # after each step
+        live: set[Array] = set()
+        for statement, finished in with_last_uses(graph.statements, graph.outputs):
+            kept = {array.name for array in graph.outputs}.intersection(a.name for a in statement.makes)
+            if isinstance(statement, Either):
+                self.steps.append(_Branching(statement, site, held + size_of(live)))
+            else:
+                problem = bounded(statement, site.options.check, statement.arg)
+                temporaries = {array.name for array in statement.makes} - kept
+                self.steps.append(Step(Stage(problem, site, method, held + size_of(live)), temporaries))
+            self._unused.append([array.name for array in finished])
+            live = live.union(statement.makes).difference(finished)
+
+    @classmethod
+    def in_blocks(
+        cls, graph: Graph, site: Site, method: Method = CONTRACTION, size: int | None = None
+    ) -> "Run":
+        """The run in which no temporary of more than `size` bytes is stored whole."""
+        if len(graph.statements) > 1:
+            graph = in_blocks(graph, largest_kept(graph, site.options.memory_limit) if size is None else size)
+        return cls(graph, site, method)
+
+    def __call__(self, frame: Frame, overlaps: Overlaps = APART) -> None:
+        for step, unused in zip(self.steps, self._unused, strict=True):
+            step(frame, overlaps)
+            for name in unused:
+                del frame.owners[name], frame.addresses[name]
+
+    def require(self, overlaps: Overlaps = APART) -> None:
+        """Plans every statement that is sure to run, and refuses the call if one cannot fit its memory."""
+        for step in self.steps:
+            if isinstance(step, Step):
+                step.require(overlaps)
+
+    def usual_steps(self) -> Iterator["Step"]:
+        for step in self.steps:
+            yield from [step] if isinstance(step, Step) else step.then.usual_steps()
+
+
+class Step:
+    """A stage, and its plan for each way in which its output has overlapped the operands."""
+
+    def __init__(self, stage: Stage, temporaries: set[str]) -> None:
+        self.stage, self._site, self._temporaries = stage, stage.site, temporaries
+        self._writes = stage.problem.assignment != ":="
+        self._executables: dict[Overlaps, Executable] = {}
+
+    def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
+        stage, site, executable = self.stage, self._site, self.require(overlaps)
+        for array in stage.new_outputs:
+            if array.name not in self._temporaries:
+                made = site.library.empty(array.shape, array.dtype, site.device)
+            elif site.staged:
+                made = NUMPY.empty((array.nbytes,), "uint8", "cpu")
+            else:
+                made = frame.allocate(max(1, array.nbytes))
+            frame.owners[array.name], frame.addresses[array.name] = made
+        if not site.staged:
+            executable(frame)
+            return
+        apart = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))  # for the copies
+        if executable.takes_host_arrays:
+            executable(apart)
+        else:
+            staging.run(executable, apart, stage.inputs, stage.outputs)
+
+    def require(self, overlaps: Overlaps) -> Executable:
+        """The plan, unless it needs more memory than the call may have."""
+        executable = self._executables.get(overlaps) or self.executable(overlaps)
+        if not executable.fits:
+            fitting.require(self.stage, executable)
+        return executable
+
+    def executable(self, overlaps: Overlaps) -> Executable:
+        if overlaps not in self._executables:
+            problem, options = self.stage.problem, self._site.options
+            target = Target(self._site.backend, options.preferences)
+            settings = Settings(
+                target,
+                options.check,
+                problem.arg,
+                problem.optimize,
+                options.memory_limit,
+                *(overlaps if self._writes else APART),
+                shared=problem.shared,
+            )
+            whole = Executable(self.stage.method.plan(problem, settings), *target)
+            fitted = fitting.fitted(self.stage, whole, settings)
+            if not fitted.fits:
+                return fitted  # not kept, since more memory may be free next time
+            self._executables[overlaps] = fitted
+        return self._executables[overlaps]
+
+
+class _Branching:
+    """Reads a number, and runs one of two graphs. Each is planned when it is first taken."""
+
+    def __init__(self, either: Either, site: Site, held: int) -> None:
+        self._either, self._site = either, site
+        self.then, self._otherwise = (
+            Run(Graph(branch, either.makes), site, held=held) for branch in (either.then, either.otherwise)
+        )
+
+    def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
+        risk = self._site.number_in(self._either.risk, frame)
+        inside = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))
+        (self.then if risk <= self._either.most else self._otherwise)(inside)
+        for name in (array.name for array in self._either.makes):
+            frame.owners[name], frame.addresses[name] = inside.owners[name], inside.addresses[name]

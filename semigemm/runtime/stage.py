@@ -1,0 +1,94 @@
+"""One statement of a call, and where it runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.planner import plan
+from semigemm.problem.operands import Array, size_of
+from semigemm.problem.problem import Problem, arg_outputs
+from semigemm.runtime import layouts
+from semigemm.runtime.backend import Backend, Frame
+from semigemm.runtime.executable import Executable
+from semigemm.runtime.libraries.base import Library
+from semigemm.runtime.options import Options
+from semigemm.semiring.laws import Law
+
+
+class Method(NamedTuple):
+    """How a call's statement is planned, and the arrays that its arg form returns beside the values."""
+
+    name: str = "contraction"  # only a contraction can be cut into slices
+    plan: Callable[[Problem, Settings], Plan] = plan
+    winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
+    laws: tuple[Law, ...] = ()  # that the plan relies on, beyond those of the problem itself
+
+
+CONTRACTION = Method()
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a call's arrays lie, what runs its kernels, and what makes its new arrays."""
+
+    device: str
+    backend: Backend
+    backend_for: Callable[[str], Backend]
+    library: Library
+    options: Options
+    operands: Mapping[str, Array]  # as they lie in memory, where a problem may have the layouts of copies
+    is_strict: bool = True  # whether work that cannot be cut to fit `memory_limit` is refused
+
+    @cached_property
+    def staged(self) -> bool:
+        """Whether the arrays are the host's, and are copied to the back end's device."""
+        return self.device == "cpu" and not self.backend.shares_host_memory
+
+    def number_in(self, array: Array, frame: Frame) -> Any:
+        """The one element of an array that a statement has made. On a GPU, this waits for it."""
+        address, number = frame.addresses[array.name], np.empty((), array.dtype)
+        if self.device == "cpu":
+            return layouts.host_view(array, address).view(array.dtype).item()
+        self.backend.read(address, number, frame.stream)
+        return number.item()
+
+    def for_backward(self) -> "Site":
+        """The user's schedule was chosen for the forward pass, and their limit leaves out the gradients."""
+        return replace(self, options=replace(self.options, schedule=None, progress=False), is_strict=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A problem at a site. Earlier statements' arrays take `held` bytes while it runs."""
+
+    problem: Problem
+    site: Site
+    method: Method = CONTRACTION
+    held: int = 0
+
+    @cached_property
+    def inputs(self) -> list[Array]:
+        """The arrays that it reads or writes into, as they lie in memory."""
+        return [self.site.operands.get(name, array) for name, array in self.problem.reads.items()]
+
+    @cached_property
+    def new_outputs(self) -> tuple[Array, ...]:
+        values = self.problem.outputs if self.problem.assignment == ":=" else ()
+        return (*values, *self.method.winners(self.problem)) if self.problem.arg else values
+
+    @cached_property
+    def outputs(self) -> tuple[Array, ...]:
+        """All the arrays that it writes, as they lie in memory."""
+        given = () if self.problem.assignment == ":=" else self.problem.outputs
+        return (*(self.site.operands.get(array.name, array) for array in given), *self.new_outputs)
+
+    def memory(self, executable: Executable) -> int:
+        """The most bytes that the call adds to the device's use while this runs, new outputs included."""
+        if executable.takes_host_arrays:
+            return executable.temporary_memory()
+        others = sum(map(layouts.stored_size, self.inputs)) if self.site.staged else self.held
+        return others + size_of(self.new_outputs) + executable.temporary_memory()
