@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lark import Token, Transformer, v_args
@@ -67,22 +66,6 @@ def parse_statements(text: str) -> tuple[tuple[Contraction, ...], tuple[Node, ..
         else:
             raise NotationError(pointing("return must come last, after the statements", text, [span]))
     return tuple(statements), returns
-
-
-def parse_statement(text: str) -> Contraction:
-    """Raises `NotationError` with a caret if the text is malformed or over a limit."""
-    parsing.check_size(text)
-    return _parse(text)
-
-
-@lru_cache(maxsize=256)
-def _parse(text: str) -> Contraction:
-    (statement, *others), returns = parse_statements(text)
-    if others or returns or statement.gives_position:
-        raise NotationError(
-            statement.pointing("expected one statement that gives values", [statement.target])
-        )
-    return statement
 
 
 def _statement(text: str, span: Span, parts: tuple[Any, ...]) -> Contraction:
