@@ -66,6 +66,14 @@ STATEMENTS = {
     ),
     "(*) y[b] := M[b,t] (t in 0:L[b])": [M[b, : L[b]].prod() for b in range(3)],
     "(+) y[i] := x[i] (i in 0:4, j in 1:i)": [X[i] * max(i - 1, 0) for i in range(4)],
+    f"count[i] := 1 {CSR}": np.diff(P),
+    f"y[e] := w[i] {CSR}": [0, *np.repeat(W, np.diff(P))],
+    "I[b,t] := t + 1 (t in 0:L[b])": table(3, 4, lambda b, t: t + 1 if t < L[b] else 0),
+    "y[b] := x[mod(t)] * u (t in -L[b]:L[b], u in t:t*t)": [
+        sum(X[t % 4] * u for t in range(-n, n) for u in range(t, t * t)) for n in L.tolist()
+    ],
+    "H[t//2] := 1 (t in 0:L[b])": [4, 2],
+    "(max) n := L[b]; s := x[t] * t (t in 1:n-1)": X[1] + 2 * X[2],
     "s := x[t] (t in 1:L[-1])": X[1:4].sum(),
 }
 
@@ -107,6 +115,7 @@ def test_scatters(on_any, fresh):
         expected[COLUMNS[e]] += V[e] * W[i]
     operands, term = {"v": V, "w": W, "col": COLUMNS, "p": P}, f"v[e] * w[i] {CSR}"
     assert_same(on_any.contract(fresh(f"y[col[e]] += {term}"), y=np.ones(5), **operands), expected + 1)
+    assert_same(on_any.contract(fresh(f"y[col[e]] := {term}"), **operands), expected[:4])
     expected[4] = 7
     assert_same(on_any.contract(fresh(f"y[col[e]] = {term}"), y=np.full(5, 7.0), **operands), expected)
 
@@ -145,6 +154,7 @@ def test_gradients(device, fresh, reducer):
         ("y[b] := M[b,t] (t in 0:4//L[b])", {}, sg.DomainError, "divided by zero"),
         ("y[b] := M[b,t] (t in 0:L[b])", {"L": np.ones(3)}, sg.DomainError, "must be an integer"),
         ("y[b] := M[b,t] (t in 0:L[b])", {"L": np.ones(2, int)}, sg.ShapeError, "length 3 in M but 2 in L"),
+        ("s := t (t in 0:L[b])", {"L": np.array([2**62])}, sg.ShapeError, "too long"),
         ("s := M[i,j] (i in 0:j, j in 0:i)", {}, sg.NotationError, "depends on itself"),
         ("y[i] := x[j] (j in 0:i)", {}, sg.NotationError, "range of index i cannot be inferred"),
     ],
@@ -197,6 +207,19 @@ def test_dask():
     assert_same(lazy.compute(), [M[b, : L[b]].sum() for b in range(3)])
     with pytest.raises(sg.NotationError, match="cannot be distributed over Dask"):
         sg.contract(f"y[i] := v[e] {CSR}", v=da.from_array(V, chunks=4), p=P)
+    with pytest.raises(sg.NotationError, match="Dask arrays: only the data tells"):
+        sg.contract("y[b] := t (t in 0:L[b])", L=da.from_array(L))
+
+
+def test_the_gradient_of_a_scatter_over_an_old_array():
+    torch = pytest.importorskip("torch")
+    w, old = (torch.tensor(a, requires_grad=True) for a in (W, np.ones(5)))
+    y = sg.contract(
+        f"y[col[e]] = w[i] {CSR}", y=old.clone(), w=w, col=torch.tensor(COLUMNS), p=torch.tensor(P)
+    )
+    y.sum().backward()
+    assert_same(w.grad, np.diff(P))
+    assert_same(old.grad, [0, 0, 0, 0, 1])
 
 
 @pytest.fixture

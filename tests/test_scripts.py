@@ -87,6 +87,7 @@ def test_a_name_both_given_and_defined():
         ("‸a := x\n‸a := y\ns := a", "a is defined twice"),
         ("‸a := x\n‸a += y", r"both defined by := and written by \+="),
         ("‸exp := x\ns := exp + ‸exp(x)", "used as a function"),
+        ("(argmax) ‸best := x[i]\ns := y[‸best]\nreturn s, best", r"write \$best"),
         ("a := x\nreturn a, ‸x", "x is returned, but no statement defines it"),
         ("a := x\nreturn ‸a, ‸a", "a is returned twice"),
         ("a := x\n‸return a\nb := a", "return must come last"),

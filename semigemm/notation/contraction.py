@@ -103,7 +103,7 @@ class Contraction:
     reducer: Node | None = None
     finalisers: tuple[Node, ...] = ()
     ranges: tuple[Range, ...] = ()
-    lengths: Mapping[int, int] = field(default_factory=dict)  # of a new output's scattered axes, by number
+    lengths: Mapping[int | str, int] = field(default_factory=dict)  # that `problem.lengths` has measured
     is_einsum: bool = False  # if so, an axis of length 1 stretches, and the result has NumPy's dtype
     casts_unsafely: bool = False  # for einsum's casting="unsafe"
     transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"

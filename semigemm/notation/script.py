@@ -86,6 +86,7 @@ def parse_script(text: str) -> Script:
 def _parse(text: str) -> Script:
     script = Script(text, *parse_statements(text))
     _check_definitions(script)
+    _check_indices(script)
     _check_returns(script)
     _check_all_used(script)
     return script
@@ -116,6 +117,20 @@ def _check_definitions(script: Script) -> None:
                 advice = "a statement reads only operands, and the results of the statements above it"
                 raise refuse(f"{name} is used before it is defined", [node, definition], advice)
         made.add(target.value)
+
+
+def _check_indices(script: Script) -> None:
+    """Refuses `x[best]` after `best := …`, which seems to read one position but would read them all."""
+    scalars: set[str] = set()
+    for statement in script.statements:
+        for name in (name for name in statement.reduced if name in scalars):
+            message = f"{name} is an index here, which runs over the whole axis"
+            advice = f"to use the result {name}, write ${name}; or rename the index"
+            raise NotationError(
+                script.pointing(message, [statement.indices[name], script.defined[name]], advice)
+            )
+        if statement.assignment == ":=" and not statement.target.children:
+            scalars.add(statement.target.value)
 
 
 def _check_returns(script: Script) -> None:

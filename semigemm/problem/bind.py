@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.contraction import Contraction, Node
-from semigemm.problem.dependent import dependent_ranges, holder, masks_of, reach, within
+from semigemm.problem.dependent import dependent_ranges, ends_to_measure, holder, masks_of, reach, within
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check, Factor, Problem, is_scatter, result_variables
 from semigemm.problem.promotion import Promotion
@@ -50,8 +50,13 @@ def bind(
         if given.index.value not in dependent
     }
     reaches = {name: partial(reach, translator, given) for name, given in dependent.items()}
-    translator.set_ranges(ranges := infer_ranges(statement, explicit, reaches, list(affine_uses(translator))))
-    masks = masks_of(translator, dependent)
+    ranges, unmeasured = infer_ranges(statement, explicit, reaches, list(affine_uses(translator)))
+    translator.set_ranges(ranges)
+    masks, ends = masks_of(translator, dependent), {}
+    if unmeasured:  # one at a time, since the next may depend on it
+        first = dependent[unmeasured[0]]
+        outer = within(masks, dependent, statement.indices_in(*first.ends), translator)
+        ends = ends_to_measure(translator, first, outer)
     translator.guard = in_ranges = within(masks, dependent, statement.free, translator)
     subscripts, shape = output_subscripts(translator)
     scatters = is_scatter(subscripts, statement.free)
@@ -87,6 +92,7 @@ def bind(
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
         arrives=arrives,
+        unmeasured=ends,
     )
 
 

@@ -15,7 +15,7 @@ from semigemm.errors import NotationError, OutOfBoundsError
 from semigemm.notation.contraction import Contraction, Range
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check
-from semigemm.problem.ranges import ENDLESS
+from semigemm.problem.ranges import ENDLESS, measured_ends
 from semigemm.problem.subscripts import integer
 from semigemm.problem.translate import Translator
 from semigemm.scalar.affine import affine, size
@@ -46,14 +46,29 @@ def dependent_ranges(statement: Contraction, operands: Mapping[str, Operand]) ->
 
 def reach(translator: Translator, given: Range, ranges: Mapping[str, range]) -> range:
     """All that the range can hold, whatever the data. `ranges` has the indices that its ends name."""
-    trial = copy(translator)  # whose checks are made again later
-    trial.checks, trial.masks = [], []
+    trial = _without_effect(translator)
     trial.set_ranges(ranges)
     start, stop = (affine(integer(trial, end, _END)) for end in given.ends)
     return range(
         start.bounds(trial.loops)[0] if start else ENDLESS.start,
         stop.bounds(trial.loops)[1] if stop else ENDLESS.stop,
     )
+
+
+def ends_to_measure(translator: Translator, given: Range, outer: Expr) -> dict[str, tuple[Expr, Expr]]:
+    """For `Problem.unmeasured`. `outer` is where the indices that the ends name are in their own ranges."""
+    trial = _without_effect(translator)
+    start, stop = (trial.positions.exact(integer(trial, end, _END)) for end in given.ends)
+    has_terms = both(outer, apply("lt", start, stop))
+    below, above = measured_ends(given.index.value)
+    return {below: (trial.positions("neg", start), has_terms), above: (stop, has_terms)}
+
+
+def _without_effect(translator: Translator) -> Translator:
+    """A translator for ends whose checks `masks_of` makes."""
+    trial = copy(translator)
+    trial.checks, trial.masks = [], []
+    return trial
 
 
 def masks_of(translator: Translator, dependent: Mapping[str, Range]) -> dict[str, Expr]:

@@ -1,7 +1,7 @@
 """A statement with everything but its data known."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,11 +50,13 @@ class Problem:
     assignment: str
     checks: tuple[Check, ...] = ()
     totals: Algebra | None = None  # set if the outputs are partial sums, held as this algebra holds them
-    arrives: Expr = TRUE  # false where the output's subscripts fall in the margin of a `pad`
+    arrives: Expr = TRUE  # false where the output's subscripts are padding, or outside a dependent range
     arg: bool = False  # whether it also writes its winners: see `arg_outputs`
     optimize: Any = "auto"  # the order of its factors, as the option of that name gives it
     shared: bool = False  # whether it is one of so many statements that they must share kernels
     inner: tuple["Problem", ...] = ()  # make arrays that only it reads, anew for each of its slices
+    # The ends of a range that must be measured first, each with where it counts: see `problem.lengths`.
+    unmeasured: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
 
     @property
     def result(self) -> Element:

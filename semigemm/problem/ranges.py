@@ -34,10 +34,11 @@ class Use(NamedTuple):
 
 def infer_ranges(
     statement: Contraction, explicit: Mapping[str, range], dependent: Mapping[str, Reach], uses: Sequence[Use]
-) -> dict[str, range]:
+) -> tuple[dict[str, range], list[str]]:
     """Each index's range: the one given, or the largest that keeps every subscript in bounds.
 
     A `dependent` index gets its envelope, and the subscripts that shift it are checked on the data.
+    Those whose envelopes only the data can tell are listed too, and have a stand-in until they are measured.
     """
     bare = [use for use in uses if use.subscript.kind == "name"]
     shifts = [use for use in uses if use.subscript.kind != "name"]
@@ -60,9 +61,13 @@ def infer_ranges(
         elif use.allowed != explicit[use.subscript.value]:
             raise _disagreement(statement, use, explicit[use.subscript.value])
     _complete(ranges, shifted)
+    unmeasured = []
     for name, reach in dependent.items():
         if name not in ranges:
-            ranges[name] = _envelope(statement, name, reach, shifts, ranges)
+            ranges[name] = envelope = _envelope(statement, name, reach, shifts, ranges)
+            if envelope.start == ENDLESS.start or envelope.stop == ENDLESS.stop:
+                ranges[name] = range(1)
+                unmeasured.append(name)
     if dependent:
         _complete(ranges, shifts)
     for name, node in statement.indices.items():
@@ -70,7 +75,7 @@ def infer_ranges(
             raise _unknown_range(statement, node)
     for use in shifted:
         _check_bounds(statement, use, ranges)
-    return ranges
+    return ranges, unmeasured
 
 
 def _complete(ranges: dict[str, range], shifted: Sequence[Use]) -> None:
@@ -91,6 +96,11 @@ def _complete(ranges: dict[str, range], shifted: Sequence[Use]) -> None:
         candidates = [use for name in found for use in users[name]]
 
 
+def measured_ends(name: str) -> tuple[str, str]:
+    """The keys in `Contraction.lengths` for how far a range reaches below 0, and above it."""
+    return f"the least {name}", f"the limit of {name}"
+
+
 def _envelope(
     statement: Contraction, name: str, reach: Reach, uses: Sequence[Use], ranges: Mapping[str, range]
 ) -> range:
@@ -100,16 +110,17 @@ def _envelope(
         if other not in ranges:
             raise _unknown_range(statement, statement.indices[other])
     envelope = reach(ranges)
+    below, above = measured_ends(name)
+    if above in statement.lengths:
+        envelope = range(-statement.lengths[below], statement.lengths[above])
+        if max(-envelope.start, envelope.stop) >= ENDLESS.stop:
+            raise ShapeError(statement.pointing(f"the range of index {name} is too long", [given.index]))
     for use in uses:
         if use.position.coefficients.keys() - ranges.keys() == {name}:
             low, high = use.position.bounds({n: ranges.get(n, range(1)) for n in use.position.coefficients})
             envelope = _common(envelope, _solved(use, name, high, low))
     if any(statement.is_index(node) and node.value == name for node in statement.target.children):
         envelope = range(envelope.stop)  # a new axis starts at 0
-    if envelope.start == ENDLESS.start or envelope.stop == ENDLESS.stop:
-        message = f"the range of index {name} comes from the data, and no axis says how far it can reach"
-        advice = f"subscript an array by {name}, or write a fixed range and a where(…)"
-        raise NotationError(statement.pointing(message, [given.index], advice))
     return range(envelope.start, max(envelope.start, envelope.stop))
 
 

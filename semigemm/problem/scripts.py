@@ -8,7 +8,7 @@ from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
 from semigemm.problem.bind import bind
 from semigemm.problem.graph import Graph
-from semigemm.problem.lengths import unmeasured_axes
+from semigemm.problem.lengths import measurements
 from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.scalar.build import apply
@@ -58,7 +58,7 @@ def bind_script(
         if statement.gives_position:
             problem = _for_winners_alone(problem)
         problems.append(problem)
-        if unmeasured_axes(problem):
+        if measurements(problem):
             break
         arrays = arg_outputs(problem) if statement.gives_position else problem.outputs
         results[name] = Result(name, own.fields, arrays)

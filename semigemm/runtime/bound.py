@@ -10,7 +10,7 @@ from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
 from semigemm.passes.sharing import shared
 from semigemm.problem.graph import Graph
-from semigemm.problem.lengths import unmeasured_axes
+from semigemm.problem.lengths import measurements
 from semigemm.problem.operands import Array, Operand, arrays_of
 from semigemm.problem.problem import Problem
 from semigemm.problem.scripts import Result, bind_script, semiring_of
@@ -93,7 +93,7 @@ class Bound:
         bound = bind_script(script, self._operands, options.semiring, self._dtype, options.pad, request.arg)
         self.problems = tuple(map(self._ordered, bound.problems))
         self.convert = ScalarConverter(script, self.problems)
-        self.is_unsized = bool(unmeasured_axes(self.problems[-1]))
+        self.is_unsized = bool(measurements(self.problems[-1]))
         if self.is_unsized:  # see `runtime.unsized`
             return
 

@@ -1,4 +1,4 @@
-"""A scatter into a new array, as in `H[bin[n]] := w[n]`, whose shape only the data can tell."""
+"""A call with a shape or a range that only the data can tell, as in `H[bin[n]] := w[n]`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 from semigemm.notation.script import Script
 from semigemm.problem.graph import Graph
-from semigemm.problem.lengths import measurement, unmeasured_axes
+from semigemm.problem.lengths import measurements
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.bound import Bound, Call
 from semigemm.runtime.direct import Direct
@@ -16,12 +16,12 @@ _MOST_SHAPES = 64  # of the output, whose plans are kept
 
 
 class Unsized:
-    """Finds the largest positions, and then makes the call that `bind` gives for a script with that shape."""
+    """Measures the lengths, and then makes the call that `bind` gives for a script that has them."""
 
     def __init__(self, bound: Bound, bind: Callable[[Script], Call]) -> None:
         self.bound, script, site = bound, bound.script, bound.site
-        place, axes = len(bound.problems) - 1, unmeasured_axes(bound.problems[-1])
-        if site.device == "cpu" and len(_measuring(bound).statements) == len(axes):
+        place, keys = len(bound.problems) - 1, list(measurements(bound.problems[-1]))
+        if site.device == "cpu" and len(_measuring(bound).statements) == len(keys):
             # Positions that are on the host are measured there, rather than copied to a device twice.
             options = replace(bound.options, device=None, stream=None, schedule=None, executor=None)
             bound = Bound(script, options, bound.key, site.backend_for, bound.method, bound.request)
@@ -30,7 +30,8 @@ class Unsized:
         @lru_cache(maxsize=_MOST_SHAPES)
         def with_lengths(*lengths: int) -> Call:
             sized = list(script.statements)
-            sized[place] = replace(sized[place], lengths=dict(zip(axes, lengths, strict=True)))
+            found = dict(zip(keys, lengths, strict=True))
+            sized[place] = replace(sized[place], lengths={**sized[place].lengths, **found})
             return bind(replace(script, statements=tuple(sized)))
 
         self._with_lengths = with_lengths
@@ -46,7 +47,7 @@ class Unsized:
 
 def _measuring(bound: Bound) -> Graph:
     """The statements that find the lengths, with the earlier ones that those need."""
-    *earlier, scatter = bound.problems
-    measurements = [measurement(scatter, axis) for axis in unmeasured_axes(scatter)]
-    statements = *(problem for problem in earlier if problem.assignment == ":="), *measurements
-    return Graph(statements, tuple(each.outputs[0] for each in measurements)).pruned()
+    *earlier, unsized = bound.problems
+    measuring = measurements(unsized).values()
+    statements = *(problem for problem in earlier if problem.assignment == ":="), *measuring
+    return Graph(statements, tuple(each.outputs[0] for each in measuring)).pruned()

@@ -54,6 +54,12 @@ class Distributed:
             _check_distributable(statement, options, key, method, request)
         on_host = tuple((name, _as_host_array(described)) for name, described in key)
         self.bound = Bound(script, options, on_host, backend_for, method, request)
+        if self.bound.is_unsized:
+            ranges = script.statements[len(self.bound.problems) - 1].ranges
+            message = (
+                "this cannot be distributed over Dask arrays: only the data tells how far a range reaches"
+            )
+            raise NotationError(script.pointing(message, [given.index for given in ranges]))
 
     def __call__(self, arguments: Arguments) -> Any:
         bound = self.bound

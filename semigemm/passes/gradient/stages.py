@@ -84,7 +84,10 @@ def added_to_old(problem: Problem, *kinds: str) -> list[Problem]:
 def laid_over_old(problem: Problem) -> list[Problem]:
     """The stages of `=` into a part of the output: the new values there, and the old ones elsewhere."""
     mask = Array.contiguous("the reached part", "bool", problem.outputs[0].shape)
-    arrivals, loops = [Factor((TRUE,), problem.arrives)], extents_of(problem, problem.free)
+    arrivals, loops = (
+        [Factor((TRUE,), problem.arrives)],
+        extents_of(problem, (*problem.free, *indices_in([problem.arrives]))),
+    )
     marking = contraction(problem.title, mask.at(*problem.subscripts), arrivals, loops, ANY)
     return [marking, _over_old(problem.title, mask, problem.outputs)]
 
