@@ -24,7 +24,7 @@ WATCHED = {
     "sending (all threads)": (Transfers, "_send"),
     "of which on the bus": (CudaBackend, "write"),
     "receiving (all threads)": (Transfers, "_receive"),
-    "reads, on the bus or of scans": (CudaBackend, "read"),
+    "reads, on the bus or of surveys": (CudaBackend, "read"),
 }
 
 

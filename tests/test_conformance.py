@@ -118,7 +118,7 @@ def operands(name, dtype, tile):
 
 
 def near_the_limit(name, dtype, size):
-    """Operands too large for a scan to prove that results fit. They do: the large terms cancel, or lose."""
+    """Operands too large for a survey to prove that results fit. They do: the large terms cancel, or lose."""
     m, n, k = size
     a, b = (
         random_elements(name, dtype, shape, seed=1, zeros=0) for shape in [(BATCHES, m, k), (BATCHES, k, n)]

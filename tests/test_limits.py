@@ -75,7 +75,7 @@ def test_the_reads_of_one_step_are_limited(device):
     assert_same(sg.contract("(+) y[i] := x[i+a] (a in 0:257)", x=np.ones(258)), [257, 257])
 
 
-def test_a_deep_gather_is_checked_by_one_scan():
+def test_a_deep_gather_is_checked_by_one_survey():
     program = sg.compile("y[i] := x[" + "p[" * 90 + "i" + "]" * 91)
     assert len(program.explain(x=np.ones(3), p=np.arange(3)).steps) == 2
 

@@ -107,7 +107,7 @@ class Case:
         dtype = self.random.choice(dtypes.INTEGERS)
         ends = [end for end in (-inf, inf) if self.random.random() < 0.2 and (end > 0 or dtype[0] == "i")]
         low, high, _ = Bounds.of_dtype(dtype, ends)
-        if self.random.random() < 0.5:  # as a scan finds them
+        if self.random.random() < 0.5:  # as a survey finds them
             low, high = max(low, -self.random.choice([0, 3, 100])), min(high, self.random.choice([1, 5, 70]))
         near = [x for x in (low, low + 1, -2, -1, 0, 1, 2, 3, high - 1, high) if low <= x <= high]
         values = [self.random.choice([*near, *ends, self.random.randint(low, high)]) for _ in range(POINTS)]

@@ -61,8 +61,8 @@ def test_every_regime_on_small_tiles(where, text, dtype, monkeypatch):
 @pytest.mark.parametrize(("text", "dtype"), CASES)
 def test_every_regime_at_full_size(text, dtype):
     rows, zeros = [0, 1029, -1], np.zeros((4100, 4100), dtype)
-    if " - " not in text:  # a difference is not scanned
-        assert "scan signs" in repr(
+    if " - " not in text:  # a difference is not surveyed
+        assert "survey the signs" in repr(
             sg.compile(text, device="cuda").explain(A=zeros[:, :1100], B=zeros[:1100])
         )
     for a, b in regimes(4100, 1100, 4100, dtype):
@@ -109,7 +109,7 @@ def test_shifted_exponentials(on, text, finish):
 def test_a_wrong_guess_about_integers_is_noticed(on, dtype, rows):
     program, large = "y[i] := A[i,k] * x[k]", min(int(np.iinfo(dtype).max), 2**62)
     a, x = np.ones((rows, 3), dtype), np.array([1, 2, 0], dtype)
-    assert sg.compile(program).explain(A=a, x=x).steps[0].name == "the output"  # no scan comes first
+    assert sg.compile(program).explain(A=a, x=x).steps[0].name == "the output"  # no survey comes first
     assert_same(on.contract(program, A=a, x=x), np.full(rows, 3))
     a[-1] = large, 0, large
     assert_same(on.contract(program, A=a, x=x), [3] * (rows - 1) + [large])

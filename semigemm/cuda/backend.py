@@ -23,7 +23,7 @@ from semigemm.runtime import backend, forks
 from semigemm.runtime.backend import Preferences
 
 _OWN_KERNEL = 2**33  # terms from which even a shared step is worth a kernel of its own
-_WORTH_A_SCAN = 2**34  # terms in float32, provided that M and N are each at least `_WIDE`
+_WORTH_A_SURVEY = 2**34  # terms in float32, provided that M and N are each at least `_WIDE`
 _WIDE = 512
 _CANDIDATES = 8
 
@@ -82,7 +82,7 @@ class CudaBackend:
     def wants_signs(self, step: Step) -> bool:
         sizes, device = step.layout.sizes, self.device
         work = prod(sizes) * (4 if step.spec.accumulator.dtypes[0] == "float64" else 1)
-        if work < _WORTH_A_SCAN or min(sizes[1:3]) < _WIDE:
+        if work < _WORTH_A_SURVEY or min(sizes[1:3]) < _WIDE:
             return False
         return folds.kind_for(step, Signs.PLUS_ZERO, device) != folds.kind_for(step, Signs.ANY, device)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from semigemm.planning.nest import Nest, scan
+from semigemm.planning.nest import Nest, survey
 from semigemm.planning.plan import Allocate, Choice, Plan
 from semigemm.planning.ragged import plan_masked
 from semigemm.problem.limits import conjuncts, limits_in
@@ -20,13 +20,13 @@ from semigemm.semiring.accumulator import reducing
 _MOST_CODES = 255  # the faults that one byte can tell apart
 
 
-def survey(name: str, scans: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
+def plan_surveys(name: str, surveys: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
     """Runs reductions to scalars, and gathers their results in one array, a row each, for one read."""
     evidence = Array.contiguous(
-        f"#{name}", dtype, (len(scans), max(len(nest.accumulator.finish) for nest in scans))
+        f"#{name}", dtype, (len(surveys), max(len(nest.accumulator.finish) for nest in surveys))
     )
     plan: Plan = [Allocate((evidence,))]
-    for row, nest in enumerate(scans):
+    for row, nest in enumerate(surveys):
         targets = [evidence.at(const(row), const(at)) for at in range(len(nest.accumulator.finish))]
         plan += plan_masked(nest.writing(targets))
     return plan, evidence
@@ -77,8 +77,8 @@ def _plan_first_failure(
 
     chains, worst = _nested(checks), reducing("max", const(0, "uint8"))
     chained = ([checks[number] for number in chain] for chain in chains)
-    nests = [_confined(scan("check the data", extents, (first_fault(c),), worst), c) for c in chained]
-    plan, evidence = survey("faults", nests, "uint8")
+    nests = [_confined(survey("check the data", extents, (first_fault(c),), worst), c) for c in chained]
+    plan, evidence = plan_surveys("faults", nests, "uint8")
     return [*plan, Choice(evidence, first_failure, branch)]
 
 
@@ -90,7 +90,7 @@ def _confined(nest: Nest, checks: Sequence[Check]) -> Nest:
 
 
 def _nested(checks: Sequence[Check]) -> list[list[int]]:
-    """Groups the checks' numbers, so that one scan serves all the levels of a gather such as `x[p[q[i]]]`."""
+    """Groups the checks' numbers, so that one survey serves each level of a gather such as `x[p[q[i]]]`."""
     chains: list[list[int]] = []
     last_loads: set[Expr] = set()
     last_indices: set[str] = set()
@@ -119,8 +119,8 @@ def plan_refusal(faults: Sequence[Check], codes: Expr, extents: Mapping[str, int
         if number := found.item():
             raise faults[-number].error(faults[-number].message)
 
-    worst = scan("check the results", extents, (codes,), reducing("max", const(0, "uint8")))
-    plan, evidence = survey("worst fault", [worst], "uint8")
+    worst = survey("check the results", extents, (codes,), reducing("max", const(0, "uint8")))
+    plan, evidence = plan_surveys("worst fault", [worst], "uint8")
     return [*plan, Choice(evidence, decide)]
 
 
@@ -135,6 +135,6 @@ def _failing(failed: Check, extents: Mapping[str, int]) -> Plan:
     least = const(-math.inf, "int64")
     witness = apply("min", apply("max", failed.witness, -(2**63)), 2**63 - 1)
     term = where(failed.condition, cast(witness, "int64"), least)
-    nest = _confined(scan("find the fault", extents, (term,), reducing("max", least)), [failed])
-    plan, evidence = survey("witness", [nest], "int64")
+    nest = _confined(survey("find the fault", extents, (term,), reducing("max", least)), [failed])
+    plan, evidence = plan_surveys("witness", [nest], "int64")
     return [*plan, Choice(evidence, decide)]

@@ -1,4 +1,4 @@
-"""Sums integers in one pass where a scan would double the cost, by guessing that they are not huge.
+"""Sums integers in one pass where a survey would double the cost, by guessing that they are not huge.
 
 A dot product of int64 reads each element once. It is run as if every element were below 2**20, say, which
 proves that int64 holds the sum, and the same loop notes any element that is not. Only then is it run again.
@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 from math import prod
 
-from semigemm.planning.checks import plan_checks, survey
+from semigemm.planning.checks import plan_checks, plan_surveys
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.plan import Allocate, Choice, Free, Plan
 from semigemm.planning.ragged import plan_masked
@@ -103,7 +103,7 @@ def _summing(
     plan: Plan = [Allocate(arrays), *steps]
     (evidence,) = arrays
     if evidence.nbytes > _FEW_OUTPUTS:
-        steps, evidence = survey("any wrong", [_any(nest, flag)], "bool")
+        steps, evidence = plan_surveys("any wrong", [_any(nest, flag)], "bool")
         plan += [*steps, Free(arrays)]
     return [
         *plan,
@@ -112,7 +112,7 @@ def _summing(
 
 
 def _any(nest: Nest, flag: Expr) -> Nest:
-    return nest.scanning("check the guess", (flag,), reducing("or", FALSE))
+    return nest.surveying("check the guess", (flag,), reducing("or", FALSE))
 
 
 def _with_or(accumulator: Accumulator, word: str) -> Accumulator:

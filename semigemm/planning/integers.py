@@ -1,6 +1,6 @@
-"""Scans a problem's integers, so that their real bounds can prove a narrow dtype and spare the checks.
+"""Surveys a problem's integers, so that their real bounds can prove a narrow dtype and spare the checks.
 
-With no scan, all that is known of an array is its dtype. The plan is then right for any data, but it may need
+With no survey, only an array's dtype is known. The plan is then right for any data, but it may need
 128 bits and a check of each result.
 """
 
@@ -10,9 +10,9 @@ from math import inf, prod
 
 import numpy as np
 
-from semigemm.planning.checks import survey
+from semigemm.planning.checks import plan_surveys
 from semigemm.planning.guesses import plan_guessed
-from semigemm.planning.nest import Nest, scan
+from semigemm.planning.nest import Nest, survey
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.stores import stores_of
 from semigemm.problem.bounding import needs_128_bits, with_bounds
@@ -38,32 +38,39 @@ _FINE_WORK = 1 << 24  # the terms from which tight bounds are worth planning ane
 
 def plan_by_bounds(problem: Problem, settings: Settings, work: int, plan: Planner) -> Plan:
     """Plans a problem of this many terms with the best bounds that are worth finding."""
-    scans = {leaf: _scan(leaf, problem) for leaf in _leaves(problem)} if settings.check else {}
-    reuses = work >= _LEAST_REUSE * sum(nest.work for nest in scans.values())
-    if not scans:
+    surveys = {leaf: _survey(leaf, problem) for leaf in _leaves(problem)} if settings.check else {}
+    reuses = work >= _LEAST_REUSE * sum(nest.work for nest in surveys.values())
+    if not surveys:
         return plan(problem, "int64")
-    scanned = partial(_scanned, problem, settings, work, plan, scans, reuses and work >= _LEAST_WORK)
+    surveyed = partial(_surveyed, problem, settings, work, plan, surveys, reuses and work >= _LEAST_WORK)
     may_guess = not (reuses or settings.arg or settings.memory_limit is not None)
-    return (plan_guessed(problem, scanned) if may_guess else None) or scanned()
+    return (plan_guessed(problem, surveyed) if may_guess else None) or surveyed()
 
 
-def _scanned(
-    problem: Problem, settings: Settings, work: int, plan: Planner, scans: Mapping[Expr, Nest], is_cheap: bool
+def _surveyed(
+    problem: Problem,
+    settings: Settings,
+    work: int,
+    plan: Planner,
+    surveys: Mapping[Expr, Nest],
+    is_cheap: bool,
 ) -> Plan:
     if not _pays(problem, work, is_cheap):
         return plan(problem, "int64")
-    steps, evidence = survey("bounds", list(scans.values()), "int64")
+    steps, evidence = plan_surveys("bounds", list(surveys.values()), "int64")
 
     def decide(found: np.ndarray) -> Hashable:
-        return tuple(map(partial(_bounds, fine=work >= _FINE_WORK), scans, found.tolist()))
+        return tuple(map(partial(_bounds, fine=work >= _FINE_WORK), surveys, found.tolist()))
 
     def branch(key: Hashable) -> Plan:
         if not isinstance(key, tuple):
             return plan(problem, "int64")
-        narrower = with_bounds(problem, dict(zip(scans, key, strict=True)))
+        narrower = with_bounds(problem, dict(zip(surveys, key, strict=True)))
         return plan(narrower, "int32" if is_cheap and len(problem.factors) <= 2 else "int64")
 
-    usual = (Bounds(1, 1),) * len(scans) if settings.memory_limit is None else None  # a limit is for any data
+    usual = (
+        (Bounds(1, 1),) * len(surveys) if settings.memory_limit is None else None
+    )  # a limit is for any data
     return [*steps, Choice(evidence, decide, branch, usual)]
 
 
@@ -87,7 +94,7 @@ def _is_of_one_element(value: Expr) -> bool:
 
 
 def _pays(problem: Problem, work: int, is_cheap: bool) -> bool:
-    """Whether a scan is likely to save more than it costs."""
+    """Whether a survey is likely to save more than it costs."""
     algebra = problem.algebra
     encodings = [e for e in algebra.encodings if e] if isinstance(algebra, Integers) else []
     conditions = walk(check.condition for check in problem.checks)
@@ -103,7 +110,7 @@ def _pays(problem: Problem, work: int, is_cheap: bool) -> bool:
     )
 
 
-def _scan(leaf: Expr, problem: Problem) -> Nest:
+def _survey(leaf: Expr, problem: Problem) -> Nest:
     """Finds the least and the greatest finite value, then the same with the infinities, where it has any."""
     (value,), extents = leaf.args, problem.extents
     if is_load(value) and prod(extents[name] for name in indices_in([value])) >= prod(value.value.shape):
@@ -118,11 +125,11 @@ def _scan(leaf: Expr, problem: Problem) -> Nest:
             ops.append(ops[at])
     start = tuple(greatest if op == "min" else least for op in ops)
     extremes = folding(start, lambda a, b: tuple(map(apply, ops, a, b)))
-    return scan("scan the integers", extents, tuple(term), extremes)
+    return survey("survey the integers", extents, tuple(term), extremes)
 
 
 def _bounds(leaf: Expr, found: Sequence[int], fine: bool) -> Bounds:
-    """The bounds that a scan has found, rounded outwards so that like data shares a plan."""
+    """The bounds that a survey has found, rounded outwards so that like data shares a plan."""
     dtype, given = leaf.args[0].dtype, leaf.value
     low, high, *ends = (x % 2**64 for x in found) if dtype == "uint64" else found
     limits = zip(sorted(given.infinities), ends, strict=False)

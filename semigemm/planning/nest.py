@@ -60,16 +60,16 @@ class Nest:
             self, writes=tuple(Write(target, cast(value, target.dtype)) for target, value in pairs)
         )
 
-    def scanning(
+    def surveying(
         self, title: str, term: Element, accumulator: Accumulator, keep: Sequence[str] = ()
     ) -> "Nest":
-        return scan(title, self.extents, term, accumulator, keep)
+        return survey(title, self.extents, term, accumulator, keep)
 
 
-def scan(
+def survey(
     title: str, extents: Mapping[str, int], term: Element, accumulator: Accumulator, keep: Sequence[str] = ()
 ) -> Nest:
-    """Reduces `term` over all of its indices but those to `keep`."""
+    """A look at the data, which reduces `term` over all of its indices but those to `keep`."""
     reduced = tuple(name for name in indices_in(term) if name not in keep)
     return Nest(title, extents, tuple(keep), reduced, term, accumulator, auxiliary=True)
 

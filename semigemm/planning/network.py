@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from semigemm.planning.liveness import Part, with_lifetimes
 from semigemm.planning.lowering import check_countable
-from semigemm.planning.nest import MOST_READS, Nest, elementwise, scan, temporaries
+from semigemm.planning.nest import MOST_READS, Nest, elementwise, survey, temporaries
 from semigemm.planning.order import Groups, Merge, Network
 from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Plan, Settings
@@ -309,7 +309,7 @@ def _nest(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:
 def _auxiliary_nest(purpose: Purpose, statement: Problem) -> Nest:
     ((element, _),) = statement.factors
     if purpose is Purpose.MASK:
-        return scan(statement.title, statement.extents, element, reducing("or", FALSE), statement.free)
+        return survey(statement.title, statement.extents, element, reducing("or", FALSE), statement.free)
     return elementwise(statement.title, statement.extents, statement.free, element)
 
 

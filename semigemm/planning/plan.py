@@ -16,7 +16,6 @@ from semigemm.problem.operands import Array, size_of
 
 @dataclass(frozen=True)
 class Settings:
-    target: object
     check: bool = True  # whether the host may wait for the device, to look at the data
     arg: bool = False
     optimize: object = "auto"

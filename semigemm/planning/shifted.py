@@ -9,7 +9,7 @@ The gradient of a log product is built from the same shifts and exponentials.
 import math
 from dataclasses import replace
 
-from semigemm.planning.checks import survey
+from semigemm.planning.checks import plan_surveys
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
 from semigemm.planning.plan import Allocate, Choice, Free, Plan
@@ -47,24 +47,24 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
     for name, value, own in (("rows", sides.left[0], sides.rows), ("columns", sides.right[0], sides.columns)):
         kept, (peak, spread) = temporaries(name, nest.extents, (*sides.batch, *own), [dtype] * 2)
         finite = where(apply("eq", value, low), high, value)
-        scan = nest.scanning(f"find the {name}' peaks", (value, finite), extremes, (*sides.batch, *own))
+        survey = nest.surveying(f"find the {name}' peaks", (value, finite), extremes, (*sides.batch, *own))
         greatest, least = extremes.state
         empty = apply("eq", greatest, low)
         values = shift_for(greatest), where(empty, 0, apply("sub", greatest, least))
-        plan += [Allocate(kept), lower(scan.writing((peak, spread), values))]
+        plan += [Allocate(kept), lower(survey.writing((peak, spread), values))]
         arrays += kept
         peaks.append(peak)
         weights.append(shifted_exponential(value, peak))
-        spreads.append(nest.scanning("find the widest spread", (spread,), reducing("max", const(0, dtype))))
+        spreads.append(nest.surveying("find the widest spread", (spread,), reducing("max", const(0, dtype))))
     total = reducing("add", const(0, dtype))
     state = dict(zip(nest.accumulator.state, (apply("add", *peaks), *total.state), strict=True))
     writes = tuple(Write(target, *substitute([value], state)) for target, value in nest.writes)
     fast = replace(nest, term=(apply("mul", *weights),), accumulator=total, writes=writes)
-    scans, evidence = survey("spreads", spreads, dtype)
+    surveys, evidence = plan_surveys("spreads", spreads, dtype)
     choice = Choice(
         evidence,
         decide=lambda found: sum(found.ravel().tolist()) <= _WIDEST_SPREAD[dtype],  # false for NaN too
         branch=lambda narrow: [lower(fast if narrow else nest)],
         usual=True,
     )
-    return [*plan, *scans, choice, Free(tuple(arrays))]
+    return [*plan, *surveys, choice, Free(tuple(arrays))]

@@ -1,4 +1,4 @@
-"""Bounds the classes of a term's values from a scan of its two sides."""
+"""Bounds the classes of a term's values from a survey of its two sides."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from semigemm.planning.checks import survey
+from semigemm.planning.checks import plan_surveys
 from semigemm.planning.nest import Nest
 from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.sides import Sides
@@ -21,15 +21,18 @@ _PRODUCTS = ("add", "mul", "max", "min")
 
 
 def with_signs(nest: Nest, sides: Sides, step: Step) -> Plan | None:
-    """Scans, and runs the step knowing its `signs`. None if the term is not one that can be bounded."""
+    """Surveys, and runs the step knowing its `signs`. None if the term is not one that can be bounded."""
     product = step.spec.product
     if product not in _PRODUCTS or len(sides.left) != 1 or len(sides.right) != 1:
         return None
     dtype, union = step.spec.term[0].dtype, reducing("or", const(0, "int32"))
     if not dtype.startswith("float"):
         return None
-    scans = [nest.scanning("scan signs", (_class_of(value),), union) for value in (*sides.left, *sides.right)]
-    plan, evidence = survey("signs", scans, "int32")
+    surveys = [
+        nest.surveying("survey the signs", (_class_of(value),), union)
+        for value in (*sides.left, *sides.right)
+    ]
+    plan, evidence = plan_surveys("signs", surveys, "int32")
 
     def branch(signs: Hashable) -> Plan:
         assert isinstance(signs, Signs)

@@ -168,7 +168,7 @@ class Step:
     parameters: tuple[int | float | str, ...]  # numbers, or names in `Frame.scalars`
     signs: Signs = Signs.ANY
     shared: bool = False
-    auxiliary: bool = False  # a scan, a fill or a copy, rather than the statement's own work
+    auxiliary: bool = False  # a survey, a fill or a copy, rather than the statement's own work
     title: str = field(default="", compare=False)  # what it computes, in the user's words
 
     def transposed(self) -> "Step":

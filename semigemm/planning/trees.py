@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.planning.checks import survey
+from semigemm.planning.checks import plan_surveys
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import elementwise, scan, temporaries
+from semigemm.planning.nest import elementwise, survey, temporaries
 from semigemm.planning.plan import Allocate, Choice, Free, Host, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
@@ -59,8 +59,8 @@ def plan_trees(problem: Problem, paths: Sequence[Array], before: Array, counted:
     algebra, extents, free, here = problem.algebra, problem.extents, problem.free, problem.subscripts
 
     def only_if(condition: Expr, plan: Callable[[], Plan]) -> Plan:
-        looking = scan("look for a loop of predecessors", extents, (condition,), reducing("or", FALSE))
-        steps, evidence = survey("loops", [looking], "bool")
+        looking = survey("look for a loop of predecessors", extents, (condition,), reducing("or", FALSE))
+        steps, evidence = plan_surveys("loops", [looking], "bool")
         return [*steps, Choice(evidence, np.any, lambda found: plan() if found else [], counted)]
 
     def at_parent(array: Array, parents: Array) -> Expr:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Backend(Protocol):
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
 
     def wants_signs(self, step: Step) -> bool:
-        """Whether knowing `step.signs` could save more than a scan of both sides and a wait cost."""
+        """Whether knowing `step.signs` could save more than a survey of both sides and a wait cost."""
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         """Whether the step's launch reads all of a batch entry's terms before it writes any output of it."""
@@ -77,10 +77,3 @@ class Backend(Protocol):
         """Makes later work on stream `then` wait for the work now queued on stream `first`."""
 
     def free_memory(self) -> int: ...
-
-
-class Target(NamedTuple):
-    """A back end, and how the user wants it to schedule steps."""
-
-    backend: Backend
-    preferences: Preferences

@@ -1,6 +1,5 @@
 """What a call would run."""
 
-import re
 from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple
@@ -67,9 +66,9 @@ class Explanation:
         by_schedule: dict[object, list[Scheduled]] = {}
         for scheduled in self.steps:
             by_schedule.setdefault((scheduled.step.spec, scheduled.launch.schedule), []).append(scheduled)
-        by_code: dict[str, list[Scheduled]] = {}
+        by_code: dict[object, list[Scheduled]] = {}
         for group in by_schedule.values():
-            by_code.setdefault(_code(group[0].launch), []).extend(group)
+            by_code.setdefault(group[0].launch.identity(), []).extend(group)
         return [(group[0], len(group)) for group in by_code.values()]
 
     @property
@@ -104,8 +103,3 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return import_module("semigemm.frameworks.display.explanation").page(self)
-
-
-def _code(launch: Launch) -> str:
-    """The launch's source, less the comments and the buffers' names, in which steps that share it differ."""
-    return re.sub(r"#.*\n|\w+_ptr", "", "".join(launch.sources()))

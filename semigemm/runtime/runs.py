@@ -9,7 +9,7 @@ from semigemm.problem.bounding import bounded
 from semigemm.problem.graph import Either, Graph, with_last_uses
 from semigemm.problem.operands import Array, size_of
 from semigemm.runtime import fitting, staging
-from semigemm.runtime.backend import Frame, Target
+from semigemm.runtime.backend import Frame
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.overlap import Overlaps
@@ -99,9 +99,7 @@ class Step:
     def executable(self, overlaps: Overlaps) -> Executable:
         if overlaps not in self._executables:
             problem, options = self.stage.problem, self._site.options
-            target = Target(self._site.backend, options.preferences)
             settings = Settings(
-                target,
                 options.check,
                 problem.arg,
                 problem.optimize,
@@ -109,7 +107,9 @@ class Step:
                 *(overlaps if self._writes else APART),
                 shared=problem.shared,
             )
-            whole = Executable(self.stage.method.plan(problem, settings), *target)
+            whole = Executable(
+                self.stage.method.plan(problem, settings), self._site.backend, options.preferences
+            )
             fitted = fitting.fitted(self.stage, whole, settings)
             if not fitted.fits:
                 return fitted  # not kept, since more memory may be free next time

@@ -13,7 +13,7 @@ from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.runtime import layouts, staging
-from semigemm.runtime.backend import Backend, Frame, Preferences, Target
+from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.libraries.numpy import NUMPY
@@ -106,9 +106,9 @@ def _container(array: Array) -> str:
 
 
 @lru_cache(maxsize=16)
-def _slicing(pickled: bytes, backend: Any) -> tuple[Slicing, Preferences]:
+def _slicing(pickled: bytes) -> tuple[Slicing, Preferences]:
     recipe = pickle.loads(pickled)
-    settings = Settings(Target(backend, recipe.preferences), recipe.check, recipe.arg)
+    settings = Settings(recipe.check, recipe.arg)
     return Slicing(recipe.problem, recipe.order, recipe.widths, settings, layouts.packed), recipe.preferences
 
 
@@ -116,7 +116,7 @@ def _slicing(pickled: bytes, backend: Any) -> tuple[Slicing, Preferences]:
 def _prepared(
     pickled: bytes, backend: Any, shape: Shape, phase: str
 ) -> tuple[Executable, Sequence[Array], Sequence[Array]]:
-    slicing, preferences = _slicing(pickled, backend)
+    slicing, preferences = _slicing(pickled)
     slice = slicing.slice(shape)
     return Executable(getattr(slice, phase), backend, preferences), *_arrays(slice, phase)
 
@@ -124,7 +124,7 @@ def _prepared(
 @lru_cache(maxsize=256)
 def _law_check(pickled: bytes, backend: Any, shape: Shape) -> LawCheck:
     """A lazy array's values are first seen in a task."""
-    slicing, _ = _slicing(pickled, backend)
+    slicing, _ = _slicing(pickled)
     return LawCheck(slicing.slice(shape)._sum, slicing.settings.check)
 
 

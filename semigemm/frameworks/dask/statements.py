@@ -22,7 +22,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.runtime import layouts
 from semigemm.runtime.arguments import Arguments, Fields
-from semigemm.runtime.backend import Backend, Target
+from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Key, Request
 from semigemm.runtime.libraries.base import Signature
 from semigemm.runtime.libraries.numpy import NUMPY
@@ -85,9 +85,7 @@ class _Tasks:
     ) -> None:
         options = site.options
         self.problem, self.scalars = bounded(problem, options.check, problem.arg), dict(scalars)
-        settings = Settings(
-            Target(site.backend, options.preferences), options.check, problem.arg, problem.optimize
-        )
+        settings = Settings(options.check, problem.arg, problem.optimize)
         order = order_of(self.problem, settings)
         self.slicing = Slicing(self.problem, order, self.problem.extents, settings, layouts.packed)
         self.job = Job.of(self.slicing, options.preferences, options.device, site.backend_for)
