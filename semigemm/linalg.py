@@ -6,6 +6,7 @@ from typing import Any
 from semigemm.api import cached_program, einsum, shape_of
 from semigemm.errors import DomainError, ShapeError
 from semigemm.notation.script import parse_script
+from semigemm.passes.gradient.paths import along_best_paths, power_0
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
 from semigemm.runtime.eager import eager
@@ -14,7 +15,8 @@ from semigemm.runtime.stage import Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
-_CLOSURE = Method("closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING))
+_CLOSURE = Method("closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING), along_best_paths)
+_IDENTITY = Method("identity", plan_identity, for_gradients=power_0)
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
     (True, False): "...ik,k->...i",
@@ -68,7 +70,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
     a = without_dimension_names(a)
-    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else Method("identity", plan_identity)
+    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else _IDENTITY
     copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:
         return copy(a=a)

@@ -174,3 +174,15 @@ def test_padded_reads(text, options):
 @pytest.mark.parametrize("dtype", [torch.uint8, pytest.param(torch.int64, marks=pytest.mark.full)], ids=str)
 def test_integers_beside_floats(text, semiring, dtype):
     check_statement(text, dict(A=(2, 3), n=torch.tensor([200, 1, 3], dtype=dtype)), semiring=semiring)
+
+
+@pytest.mark.parametrize("semiring", MAIN)
+@pytest.mark.parametrize(
+    "text",
+    ["D[i,i] = v[i,k] * v[k,i]", "D[1,i+1] = v[i,k] |> sin (i in 0:2)", "D[i+0,0] = v[i+0,0] (i in 0:0)"],
+)
+def test_equals_into_a_part_of_the_output(device, text, semiring):
+    check(
+        lambda D, v: sg.contract(text, D=D.clone(), v=v, semiring=semiring),
+        *tensors((3, 3), (3, 3), device=device),
+    )

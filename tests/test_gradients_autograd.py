@@ -1,6 +1,5 @@
 """How calls with gradients fit the rest of PyTorch, and what they refuse."""
 
-from functools import partial
 
 import numpy as np
 import pytest
@@ -44,11 +43,8 @@ def test_autograd_may_pass_zeros_that_have_no_memory():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (partial(sg.closure, semiring="min_plus"), sg.DomainError, "closure has none"),
-        (lambda a: sg.matmul(a, a, semiring="counting_max_plus"), sg.SemiringError, "tuples"),
         (lambda a: sg.matmul(a, a, semiring="boolean"), sg.DomainError, "gives bool"),
         (lambda a: sg.matmul(a, a, dtype="int32"), sg.DomainError, "gives int32"),
-        (lambda a: sg.contract("D[i,i] = a[i,0]", a=a, D=torch.ones(2, 2)), sg.NotationError, "only a part"),
         (lambda a: sg.matmul(a, a, out=np.ones((2, 2))), sg.DomainError, "not a PyTorch tensor"),
         (lambda a: sg.matmul(a, a, device="cuda"), sg.DeviceError, "move the tensors"),
         (lambda a: sg.matmul(a, a, memory_limit=8), sg.ShapeError, "memory_limit"),

@@ -41,12 +41,16 @@ def predecessors(problem: Problem) -> tuple[Array, ...]:
     return (Array.contiguous("#predecessors", "int64", problem.outputs[0].shape),)
 
 
-def plan_identity(problem: Problem, settings: Settings) -> Plan:
+def identity(problem: Problem) -> Problem:
     """The semiring's identity matrices, in the shape of a problem that copies square matrices."""
     algebra, (*_, row, column) = problem.algebra, problem.subscripts
     pairs = zip(algebra.exact_one, algebra.exact_zero, strict=True)
     entry = tuple(where(apply("eq", row, column), *pair) for pair in pairs)
-    return plan(replace(problem, factors=(Factor(entry),), checks=()), settings)
+    return replace(problem, factors=(Factor(entry),), checks=())
+
+
+def plan_identity(problem: Problem, settings: Settings) -> Plan:
+    return plan(identity(problem), settings)
 
 
 def plan_closure(problem: Problem, settings: Settings) -> Plan:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from semigemm.passes.gradient.paths import Rewriting
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.problem.operands import Array, size_of
@@ -26,6 +27,7 @@ class Method(NamedTuple):
     plan: Callable[[Problem, Settings], Plan] = plan
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
     laws: tuple[Law, ...] = ()  # that the plan relies on, beyond those of the problem itself
+    for_gradients: Callable[[Problem], Rewriting] | None = None  # needed unless it is a contraction
 
 
 CONTRACTION = Method()

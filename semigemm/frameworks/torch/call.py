@@ -1,5 +1,7 @@
 """A call in which some tensor needs a gradient."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +10,11 @@ import torch
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError
 from semigemm.frameworks.torch.function import Differentiable
 from semigemm.passes.gradient.splitting import in_stages
+from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
 from semigemm.runtime.arguments import Arguments
-from semigemm.runtime.bound import Bound
+from semigemm.runtime.bound import Bound, Request
+from semigemm.runtime.direct import Direct
 from semigemm.runtime.gradients import with_gradients
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
@@ -24,6 +28,7 @@ class Tracked:
         self.bound = bound
         self._tracked = [name for name, signature in bound.signatures.items() if signature.tracked]
         self._differentiable: Differentiable | None = None
+        self._solution: tuple[Array, ...] = ()  # see `Rewriting`
 
     def __call__(self, arguments: Arguments) -> Any:
         bound = self.bound
@@ -37,11 +42,16 @@ class Tracked:
             for name in differentiable.inputs:
                 if _share_storage(tensors[name], output):
                     tensors[name] = tensors[name].clone()
+        winners: list[torch.Tensor] = []
+        if self._solution:
+            values, winners = self._solver(arguments)
+            solved = (*(values if isinstance(values, tuple) else [values]), *winners)
+            tensors.update(zip((array.name for array in self._solution), solved, strict=True))
         outputs = differentiable(tensors, arguments.scalars)
         for at, array in enumerate(bound.graph.outputs):
             if array.name in bound.given_outputs:
                 outputs[at] = bound.given_array(array.name, arguments).copy_(outputs[at])
-        return bound.returned(outputs)
+        return bound.returned([*outputs, *winners] if bound.request.arg else outputs)
 
     def resolved(self, arguments: Arguments) -> Self:
         return self
@@ -51,7 +61,7 @@ class Tracked:
         wanted = [array for operand in bound.wanted for array in operand.arrays]
         try:
             self._check()
-            graph = in_stages(bound.graph, [*self._tracked, *(array.name for array in wanted)])
+            graph = in_stages(self._graph(), [*self._tracked, *(array.name for array in wanted)])
         except SemigemmError as error:
             advice = "for the values alone, pass tensor.detach() or call under torch.no_grad()"
             raise type(error)(f"{self._tracked[0]} requires a gradient, but {error}\n    {advice}") from None
@@ -65,11 +75,24 @@ class Tracked:
             graph = with_gradients(graph, wanted, bound.site, chooses=False)
         return Differentiable(graph, bound.site)
 
+    def _graph(self) -> Graph:
+        """The call as ordinary statements, which a matrix function such as `closure` is not."""
+        bound = self.bound
+        if bound.method.for_gradients is None:
+            return bound.graph
+        statements, self._solution = bound.method.for_gradients(*bound.problems)
+        return Graph(tuple(statements), statements[-1].outputs)
+
+    @cached_property
+    def _solver(self) -> Direct:
+        """The arg form of the call, with no gradients. Only a checked call makes sure of its winners."""
+        bound = self.bound
+        options, backend_for = replace(bound.options, check=True), bound.site.backend_for
+        return Direct(Bound(bound.script, options, bound.key, backend_for, bound.method, Request(arg=True)))
+
     def _check(self) -> None:
         """Raises if the call has no gradient."""
         bound, (*earlier, problem) = self.bound, self.bound.problems
-        if bound.method.name != "contraction":
-            raise DomainError(f"{bound.script.statements[0].target.value} has none here")
         passed = (max(problem.outputs, key=lambda a: dtypes.kind(a.dtype)).dtype, *problem.algebra.dtypes)
         is_discrete = dtypes.kind(passed[0]) < 2 or "bool" in passed
         may_be_discrete = earlier or bound.script.statements[0].gives_position

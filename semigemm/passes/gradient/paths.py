@@ -8,10 +8,12 @@ With `before[i,j]` the vertex before j on the best path from i, each round doubl
 A stretch that has reached i stays there. None of these statements reduces, so they take O(n² log n) in all.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from semigemm.errors import SemiringError
 from semigemm.passes.gradient.problems import chosen, contraction, new_element
+from semigemm.planning.closure import identity, predecessors
 from semigemm.planning.network import element_of, new_elements
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
@@ -25,20 +27,38 @@ from semigemm.semiring.algebra import algebra_for
 _VERTICES = Bounds(0, 2**31 - 1)
 
 
-def along_best_paths(problem: Problem, closure: Sequence[Array], predecessors: Array) -> list[Problem]:
-    """The stages that write the closure of the matrices that `problem` copies, from what argclosure gives.
+class Rewriting(NamedTuple):
+    """Ordinary statements that write the outputs of a matrix function, so that it has a gradient.
 
-    Those arrays are constants. They supply only the entries whose best path has no edge, or that have none.
+    They may read `solution`: the values and then the winners of the function's arg form, as constants.
     """
+
+    statements: list[Problem]
+    solution: tuple[Array, ...] = ()
+
+
+def power_0(problem: Problem) -> Rewriting:
+    """The identity matrices. They name the operand in a branch that is never taken, to give it zeros."""
+    constant, ((operand, _),) = identity(problem), problem.factors
+    entry = chosen(apply("lt", problem.subscripts[-1], 0), operand, constant.factors[0].element)
+    return Rewriting([replace(constant, factors=(Factor(entry),))])
+
+
+def along_best_paths(problem: Problem) -> Rewriting:
+    """The closure of the matrices that `problem` copies. The solution supplies entries that use no edge."""
     algebra = algebra_for(problem.algebra.semiring, problem.algebra.dtypes)
+    if algebra.is_idempotent and not algebra.is_selective:
+        raise SemiringError(f"under {algebra.semiring.name} no one path is the best, so a closure has none")
+    closure = [array._replace(name=f"solved {array.name}") for array in problem.outputs]
+    (table,), problem = predecessors(problem), replace(problem, arg=False)
     *_, row, column = subscripts = tuple(map(index, problem.free))
-    shape, name = predecessors.shape, problem.outputs[0].name
+    shape, name = table.shape, problem.outputs[0].name
     stages: list[Problem] = []
 
     def stage(element: Element, outputs: tuple[Array, ...]) -> Problem:
         return replace(problem, algebra=algebra, factors=(Factor(element),), outputs=outputs, checks=())
 
-    before = predecessors.at(*subscripts)
+    before = table.at(*subscripts)
     has_edge = apply("le", 0, before)
     start = where(has_edge, before, row)
     last_edge = algebra.lift(substitute(problem.factors[0].element, {row: start}))
@@ -52,4 +72,4 @@ def along_best_paths(problem: Problem, closure: Sequence[Array], predecessors: A
         stretch = algebra.times(substitute(kept, {column: reached}), kept)
         (start,) = substitute([reached], {column: reached})
     whole = chosen(has_edge, stretch, element_of(closure, algebra, subscripts))
-    return [*stages, stage(whole, problem.outputs)]
+    return Rewriting([*stages, stage(whole, problem.outputs)], (*closure, table))

@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from math import prod
 
-from semigemm.errors import NotationError, SemiringError
 from semigemm.passes.gradient.chain import depends_on
-from semigemm.passes.gradient.stages import OLD, added_to_old, laid_over_old, positions_written, stages_of
+from semigemm.passes.gradient.stages import added_to_old, keeps_old_values, laid_over_old, old_name, stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
@@ -49,15 +47,13 @@ def in_stages(graph: Graph, wanted: Collection[str]) -> Graph:
 
 def _stages(problem: Problem, number: int, old: list[Array], active: Collection[str]) -> list[Problem]:
     """The stages of one statement. The last one's outputs are its result."""
-    if problem.algebra.semiring.fields:
-        raise SemiringError(f"the tuples of {problem.algebra.semiring.name} have none")
-    (output,) = problem.outputs
-    if problem.assignment == "=" and prod(positions_written(problem)[1].values()) != prod(output.shape):
-        raise NotationError(f"= writes only a part of {output.name}; write := or += instead")
-    dtype = dtypes.computed_in(output.dtype) if problem.assignment == "+=" else output.dtype
+    results = []
+    for field, output in enumerate(problem.outputs):
+        dtype = dtypes.computed_in(output.dtype) if problem.assignment == "+=" else output.dtype
+        results.append(Array.contiguous(f"result {field}", dtype, output.shape))
     apart = replace(
         problem,
-        outputs=(Array.contiguous("the result", dtype, output.shape),),
+        outputs=tuple(results),
         assignment=":=",
         starts=dict.fromkeys(problem.starts, 0),  # so that -1 can only mean no winner
         arg=False,
@@ -65,12 +61,12 @@ def _stages(problem: Problem, number: int, old: list[Array], active: Collection[
     reduces = problem.algebra.dtypes != (EXACT,) and depends_on(replace(apart, finaliser=None), active)
     stages = stages_of(apart, reduces, problem.optimize)
     if problem.assignment == "+=":
-        stages += added_to_old(apart, output.dtype)
-    elif problem.spares_unreached:
+        stages += added_to_old(apart, *(output.dtype for output in problem.outputs))
+    elif keeps_old_values(problem):
         stages += laid_over_old(apart)
 
     names = {a.name: a._replace(name=f"{a.name} in {number}") for stage in stages for a in stage.outputs}
-    names.update((OLD, array) for array in old)
+    names.update((old_name(field), array) for field, array in enumerate(old))
     return [
         replace(
             stage.with_arrays(names),
