@@ -14,23 +14,17 @@ from functools import reduce
 from math import prod
 from typing import NamedTuple
 
-from semigemm.planning.liveness import Part, with_lifetimes
 from semigemm.planning.lowering import check_countable
-from semigemm.planning.nest import MOST_READS, Nest, elementwise, survey, temporaries
+from semigemm.planning.nest import MOST_READS
 from semigemm.planning.order import Groups, Merge, Network
-from semigemm.planning.output import plan_output
-from semigemm.planning.plan import Plan, Settings
-from semigemm.planning.ragged import plan_masked
-from semigemm.planning.strategies import plan_nest
-from semigemm.planning.traceback import Table, plan_traceback
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import FALSE, TRUE, all_of, cast
+from semigemm.scalar.build import TRUE, all_of, cast
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, loads_in
-from semigemm.semiring.accumulator import Accumulator, Element, reducing, with_arg
+from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, algebra_for
 from semigemm.semiring.catalogue import LOGICAL
 
@@ -252,66 +246,3 @@ class _Cutter:
         )
         self.intermediates.append(Intermediate(purpose, statement))
         return element
-
-
-def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
-    """Plans each of the network's statements and, with arg, the traceback through their winners."""
-    if settings.arg:
-        problem.algebra.require_selective()
-    intermediates, last, shared = contractions_of(problem, order, settings.shared)
-    parts: list[Part] = []
-    tables: list[Table] = []
-
-    def new_table(nest: Nest) -> Table:
-        """Where the nest records its winners, which are kept until the traceback."""
-        kinds = nest.accumulator.dtypes[-1:]
-        (array,), _ = temporaries(f"winners {len(tables)}", nest.extents, nest.free, kinds)
-        tables.append(Table(array, nest.free, nest.reduced))
-        return tables[-1]
-
-    # 1. The intermediates.
-    for purpose, statement in intermediates:
-        arrays = statement.outputs
-        if purpose is Purpose.CONTRACT:
-            nest = _nest(statement, shared, settings.arg and bool(statement.reduced), problem.scatters)
-        else:
-            nest = replace(_auxiliary_nest(purpose, statement), shared=shared)
-        if nest.accumulator.ranked:
-            arrays += (new_table(nest).array,)
-        nest = nest.writing([array.at(*statement.subscripts) for array in arrays])
-        actions: Plan = plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
-        parts.append(Part(actions, _arrays_read(statement), arrays))
-
-    # 2. The output. If an intermediate has winners, the last step's go to a table too.
-    nest = _nest(last, shared, settings.arg and bool(problem.reduced), problem.scatters)
-    if not tables:
-        parts.append(Part(plan_output(problem, nest, settings), _arrays_read(last), ()))
-        return with_lifetimes(parts)
-    table = new_table(nest).array
-    actions = plan_output(problem, nest, settings, table.at(*map(index, nest.free)))
-    parts.append(Part(actions, _arrays_read(last), (table,)))
-    parts.append(Part(plan_traceback(problem, tables), [table.array for table in tables], ()))
-    return with_lifetimes(parts)
-
-
-def _nest(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:
-    title, extents, free, reduced = statement.title, statement.extents, statement.free, statement.reduced
-    element, valid = multiplied(statement.algebra, statement.factors)
-    if not (reduced or arg or shared or scatters) and valid is TRUE:
-        return replace(elementwise(title, extents, free, element), auxiliary=False)
-    accumulator: Accumulator = statement.algebra.accumulator
-    if arg:
-        depth = prod(extents[name] for name in reduced)
-        accumulator = with_arg(accumulator, "int32" if depth < 2**31 else "int64")
-    return Nest(title, extents, free, reduced, element, accumulator, valid, shared=shared)
-
-
-def _auxiliary_nest(purpose: Purpose, statement: Problem) -> Nest:
-    ((element, _),) = statement.factors
-    if purpose is Purpose.MASK:
-        return survey(statement.title, statement.extents, element, reducing("or", FALSE), statement.free)
-    return elementwise(statement.title, statement.extents, statement.free, element)
-
-
-def _arrays_read(statement: Problem) -> list[Array]:
-    return [load.value for load in loads_in(statement.expressions)]

@@ -6,12 +6,13 @@ from math import prod
 
 from semigemm.errors import NotationError
 from semigemm.planning.checks import plan_checks
+from semigemm.planning.contractions import plan_network
 from semigemm.planning.integers import plan_by_bounds
-from semigemm.planning.network import network_of, plan_network
-from semigemm.planning.order import Groups, find_order
-from semigemm.planning.plan import Allocate, Free, Plan, Settings
+from semigemm.planning.liveness import Part, with_lifetimes
+from semigemm.planning.network import network_of
+from semigemm.planning.order import Groups, order_of_factors
+from semigemm.planning.plan import Plan, Settings
 from semigemm.problem.bounding import bounded
-from semigemm.problem.graph import with_last_uses
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE
 from semigemm.scalar.narrowing import has_integers
@@ -37,16 +38,12 @@ def plan(problem: Problem, settings: Settings, given_order: Groups | None = None
 
 
 def _with_inner_statements(problem: Problem, settings: Settings, order: Groups | None) -> Plan:
-    outer, actions = replace(problem, inner=()), Plan()
-    apart = replace(settings, overlapping=frozenset(), identical=frozenset())
-    for statement, finished in with_last_uses((*problem.inner, outer), kept=outer.makes):
-        if statement is outer:
-            actions += plan(outer, settings, order)
-        else:
-            own = replace(apart, arg=statement.arg, optimize=statement.optimize, shared=statement.shared)
-            actions += [Allocate(statement.makes), *plan(statement, own)]
-        actions.append(Free(finished))
-    return actions
+    apart, parts = replace(settings, overlapping=frozenset(), identical=frozenset()), []
+    for statement in problem.inner:
+        own = replace(apart, arg=statement.arg, optimize=statement.optimize, shared=statement.shared)
+        parts.append(Part(plan(statement, own), statement.reads, statement.makes))
+    outer = replace(problem, inner=())
+    return with_lifetimes([*parts, Part(plan(outer, settings, order), outer.reads, ())])
 
 
 def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: str) -> Plan:
@@ -56,14 +53,5 @@ def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: s
 
 
 def order_of(problem: Problem, settings: Settings) -> Groups:
-    """The order of the factors that have indices. A scalar joins the first of them, at no cost."""
-    network, commutative = network_of(problem), problem.algebra.semiring.commutative
-    count = len(network.inputs)
-    scalars = [at for at, names in enumerate(network.inputs) if not names]
-    if not (commutative and settings.optimize == "auto" and 0 < len(scalars) < count - 1):
-        return find_order(network, settings.optimize, commutative)
-    others = [at for at, names in enumerate(network.inputs) if names]
-    groups = [(scalar, count + at - 1 if at else others[0]) for at, scalar in enumerate(scalars)]
-    numbers = [count + len(groups) - 1, *others[1:], *range(count + len(groups), 2 * count)]
-    rest = find_order(replace(network, inputs=[network.inputs[at] for at in others]), "auto", commutative)
-    return [*groups, *(tuple(numbers[at] for at in group) for group in rest)]
+    """The order in which the problem's factors are contracted."""
+    return order_of_factors(network_of(problem), settings.optimize, problem.algebra.semiring.commutative)

@@ -1,9 +1,9 @@
 """A graph of statements: what every pass takes and gives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
@@ -31,7 +31,19 @@ class Either:
 
 
 Statement = Problem | Either
-S = TypeVar("S", bound=Statement)
+
+
+class Uses(Protocol):
+    """Anything that reads some arrays and makes others, as a statement does."""
+
+    @property
+    def reads(self) -> Collection[str]: ...
+
+    @property
+    def makes(self) -> tuple[Array, ...]: ...
+
+
+S = TypeVar("S", bound=Uses)
 
 
 @dataclass(frozen=True, eq=False)

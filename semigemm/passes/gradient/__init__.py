@@ -1,6 +1,6 @@
-"""The gradient of a statement, as more statements.
+"""The gradient of a graph of statements, as more statements.
 
-`stages` cuts a problem into pieces that each have a rule; `rules` turns a piece into the contractions of
-its backward pass, as do `shifted` and `weighted` for large log products; `weights` has the weights of
-a log-sum, and `winners` the terms that a max or a min picks.
+`splitting` and `stages` cut each statement into stages that have a rule; `rules` turns a stage into the
+contractions of its backward pass; and `chain` joins those by the chain rule. The manual's page on gradients
+says what each of the other modules adds.
 """

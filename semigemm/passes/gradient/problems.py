@@ -11,7 +11,7 @@ from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import TRUE, all_of, cast, where
 from semigemm.scalar.derivatives import chain_product
-from semigemm.scalar.expr import Expr, indices_in, is_load, loads_in
+from semigemm.scalar.expr import Expr, indices_in, is_load
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.catalogue import REDUCERS
@@ -58,14 +58,9 @@ def factor_indices(*factors: Factor) -> tuple[str, ...]:
     return indices_in(expr for element, valid in factors for expr in (*element, valid))
 
 
-def inputs_of(problem: Problem) -> dict[str, Array]:
-    checked = [expr for check in problem.checks for expr in (check.condition, check.witness) if expr]
-    return {load.value.name: load.value for load in loads_in([*problem.expressions, *checked])}
-
-
 def elements_held(problem: Problem) -> int:
     """The size of the operands and the output together, which no temporary should exceed."""
-    return sum(prod(array.shape) for array in (*inputs_of(problem).values(), *problem.outputs))
+    return sum(prod(array.shape) for array in (*problem.reads.values(), *problem.outputs))
 
 
 def copied_array(problem: Problem) -> str | None:

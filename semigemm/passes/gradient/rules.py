@@ -16,11 +16,6 @@ from semigemm.scalar.build import TRUE, all_of, apply, substitute
 from semigemm.scalar.expr import Expr
 
 
-def needs_winners(problem: Problem) -> bool:
-    """Whether the forward pass must run with arg."""
-    return bool(problem.reduced) and problem.algebra.is_selective and not problem.scatters
-
-
 def needs_correction(problem: Problem) -> bool:
     """Whether the problem adds up terms by logaddexp, so that its gradient reads a correction."""
     return is_log_sum(problem) and not is_pointwise(problem)
