@@ -1,6 +1,5 @@
 """How calls with gradients fit the rest of PyTorch, and what they refuse."""
 
-
 import numpy as np
 import pytest
 import torch

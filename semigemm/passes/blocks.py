@@ -126,7 +126,8 @@ class _Embedding:
             free=(*shared, *_renamed(maker.free, renamed)),
             reduced=_renamed(maker.reduced, renamed),
             outputs=tuple(
-                Array.contiguous(f"{a.name}#{self._copies}", a.dtype, shape) for a in maker.outputs
+                Array.contiguous(f"{a.name}#{self._copies}", a.dtype, shape, a.field_of)
+                for a in maker.outputs
             ),
             subscripts=(*map(index, shared), *(moved.subscripts[axis] for axis in whole)),
         )

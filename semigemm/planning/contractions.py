@@ -34,7 +34,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         return tables[-1]
 
     # 1. The intermediates.
-    for purpose, statement in intermediates:
+    for purpose, statement, label in intermediates:
         arrays = statement.outputs
         if purpose is Purpose.CONTRACT:
             nest = _nest(statement, shared, settings.arg and bool(statement.reduced), problem.scatters)
@@ -42,7 +42,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
             nest = replace(_auxiliary_nest(purpose, statement), shared=shared)
         if nest.accumulator.ranked:
             arrays += (new_table(nest).array,)
-        nest = nest.writing([array.at(*statement.subscripts) for array in arrays])
+        nest = replace(nest, label=label).writing([array.at(*statement.subscripts) for array in arrays])
         actions: Plan = plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
         parts.append(Part(actions, statement.reads, arrays))
 

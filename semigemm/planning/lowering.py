@@ -63,7 +63,14 @@ def lower(nest: Nest) -> Step:
     names = tuple(array.name for array in slots.buffers)
     parameters = tuple(value for _, value in slots.parameters)
     return Step(
-        spec, layout, names, parameters, shared=nest.shared, auxiliary=nest.auxiliary, title=nest.title
+        spec,
+        layout,
+        names,
+        parameters,
+        shared=nest.shared,
+        auxiliary=nest.auxiliary,
+        title=nest.title,
+        label=nest.label,
     )
 
 

@@ -38,6 +38,7 @@ class Nest:
     locks: Array | None = None  # set for a scatter: see `KernelSpec`
     shared: bool = False
     auxiliary: bool = False
+    label: str = ""  # see `Step`
 
     @property
     def work(self) -> int:
@@ -93,5 +94,7 @@ def temporaries(
 ) -> tuple[tuple[Array, ...], Element]:
     """New arrays of these dtypes with an axis for each index, and their elements at those indices."""
     shape = [extents[name] for name in indices]
-    arrays = tuple(Array.contiguous(f"#{name}.{at}", dtype, shape) for at, dtype in enumerate(kinds))
+    arrays = tuple(
+        Array.contiguous(f"#{name}.{at}", dtype, shape, f"#{name}") for at, dtype in enumerate(kinds)
+    )
     return arrays, tuple(array.at(*map(index, indices)) for array in arrays)

@@ -47,6 +47,7 @@ class Intermediate(NamedTuple):
 
     purpose: Purpose
     statement: Problem
+    label: str = ""  # a short title, such as `step 2`
 
 
 class Contractions(NamedTuple):
@@ -83,7 +84,7 @@ def new_elements(
 ) -> tuple[tuple[Array, ...], Element]:
     """An array for each field of the algebra's elements, and the element at these subscripts."""
     kinds = (dtypes.widest(dtype) if dtype == EXACT else dtype for dtype in algebra.working)
-    arrays = tuple(Array.contiguous(f"{name}.{at}", dtype, shape) for at, dtype in enumerate(kinds))
+    arrays = tuple(Array.contiguous(f"{name}.{at}", dtype, shape, name) for at, dtype in enumerate(kinds))
     return arrays, element_of(arrays, algebra, subscripts)
 
 
@@ -203,8 +204,10 @@ class _Cutter:
     def _contract(self, product: _Product, indices: frozenset[str]) -> _Product:
         reduced = self._reduce(indices)
         free = tuple(name for name in product.indices if name not in reduced)
-        title = f"step {self.made + 1} of {self.problem.title}"
-        return self._store(Purpose.CONTRACT, title, product, free, reduced)
+        label = f"step {self.made + 1}"
+        stored = self._store(Purpose.CONTRACT, f"{label} of {self.problem.title}", product, free, reduced)
+        self.intermediates[-1] = self.intermediates[-1]._replace(label=label)
+        return stored
 
     def _store(
         self, purpose: Purpose, title: str, product: _Product, free: tuple[str, ...], reduced: tuple[str, ...]

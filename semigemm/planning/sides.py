@@ -68,7 +68,7 @@ def _is_atom(expr: Expr) -> bool:
 
 def _operand(atom: Expr) -> object:
     """The same for the fields of one operand at one position."""
-    return (atom.value.name.partition(".")[0], atom.args) if atom.op == "load" else atom
+    return (atom.value.operand, atom.args) if atom.op == "load" else atom
 
 
 def _partition(

@@ -170,6 +170,7 @@ class Step:
     shared: bool = False
     auxiliary: bool = False  # a survey, a fill or a copy, rather than the statement's own work
     title: str = field(default="", compare=False)  # what it computes, in the user's words
+    label: str = field(default="", compare=False)  # a short title, such as `step 2`, if it has one
 
     def transposed(self) -> "Step":
         """The same step with its sides, and so its rows and columns, exchanged."""

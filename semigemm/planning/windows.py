@@ -76,7 +76,7 @@ class Mover:
         moved = replace(
             statement.rewritten(self.moved),
             extents={**statement.extents, **own},
-            outputs=tuple(Array.contiguous(array.name, array.dtype, shape) for array in statement.outputs),
+            outputs=tuple(Array.contiguous(a.name, a.dtype, shape, a.field_of) for a in statement.outputs),
             subscripts=tuple(at if cut else self.moved([at])[0] for cut, at in pairs),
         )
         self._inner.update((array.name, (array, is_cut)) for array in moved.makes)

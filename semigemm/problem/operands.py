@@ -17,13 +17,19 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
+    field_of: str = ""  # the name of the tuple of arrays that it is in, if any
 
     @classmethod
-    def contiguous(cls, name: str, dtype: str, shape: Sequence[int]) -> "Array":
+    def contiguous(cls, name: str, dtype: str, shape: Sequence[int], field_of: str = "") -> "Array":
         strides = [1] * len(shape)
         for axis in reversed(range(1, len(shape))):
             strides[axis - 1] = strides[axis] * shape[axis]
-        return cls(name, dtype, tuple(shape), tuple(strides))
+        return cls(name, dtype, tuple(shape), tuple(strides), field_of=field_of)
+
+    @property
+    def operand(self) -> str:
+        """The name of the operand that the array is, or is one field of."""
+        return self.field_of or self.name
 
     @property
     def nbytes(self) -> int:

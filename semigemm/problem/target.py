@@ -72,7 +72,8 @@ def output_arrays(
     if statement.assignment == ":=":
         names = [f"{name}'.{field}" for field in fields] if fields and len(result) > 1 else [f"{name}'"]
         stored = (promotion.stored(at if len(result) > 1 else None, v, sums) for at, v in enumerate(result))
-        return tuple(Array.contiguous(name, dtype, shape) for name, dtype in zip(names, stored, strict=True))
+        pairs, field_of = zip(names, stored, strict=True), f"{name}'" if len(names) > 1 else ""
+        return tuple(Array.contiguous(own, dtype, shape, field_of) for own, dtype in pairs)
     given = arrays_of(translator.operands[name])
     if len(given) != len(result) or (statement.assignment == "+=" and len(result) != len(promotion.base)):
         message = f"the result has {len(result)} fields, and {name} must be a tuple of as many arrays"

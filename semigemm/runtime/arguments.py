@@ -38,7 +38,7 @@ class Arguments:
         self.owners: dict[str, Any] = {}
         self.scalars: dict[str, Any] = {}
         self._functions: dict[str, Traced] | None = None
-        self._labelled: dict[str, Any] = {}
+        self._labelled: list[tuple[str, Any]] = []
         key: list[tuple[str, Hashable]] = []
         for name, value in given.items():
             library = BY_TYPE.get(type(value))
@@ -76,14 +76,14 @@ class Arguments:
                 )
             names = [f"{name}.{field}" for field in semiring.fields]
             return Fields(
-                tuple((part, self._view(part, array)) for part, array in zip(names, value, strict=True))
+                tuple((part, self._view(name, part, array)) for part, array in zip(names, value, strict=True))
             )
-        return self._view(name, value)
+        return self._view(name, name, value)
 
-    def _view(self, name: str, value: Any) -> Signature:
+    def _view(self, operand: str, name: str, value: Any) -> Signature:
         signature, self.addresses[name], self.owners[name] = library_of(value).view(value, name)
         if is_labelled(value):
-            self._labelled[name] = value
+            self._labelled.append((operand, value))
         return signature
 
 

@@ -79,7 +79,13 @@ class Bound:
             check_known(script, name)
         self.script, self.options, self.key, self.method, self.request = script, options, key, method, request
         self.signatures = signatures_in(key)
-        self.arrays = {name: Array(name, s.dtype, s.shape, s.strides) for name, s in self.signatures.items()}
+        tuples = {
+            part: name for name, entry in key if isinstance(entry, Fields) for part, _ in entry.signatures
+        }
+        self.arrays = {
+            name: Array(name, s.dtype, s.shape, s.strides, field_of=tuples.get(name, ""))
+            for name, s in self.signatures.items()
+        }
 
         # 1. Where it runs.
         self.given_outputs = self._given_outputs()

@@ -2,26 +2,13 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import NamedTuple
 
 from semigemm.planning.plan import memory_profile
 from semigemm.planning.step import Step
 from semigemm.problem.operands import Array
-from semigemm.runtime.backend import Launch
 from semigemm.runtime.direct import Direct
 from semigemm.runtime.overlap import Overlaps
-
-
-class Scheduled(NamedTuple):
-    name: str
-    step: Step
-    launch: Launch
-    held: int  # bytes of temporaries while it runs
-
-    @property
-    def terms(self) -> int:
-        batch, rows, columns, depth = self.step.layout.sizes
-        return batch * rows * columns * depth
+from semigemm.runtime.scheduled import Scheduled
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +35,7 @@ class Explanation:
                 )
             for step, held in memory_profile(executable.plan):
                 if isinstance(step, Step):
-                    short = step.title.replace(problem.title, "").removesuffix(" of ") or "the output"
+                    short = "the output" if step.title == problem.title else step.label or step.title
                     launch = executable.launch(step)
                     name = short if is_lone else step.title
                     steps.append(Scheduled(name, step, launch, part.stage.held + held + launch.scratch))
@@ -102,4 +89,5 @@ class Explanation:
         return "\n".join([self.title, self.summary, *lines])
 
     def _repr_html_(self) -> str:
-        return import_module("semigemm.frameworks.display.explanation").page(self)
+        page = import_module("semigemm.frameworks.display.explanation").page
+        return page(self.title, self.summary, self.steps, self.rows, self.kernels)

@@ -5,7 +5,7 @@ would multiply column a by the element that is labelled b.
 """
 
 import sys
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from semigemm.errors import ShapeError
@@ -27,11 +27,11 @@ def is_labelled(value: Any) -> bool:
     return _has_dimension_names(value) or bool(pandas and isinstance(value, pandas.Series | pandas.DataFrame))
 
 
-def check_labels(statement: Contraction, arrays: Mapping[str, Any]) -> None:
-    """`arrays` has the labelled operands by name; the fields of a tuple-valued one are called `A.field`."""
+def check_labels(statement: Contraction, arrays: Sequence[tuple[str, Any]]) -> None:
+    """`arrays` pairs each labelled array with the name of the operand that it is, or is a field of."""
     longest: dict[str, _Axis] = {}
     for access in statement.accesses:
-        for array in (array for name, array in arrays.items() if name.partition(".")[0] == access.value):
+        for array in (array for name, array in arrays if name == access.value):
             if array.ndim != len(access.children):
                 return  # which binding refuses, with a better message
             if _has_dimension_names(array):

@@ -78,7 +78,7 @@ class Sliding:
             axis, reach = moving.axis, _reach(moving, _ranges(whole), arguments.scalars)
             origins.update(dict.fromkeys(moving.subscripts, reach.start))
             origin = reach.start - _shift(moving.steps, arguments.scalars)
-            for name in (name for name in whole.signatures if name.partition(".")[0] == moving.operand):
+            for name in (name for name, array in whole.arrays.items() if array.operand == moving.operand):
                 signature, width = signatures[name], len(reach)
                 stride = signature.strides[axis] * dtypes.itemsize(signature.dtype)
                 last_start = signature.shape[axis] - width
@@ -134,7 +134,7 @@ def _ranges(bound: Bound) -> dict[str, range]:
 def _settled(bound: Bound) -> set[str]:
     """The indices whose ranges no offset has narrowed: those that are given, or that fill an axis."""
     (statement,), ranges = bound.script.statements, _ranges(bound)
-    shapes = {name.partition(".")[0]: signature.shape for name, signature in bound.signatures.items()}
+    shapes = {array.operand: array.shape for array in bound.arrays.values()}
     settled = {given.index.value for given in statement.ranges}
     for access in statement.accesses[1:] if statement.assignment == ":=" else statement.accesses:
         for subscript, length in zip(access.children, shapes.get(access.value, ()), strict=True):

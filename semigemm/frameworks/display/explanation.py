@@ -8,22 +8,26 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from semigemm.frameworks.display import pictures
-from semigemm.runtime.explanation import Explanation
+from semigemm.runtime.scheduled import Scheduled
 
 _MOST_DRAWN = 12  # steps that fit in a picture of the order
 _MOST_LISTED = 1000
 
 
-def page(explanation: Explanation) -> str:
-    steps = explanation.steps
-    title = (
-        f'<b><code style="overflow-wrap:anywhere;white-space:pre-line">{escape(explanation.title)}</code></b>'
-    )
-    parts = [f"<p>{title}<br>{escape(explanation.summary)}</p>"]
+def page(
+    title: str,
+    summary: str,
+    steps: Sequence[Scheduled],
+    rows: Sequence[Sequence[str]],
+    kernels: Sequence[tuple[Scheduled, int]],
+) -> str:
+    """The page for an `Explanation`, given its members of these names."""
+    heading = f'<b><code style="overflow-wrap:anywhere;white-space:pre-line">{escape(title)}</code></b>'
+    parts = [f"<p>{heading}<br>{escape(summary)}</p>"]
     if steps:
         parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))
-        parts.append(_folded(f"steps ({len(steps):,})", _table(explanation.rows[: _MOST_LISTED + 1])))
-    for scheduled, uses in explanation.kernels:
+        parts.append(_folded(f"steps ({len(steps):,})", _table(rows[: _MOST_LISTED + 1])))
+    for scheduled, uses in kernels:
         source = "\n\n".join(scheduled.launch.sources())
         style = "max-height:32em;overflow:auto;color:#000;background:#f8f8f8;padding:6px"
         code = highlight(source, PythonLexer(), HtmlFormatter(noclasses=True, prestyles=style))

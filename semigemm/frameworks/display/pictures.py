@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from semigemm.runtime.explanation import Scheduled
+from semigemm.runtime.scheduled import Scheduled
 
 _COLOURS = ("#4e79a7", "#f28e2b", "#59a14f")
 _COLUMN, _ROW, _BOX = 170, 54, (146, 44)

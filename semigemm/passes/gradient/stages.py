@@ -180,4 +180,4 @@ def _pairwise(problem: Problem, optimize: Any) -> list[Problem]:
     order = order_of_factors(network_of(problem), optimize, problem.algebra.semiring.commutative)
     prefix = f"for {problem.outputs[0].name}, step "
     intermediates, last, _ = contractions_of(problem, order, most_reads=_MOST_FUSED_READS, prefix=prefix)
-    return [*(statement for _, statement in intermediates), last]
+    return [*(intermediate.statement for intermediate in intermediates), last]
