@@ -10,12 +10,21 @@ from semigemm.passes.gradient.paths import along_best_paths, power_0
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
 from semigemm.runtime.eager import eager
+from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
 from semigemm.runtime.stage import Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
-_CLOSURE = Method("closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING), along_best_paths)
+
+def _closure_by_chunks(*arguments: Any) -> list[Any]:
+    """The closure of a Dask array, whose tasks call this module's functions on its chunks."""
+    return imported("semigemm.frameworks.dask.closure").closure_by_chunks(*arguments, closure, matmul)
+
+
+_CLOSURE = Method(
+    "closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING), along_best_paths, _closure_by_chunks
+)
 _IDENTITY = Method("identity", plan_identity, for_gradients=power_0)
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",

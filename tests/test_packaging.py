@@ -1,6 +1,8 @@
 """The package as installed, and the order of its imports."""
 
 import ast
+import fnmatch
+import graphlib
 import os
 import subprocess
 import sys
@@ -62,6 +64,36 @@ def test_modules_import_only_from_layers_above():
                 allowed = RANKS.get(target, RANKS["__init__"]) < RANKS[layer] + (layer == "__main__")
             wrong += [] if allowed else [f"{path} imports {name}"]
     assert not wrong
+
+
+def dotted(path):
+    return ".".join(("semigemm", *path.with_suffix("").parts)).removesuffix(".__init__")
+
+
+def modules_named_in(path):
+    """The package's modules that one imports anywhere, for typing alone, or by a string of their name."""
+    tree, modules = ast.parse((ROOT / "semigemm" / path).read_text("utf-8")), set(map(dotted, MODULES))
+    found = {name if name in modules else name.rpartition(".")[0] for name in imports(tree)}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args):
+        if ast.unparse(call.func).endswith(("imported", "import_module")):
+            found.update(fnmatch.filter(modules, pattern_of(call.args[0], dotted(path))))
+    return found & modules
+
+
+def pattern_of(node, own_name):
+    """A pattern that matches whatever a literal or an f-string can be."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(pattern_of(part, own_name) for part in node.values)
+    if isinstance(node, ast.FormattedValue):
+        return own_name if ast.unparse(node.value) == "__name__" else "*"
+    return node.value if isinstance(node, ast.Constant) else ""
+
+
+def test_imports_form_no_cycle():
+    graph = {dotted(path): modules_named_in(path) for path in MODULES}
+    assert "semigemm.cuda.tuning" in graph["semigemm.cuda.backend"], "imports by a string count"
+    assert "semigemm.runtime.libraries.cupy" in graph["semigemm.runtime.libraries"]
+    graphlib.TopologicalSorter(graph).prepare()  # its error lists the cycle
 
 
 def requirements():

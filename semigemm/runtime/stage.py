@@ -28,6 +28,7 @@ class Method(NamedTuple):
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
     laws: tuple[Law, ...] = ()  # that the plan relies on, beyond those of the problem itself
     for_gradients: Callable[[Problem], Rewriting] | None = None  # needed unless it is a contraction
+    for_dask: Callable[..., list[Any]] | None = None  # makes the lazy result, if slices cannot
 
 
 CONTRACTION = Method()

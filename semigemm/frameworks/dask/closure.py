@@ -1,6 +1,6 @@
 """The closure of a Dask array: Floyd-Warshall on its chunks, a row and a column of them in each round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,22 +8,28 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from semigemm import api, linalg
+from semigemm import api
 from semigemm.frameworks.dask.graphs import arrays_from, checked, finest, name_of
 from semigemm.runtime.bound import Bound
 from semigemm.scalar import dtypes
 
 Options = Mapping[str, Any]
+Function = Callable[..., Any]
 
 
-def closure(fields: Sequence[Any], bound: Bound, kind: Any) -> list[da.Array]:
-    """`fields` are the operand's arrays, and `bound` is the call as it would be on the host."""
+def closure_by_chunks(
+    fields: Sequence[Any], bound: Bound, kind: Any, closure: Function, matmul: Function
+) -> list[da.Array]:
+    """`fields` are the operand's arrays, and `bound` is the call as it would be on the host.
+
+    `closure` and `matmul` are the public functions, which the tasks call on chunks.
+    """
     semiring = bound.problems[0].algebra.semiring
     shape, result = fields[0].shape, [array.dtype for array in bound.graph.outputs]
     options = {name: getattr(bound.options, name) for name in ("device", "check", "schedule", "tune")}
     options |= {"semiring": semiring, "progress": False}
     empty = tuple(np.empty((0, 0), array.dtype) for array in fields)
-    linalg.closure(_operand(empty, options), semiring=semiring)  # refuses a semiring that has none
+    closure(_operand(empty, options), semiring=semiring)  # refuses a semiring that has none
 
     lazy = [array for array in fields if isinstance(array, da.Array)]
     side = finest((chunks for array in lazy for chunks in array.chunks[-2:]), shape[-1])
@@ -41,23 +47,31 @@ def closure(fields: Sequence[Any], bound: Bound, kind: Any) -> list[da.Array]:
         keys[block] = (f"semigemm-edges-{token}", *block)
         layer[keys[block]] = (task, *((name, *block) for name in names))
     for pivot in range(len(side)):
-        keys = _round(layer, keys, pivot, options, f"semigemm-paths-{token}")
+        keys = _round(layer, keys, pivot, options, f"semigemm-paths-{token}", closure, matmul)
     name = f"semigemm-closure-{token}"
     layer |= {(name, *block): (partial(_finish, options, result[0]), key) for block, key in keys.items()}
     return arrays_from(name, layer, aligned, chunks, result, kind)
 
 
-def _round(layer: dict[Any, Any], old: Mapping[Any, Any], pivot: int, options: Options, name: str) -> Any:
+def _round(
+    layer: dict[Any, Any],
+    old: Mapping[Any, Any],
+    pivot: int,
+    options: Options,
+    name: str,
+    closure: Function,
+    matmul: Function,
+) -> Any:
     """Adds the tasks that let paths pass through one chunk of vertices, and returns their keys by block."""
     new = {block: (name, pivot, *block) for block in old}
     for block, key in new.items():
         *batch, i, j = block
         star, row, column = new[*batch, pivot, pivot], new[*batch, pivot, j], old[*batch, i, pivot]
         if i == j == pivot:
-            layer[key] = (partial(linalg.closure, **options), old[block])
+            layer[key] = (partial(closure, **options), old[block])
         elif pivot in (i, j):
             factors = (star, old[block]) if i == pivot else (old[block], star)
-            layer[key] = (partial(linalg.matmul, **options), *factors)
+            layer[key] = (partial(matmul, **options), *factors)
         else:
             layer[key] = (partial(_relax, options), old[block], column, row)
     return new

@@ -9,7 +9,6 @@ import dask.array as da
 from dask.base import tokenize
 
 from semigemm.errors import NotationError
-from semigemm.frameworks.dask.closure import closure
 from semigemm.frameworks.dask.graphs import Chunks, arrays_from, block_kind, checked, finest, name_of
 from semigemm.notation.contraction import HOLE, Contraction, Node, counts_from_end, is_hole
 from semigemm.notation.script import Script
@@ -66,8 +65,8 @@ class Distributed:
         arrays = {name: arguments.owners[name] for name in bound.arrays}
         kind = block_kind(arrays)
         bound.convert(arguments.scalars)
-        if bound.method.name == "closure":
-            return bound.returned(closure(list(arrays.values()), bound, kind))
+        if bound.method.for_dask:
+            return bound.returned(bound.method.for_dask(list(arrays.values()), bound, kind))
         for problem in bound.graph.problems:  # Dask makes a temporary a chunk at a time, as it does any array
             made = _Tasks(problem, bound.site, arrays, arguments.scalars).arrays(kind)
             arrays.update(zip((array.name for array in problem.makes), made, strict=True))

@@ -66,7 +66,7 @@ class Tracked:
             advice = "for the values alone, pass tensor.detach() or call under torch.no_grad()"
             raise type(error)(f"{self._tracked[0]} requires a gradient, but {error}\n    {advice}") from None
         copies = {
-            name: Array.contiguous(name, signature.dtype, signature.shape)
+            name: Array.contiguous(name, signature.dtype, signature.shape, bound.arrays[name].field_of)
             for name, signature in bound.signatures.items()
             if signature.library is NUMPY  # see `_as_tensor`
         }
