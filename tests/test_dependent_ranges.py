@@ -183,6 +183,7 @@ def test_a_gather_is_checked_only_in_the_branch_that_is_taken(on_any):
             on_any.contract(text, q=q, x=x, w=W, n=10)
     with pytest.raises(IndexError, match="of x leaves"):
         on_any.contract("y[i] := where(x[q[i]] > 0, 1, 0)", q=q, x=X)
+    assert_same(on_any.contract("y[i] := q[i] |> where(_ < 1, x[i // 2], 0)", q=q, x=X), [0, X[0], 0, X[1]])
 
 
 @pytest.mark.parametrize(

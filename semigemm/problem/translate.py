@@ -17,7 +17,7 @@ from semigemm.problem.subscripts import position, with_sizes_known
 from semigemm.scalar import affine, dtypes
 from semigemm.scalar.build import FALSE, TRUE, apply, cast, const
 from semigemm.scalar.exact import Fault, called, fails
-from semigemm.scalar.expr import Expr, indices_in
+from semigemm.scalar.expr import Expr, indices_in, walk
 from semigemm.scalar.machine import both, either
 from semigemm.scalar.narrowing import possible_faults
 from semigemm.scalar.trace import Traced
@@ -124,6 +124,8 @@ class Translator:
     def _check_only_if_taken(self, condition: Value, yes: range, no: range, subscript: bool) -> None:
         """Confines the checks of each branch of a `where`, given by their numbers, to where it is taken."""
         holds = (self.positions if subscript else self.arithmetic).truth(condition.element[0])
+        if any(expr.op == "var" for expr in walk([holds])):
+            return  # it depends on a finaliser's `_`, which is not known yet when the checks run
         for numbers, taken in ((yes, holds), (no, apply("not", holds))):
             for at in numbers:
                 check = self.checks[at]
