@@ -35,6 +35,15 @@ def test_a_closure_of_tuples(device):
     check(best, *fractions((4, 4), (4, 4), device=device))
 
 
+def test_a_closure_of_tuples_with_a_field_of_integers(device):
+    hops = torch.ones(4, 4, dtype=torch.int32, device=device)
+
+    def best(cost):
+        return tuple(sg.closure((cost**3, hops), semiring=semiring("lexicographic")))
+
+    check(best, *fractions((4, 4), device=device))
+
+
 @pytest.mark.parametrize("n", [5, 6, 34])
 def test_the_longest_path_there_can_be(device, n):
     ring = torch.full((n, n), inf, dtype=torch.float64, device=device)

@@ -36,6 +36,12 @@ def test_a_product_with_no_zero_one_zero_or_several(device):
     assert gradgradcheck(row_products, a)
 
 
+def test_running_products(device):
+    x = leaf([2, 0, 5, 3], device)
+    found = sg.contract("(*) y[i] := x[j] (i in 0:4, j in 0:i+1)", x=x)
+    assert_close(gradients(found, x), gradients(x.cumprod(0), x))
+
+
 def test_a_product_that_underflows_or_is_infinite_keeps_its_slopes(device):
     a = leaf([[2.0**-600, 2.0**-600, 3], [inf, 2, 3]], device)
     (found,) = torch.autograd.grad(row_products(a).sum(), a)

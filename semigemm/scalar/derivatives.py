@@ -136,6 +136,8 @@ def is_one(expr: Expr) -> bool:
 
 
 def _chained(y: Expr, slopes: list[Slope | None]) -> Slope | None:
+    if y.op == "excuse":  # see `scalar.exact`
+        return slopes[0]
     if y.op == "where":
         return _branched(y, y.args[0], slopes[1:])
     if y.op in ("max", "min", "fmax", "fmin"):  # the first argument wins a tie

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr
 from semigemm.scalar.trace import Traced
 
@@ -98,10 +99,8 @@ def is_idempotent(plus: Traced, dtypes: Sequence[str]) -> bool:
 def _samples(dtypes: Sequence[str]) -> list[Values]:
     """Two elements' worth of small whole numbers, with many ties."""
     numbers = np.random.default_rng(0).integers(0, 4, size=(2, len(dtypes), 1000))
-    return [
-        [row.astype(dtype.replace("int128", "int64")) for row, dtype in zip(rows, dtypes, strict=True)]
-        for rows in numbers
-    ]
+    kinds = ["int64" if dtype in ("int128", EXACT) else dtype for dtype in dtypes]
+    return [[row.astype(dtype) for row, dtype in zip(rows, kinds, strict=True)] for rows in numbers]
 
 
 def _sources(result: Expr) -> set[Expr]:
