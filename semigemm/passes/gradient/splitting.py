@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from semigemm.passes.gradient.chain import depends_on
-from semigemm.passes.gradient.stages import added_to_old, keeps_old_values, laid_over_old, old_name, stages_of
+from semigemm.passes.gradient.overwrites import added_to_old, keeps_old_values, laid_over_old, old_name
+from semigemm.passes.gradient.stages import stages_of
 from semigemm.planning.network import MOST_FUSED
 from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
