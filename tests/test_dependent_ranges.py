@@ -10,7 +10,7 @@ from semigemm.notation.script import parse_script
 from semigemm.planning import ragged
 from semigemm.runtime.executable import Executable
 from tests import oracle
-from tests.devices import On, assert_same, whole_numbers
+from tests.devices import assert_same, whole_numbers
 
 P = np.array([1, 3, 3, 9, 10, 13])  # entries 0 and 13 are in no row, and row 1 is empty
 COLUMNS = np.array([99, 0, 3, 1, 2, 0, 3, 3, 1, 2, 0, 1, 1, -7])
@@ -29,6 +29,18 @@ def fresh(request, monkeypatch):
         for name in ("_LEAST_WORK", "_LEAST_LENGTH", "_LEAST_SAVING"):
             monkeypatch.setattr(ragged, name, 0)
     return lambda text: f"{text}  # {request.param}"
+
+
+# For tests that would compile many kernels, and differ only in what the back ends share.
+MOSTLY_SIMULATED = pytest.mark.parametrize(
+    "any_device",
+    [
+        "simulator",
+        pytest.param("cpu", marks=pytest.mark.full),
+        pytest.param("cuda", marks=[pytest.mark.full, pytest.mark.gpu]),
+    ],
+    indirect=True,
+)
 
 
 def named_in(text, **others):
@@ -84,6 +96,7 @@ def test_statements(on_any, fresh, text):
     assert_same(on_any.contract(fresh(text), **operands), STATEMENTS[text])
 
 
+@MOSTLY_SIMULATED
 @pytest.mark.parametrize("name", oracle.ALGEBRAS)
 def test_every_semiring(on_any, fresh, name):
     algebra, v, x = oracle.ALGEBRAS[name], np.nan_to_num(V), X
@@ -143,6 +156,7 @@ def test_gradients(device, fresh, reducer):
     torch.testing.assert_close(found, expected)
 
 
+@MOSTLY_SIMULATED
 @pytest.mark.parametrize(
     ("text", "operands", "error", "message"),
     [
@@ -165,13 +179,16 @@ def test_refusals(on_any, fresh, text, operands, error, message):
     assert "^" in str(caught.value)
 
 
+@MOSTLY_SIMULATED
 def test_nothing_outside_a_range_is_checked(on_any, fresh):
     empty_rows = np.array([2**63 - 1, 50, -(2**63)])
     assert_same(on_any.contract(fresh(f"y[i] := v[e] {CSR}"), v=V, p=empty_rows), [0, 0])
     nothing = {"v": V[:0], "col": COLUMNS[:0], "x": X[:0], "p": np.zeros(3, int)}
     assert_same(on_any.contract(fresh(f"y[i] := v[e] * x[col[e]] {CSR}"), **nothing), [0, 0])
     a = np.array([0, 2, 3, 2**62])
-    assert_same(on_any.contract(fresh("s := a[t] * (12 // a[t]) (t in n[0]:n[1])"), a=a, n=[1, 3]), 24)
+    assert_same(
+        on_any.contract(fresh("s := a[t] * (12 // a[t]) (t in n[0]:n[1])"), a=a, n=np.array([1, 3])), 24
+    )
 
 
 def test_a_gather_is_checked_only_in_the_branch_that_is_taken(on_any):
@@ -190,16 +207,15 @@ def test_a_gather_is_checked_only_in_the_branch_that_is_taken(on_any):
     "text", [f"(max) y[i] := v[e] + x[col[e]] {CSR}", "(max) y[i] := x[i] + v[e] (e in 2i:2i+2)"]
 )
 def test_slices(text):
-    on = On("cpu")
     rng = np.random.default_rng(0)
     p = np.arange(2001) * 2
     operands = {"v": rng.random(4000), "x": rng.random(2000), "p": p, "col": rng.integers(0, 2000, 4000)}
     operands = {name: operands[name] for name in named_in(text)}
-    values, winners = on.argcontract(text, **operands)
+    values, winners = sg.argcontract(text, **operands)
     limit = 60_000
     assert "slices" in str(sg.compile(text, memory_limit=limit).explain(**operands))
-    assert_same(on.argcontract(text, memory_limit=limit, **operands)[1]["e"], winners["e"])
-    assert_same(on.contract(text, memory_limit=limit, **operands), values)
+    assert_same(sg.argcontract(text, memory_limit=limit, **operands)[1]["e"], winners["e"])
+    assert_same(sg.contract(text, memory_limit=limit, **operands), values)
 
 
 def test_dask():
