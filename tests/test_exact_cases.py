@@ -76,8 +76,8 @@ SUMS = [
     ("(*) s := x[i]", dict(x=i1([100, -100])), i8(-10_000)),
     ("(*) s := x[i]", dict(x=i8([2**32] * 4)), OverflowError),
     ("s := a[i] * B[i,j] * a[j]", dict(a=i1([100, 100]), B=np.full((2, 2), 100, i1)), i8(4 * 10**6)),
-    ("H[p[i]] := x[i]", dict(p=[1, 1], x=u1([200, 100])), i8([0, 300])),
-    ("H[p[i]] += x[i]", dict(H=u1([1, 1]), p=[1, 1], x=u1([200, 100])), OverflowError),
+    ("H[p[i]] := x[i]", dict(p=i8([1, 1]), x=u1([200, 100])), i8([0, 300])),
+    ("H[p[i]] += x[i]", dict(H=u1([1, 1]), p=i8([1, 1]), x=u1([200, 100])), OverflowError),
 ]
 
 INFINITIES = [

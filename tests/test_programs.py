@@ -40,6 +40,12 @@ EXAMPLES = {
         dict(Q=(7, 9, 2), P=(11, 8, 2)),
         lambda Q, P: torch.einsum("aqk,bdk->abqd", Q, P).amax(3).sum(2),
     ),
+    "Chamfer": (
+        "D[i,j] := (X[i,k] - Y[j,k])**2; (min) a[i] := D[i,j]; (min) b[j] := D[i,j];"
+        "y[i] := b[j] |> _ * a[i] + D[i,0]",
+        dict(X=(37, 3), Y=(41, 3)),
+        lambda X, Y: (d := distances(X, Y)).amin(0).sum() * d.amin(1) + d[:, 0],
+    ),
     "attention": (
         "S[i,j] := q[i,c] * k[j,c];  (logsumexp) Z[i] := S[i,j];  o[i,e] := exp(S[i,j] - Z[i]) * v[j,e]",
         dict(q=(37, 3), k=(41, 3), v=(41, 2)),
@@ -267,16 +273,24 @@ def test_a_fault_in_a_late_block_leaves_the_output_alone(cut):
 
 
 @pytest.mark.parametrize("gradients", [False, True])
-def test_a_large_temporary_is_never_stored_whole(gradients):
-    text, x = EXAMPLES["Gaussian"][0], np.random.default_rng(0).random((3000, 3))  # D would take 72 MB
-    program, operands = sg.compile(text), {"X": x, "Y": x[::-1], "w": x[:, :2]}
-    call = (lambda: program.grad("X", "w", **operands)) if gradients else (lambda: program(**operands))
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y[i] := exp(-D[i,j]) * X[j,0]",
+        "(min) y[i] := D[i,j]",
+        "y[i] := X[j,0] |> _ * D[i,i]",
+    ],
+)
+def test_a_large_temporary_is_never_stored_whole(reader, gradients):
+    x = np.random.default_rng(0).random((3000, 3))  # D would take 72 MB
+    program, operands = sg.compile(f"D[i,j] := (X[i,k] - Y[j,k])**2; {reader}"), {"X": x, "Y": x[::-1]}
+    call = (lambda: program.grad("X", "Y", **operands)) if gradients else (lambda: program(**operands))
     call()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 1e5 < peak < 2e7
+    assert 1e4 < peak < 2e7
 
 
 def test_a_program_keeps_to_its_memory_limit():
@@ -316,3 +330,29 @@ def test_a_program_is_explained_shown_and_pickled():
 def test_a_name_cannot_be_both_given_and_defined():
     with pytest.raises(sg.NotationError, match="D is both given"):
         sg.contract(NEAREST, X=np.ones((2, 2)), C=np.ones((2, 2)), D=np.ones((2, 2)))
+
+
+def test_a_scalar_result_is_a_position_only_with_a_dollar():
+    v = np.array([3.0, 1.0, 2.0])
+    assert sg.contract("(argmin) l := v[i]; y := v[$l]", v=v) == 1
+    with pytest.raises(sg.NotationError, match=r"(?s)l is an index here.*write \$l"):
+        sg.contract("(argmin) l := v[i]; y := v[l]; return l, y", v=v)
+
+
+def test_a_temporarys_limits_mean_what_they_meant_where_it_was_made(on):
+    far = np.int32([[2**31 - 1], [3]])
+    assert_same(on.contract("(min) d[i] := D[i,k]; y[i] := d[i] + 0.5", D=far), [np.inf, 3.5])
+    assert_same(on.contract("(min) d[i] := D[i,k]; n := d[i] == 2147483647", D=far), 1)
+    assert_same(on.contract("t[i] := D[i,0]; (min) y[i] := t[i] + 0.5", D=far), [2**31 - 0.5, 3.5])
+
+
+def test_labels_are_followed_through_a_temporary():
+    import pandas as pd
+
+    text, table = (
+        "B[i,j] := 2 * A[i,j]; y[i] := B[i,k] * x[k]",
+        pd.DataFrame([[1.0, 2.0]], columns=["a", "b"]),
+    )
+    assert_same(sg.contract(text, A=table, x=pd.Series([1.0, 10.0], index=["a", "b"])), [42])
+    with pytest.raises(sg.ShapeError, match="labels"):
+        sg.contract(text, A=table, x=pd.Series([1.0, 10.0], index=["b", "a"]))

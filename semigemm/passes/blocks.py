@@ -10,12 +10,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
-from semigemm.problem.graph import Either, Graph
+from semigemm.problem.copies import elementwise
+from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import rebuilt, substitute
-from semigemm.scalar.expr import Expr, fold, indices_in, loads_in
+from semigemm.scalar.expr import Expr, fold, indices_in
 
 _RATIO = 4  # of a large temporary to the operands and results together
 _LEAST_SIZE = 1 << 21  # bytes
@@ -53,16 +54,34 @@ def in_blocks(graph: Graph, size: int) -> Graph:
     if not large:
         return graph
     makers = {array.name: statement for statement in large for array in statement.makes}
-    rest = Graph(tuple(statement for statement in graph.statements if statement not in large), graph.outputs)
-    while stored := _read_by_finalisers(rest, makers):  # those run when a slice's inner arrays are gone
-        makers = {name: maker for name, maker in makers.items() if maker not in stored}
-        rest = Graph(tuple(s for s in graph.statements if s not in makers.values()), graph.outputs)
-    return rest.mapped(lambda reader: _Embedding(makers).of(reader))
+    statements: list[Statement] = []
+    for statement in (statement for statement in graph.statements if statement not in large):
+        statements += (
+            _with_finalisers_reads(statement, makers) if isinstance(statement, Problem) else [statement]
+        )
+    return Graph(tuple(statements), graph.outputs).mapped(lambda reader: _Embedding(makers).of(reader))
 
 
-def _read_by_finalisers(graph: Graph, makers: Mapping[str, Problem]) -> list[Problem]:
-    loads = (load for problem in graph.problems for load in loads_in(problem.finaliser or ()))
-    return [makers[load.value.name] for load in loads if load.value.name in makers]
+def _with_finalisers_reads(problem: Problem, large: Collection[str]) -> list[Problem]:
+    """A finaliser runs when a slice's inner arrays are gone, so what it reads of them is copied out first."""
+    copies: list[Problem] = []
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        load = rebuilt(expr, args)
+        if load.op != "load" or load.value.name not in large:
+            return load
+        names = indices_in([load])
+        name = f"{load.value.name} for {problem.outputs[0].name} {len(copies)}"
+        copy = Array.contiguous(name, load.value.dtype, [problem.extents[name] for name in names])
+
+        def element(*at: Expr) -> Expr:
+            return substitute([load], dict(zip(map(index, names), at, strict=True)))[0]
+
+        copies.append(elementwise(f"read {load.value.name} for {problem.title}", copy, element))
+        return copy.at(*map(index, names))
+
+    finaliser = problem.finaliser and fold(problem.finaliser, visit)
+    return [*copies, replace(problem, finaliser=finaliser)] if copies else [problem]
 
 
 class _Embedding:
@@ -137,9 +156,9 @@ class _Embedding:
 
 
 def _runs_along(problem: Problem, axis: int) -> bool:
-    """Whether the output's subscript is an index that fills this axis, and is in no other subscript."""
-    subscript, others = problem.subscripts[axis], problem.subscripts[:axis] + problem.subscripts[axis + 1 :]
-    if subscript.op != "index" or subscript.value in indices_in(others):
+    """Whether the output's subscript is an index that fills this axis, and no earlier one."""
+    subscript = problem.subscripts[axis]
+    if subscript.op != "index" or subscript in problem.subscripts[:axis]:
         return False
     return problem.extents[subscript.value] == problem.outputs[0].shape[axis]
 

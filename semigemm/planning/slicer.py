@@ -12,6 +12,7 @@ from semigemm.planning.network import network_of
 from semigemm.planning.order import Groups, find_order
 from semigemm.planning.output import entries_of
 from semigemm.planning.slices import cuttable
+from semigemm.problem.operands import size_of
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, ceil_div
@@ -71,9 +72,9 @@ class Slicer:
         stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
         statements = (*problem.inner, problem)
         extents = {name: extent for statement in statements for name, extent in statement.extents.items()}
-        stored += [
-            (dtypes.itemsize(a.dtype), frozenset(inner.free)) for inner in problem.inner for a in inner.makes
-        ]
+        for inner in problem.inner:
+            names = frozenset(inner.free).intersection(problem.extents)
+            stored.append((size_of(inner.makes) // max(1, prod(extents[name] for name in names)), names))
         loads = [
             (dtypes.itemsize(load.value.dtype), _spanned(load, extents))
             for statement in statements

@@ -67,7 +67,12 @@ class Mover:
     def moved_statement(self, statement: Problem) -> Problem:
         """An inner statement in this slice. Its arrays have the slice's length along cut indices."""
         own = {name: len(self._ranges[name]) for name in statement.extents if name in self._cut}
-        is_cut = [subscript.op == "index" and subscript.value in own for subscript in statement.subscripts]
+        is_cut = [
+            subscript.op == "index"
+            and subscript.value in own
+            and subscript not in statement.subscripts[:axis]
+            for axis, subscript in enumerate(statement.subscripts)
+        ]
         pairs = list(zip(is_cut, statement.subscripts, strict=True))
         shape = [
             own[at.value] if cut else n

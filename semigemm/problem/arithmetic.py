@@ -36,12 +36,15 @@ class Arithmetic:
         """The value of an array's element."""
         if not dtypes.is_integer(load.dtype):
             return load
-        return decoded(load, self._bounds(load.dtype, self._promotion.fields.get(load.value, 0)))
+        is_plain = self._subscript or load.op != "load"
+        return decoded(
+            load, Bounds.of_dtype(load.dtype) if is_plain else self._promotion.bounds_of(load.value)
+        )
 
     def scalar(self, name: str) -> Expr:
         """The value of a number that is given with each call. One of NumPy's may be an infinity."""
         dtype = self._numbers[name].dtype
-        if dtype in dtypes.INTEGERS and (own := self._bounds(dtype, 0)).infinities:
+        if dtype in dtypes.INTEGERS and (own := self._bounds(dtype)).infinities:
             low, high = self._numbers[name].bounds
             ends = (end for end in own.infinities if low <= const(end, dtype).value <= high)
             bounds = Bounds(max(low, own.low), min(high, own.high), frozenset(ends))
@@ -145,8 +148,8 @@ class Arithmetic:
     def _number(self, value: Expr) -> Expr:
         return cast(self.exact(value), EXACT) if dtypes.is_integer(value.dtype) else value
 
-    def _bounds(self, dtype: str, at: int) -> Bounds:
-        return Bounds.of_dtype(dtype) if self._subscript else self._promotion.stored_as(at, dtype).bounds
+    def _bounds(self, dtype: str) -> Bounds:
+        return Bounds.of_dtype(dtype) if self._subscript else self._promotion.stored_as(0, dtype).bounds
 
     def branch(self, value: Expr, other: Expr) -> Expr:
         """A branch of `where`. Among integers, it may be the semiring's infinity, by name or as a limit."""
@@ -155,9 +158,7 @@ class Arithmetic:
         if self._subscript or not is_among_integers:
             return value
         if is_infinity(value):
-            return (
-                const(zero, EXACT) if value.value == zero and self._bounds("int64", 0).infinities else value
-            )
+            return const(zero, EXACT) if value.value == zero and self._bounds("int64").infinities else value
         for end, is_limit in self._limits(value).items():
             value = computed("where", is_limit, const(end, EXACT), self.exact(value))
         return value
@@ -168,8 +169,11 @@ class Arithmetic:
             return {}
         low, high = (number.value,) * 2 if number.op == "const" else self._numbers[number.value].bounds
         found: dict[float, Expr] = {}
-        for dtype in sorted({array.dtype for array in self._promotion.fields} & set(dtypes.INTEGERS)):
-            for end in sorted(self._bounds(dtype, 0).infinities):
+        arrays = (array for array in self._promotion.fields if dtypes.is_integer(array.dtype))
+        for dtype, bounds in dict.fromkeys(
+            (array.dtype, self._promotion.bounds_of(array)) for array in arrays
+        ):
+            for end in sorted(bounds.infinities):
                 if low <= (limit := const(end, dtype).value) <= high:
                     is_limit = computed("eq", self.exact(number), const(limit))
                     found[end] = either([found.get(end, FALSE), is_limit])

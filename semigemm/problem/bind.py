@@ -16,7 +16,7 @@ from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
 from semigemm.scalar import dtypes
-from semigemm.scalar.bounds import bounds_of
+from semigemm.scalar.bounds import Bounds, bounds_of
 from semigemm.scalar.build import TRUE, apply, cast, const, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, indices_in, is_load
@@ -34,15 +34,14 @@ def bind(
     operands: Mapping[str, Operand],
     semiring: Semiring,
     dtype: str | None,
-    pad: Expr | None = None,
-    arg: bool = False,
+    pad: Expr | None,
+    arg: bool,
+    made: Mapping[str, Bounds],
 ) -> Problem:
-    """Raises, with a caret, if the operands do not fit the statement."""
+    """Raises, with a caret, if the operands do not fit the statement. For `made`, see `Promotion`."""
     check_operands(statement, operands)
-    dependent, promotion = (
-        dependent_ranges(statement, operands),
-        Promotion.of(statement, operands, semiring, dtype),
-    )
+    dependent = dependent_ranges(statement, operands)
+    promotion = Promotion.of(statement, operands, semiring, dtype, made)
     translator = Translator(statement, operands, promotion, pad, dependent)
     explicit = {
         given.index.value: range(*(constant(translator, end, "a range's end") for end in given.ends))

@@ -7,6 +7,7 @@ from semigemm.errors import DomainError
 from semigemm.notation.contraction import Contraction, outside_subscripts
 from semigemm.problem.operands import Array, Number, Operand, arrays_of
 from semigemm.scalar import dtypes
+from semigemm.scalar.bounds import Bounds
 from semigemm.scalar.dtypes import EXACT, WEAK
 from semigemm.scalar.encoding import Encoding
 from semigemm.scalar.expr import Expr, valued_loads, variables, walk
@@ -24,10 +25,16 @@ class Promotion:
     base: tuple[str, ...]
     forced: bool
     fields: Mapping[Array, int]  # for each array that is used as a value, the field that it holds
+    made: Mapping[str, Bounds]  # how earlier statements have stored their integers, by the arrays' names
 
     @classmethod
     def of(
-        cls, statement: Contraction, operands: Mapping[str, Operand], semiring: Semiring, dtype: str | None
+        cls,
+        statement: Contraction,
+        operands: Mapping[str, Operand],
+        semiring: Semiring,
+        dtype: str | None,
+        made: Mapping[str, Bounds],
     ) -> "Promotion":
         nodes = (n for root in (statement.term, *statement.finalisers) for n in root.walk(outside_subscripts))
         values = [operands[n.value] for n in nodes if n.value in operands and not statement.is_index(n)]
@@ -52,10 +59,14 @@ class Promotion:
                 common = dtype
             base.append(WEAK.get(common, common))
         fields = {array: at for value in values for at, array in enumerate(arrays_of(value))}
-        return cls(statement, semiring, tuple(base), dtype is not None, fields)
+        return cls(statement, semiring, tuple(base), dtype is not None, fields, made)
 
     def stored_as(self, at: int, dtype: str) -> Encoding:
         return stored_as(self.semiring, at, dtype, self.statement.reducer is not None)
+
+    def bounds_of(self, array: Array) -> Bounds:
+        """What an array of integers may hold. A temporary's limits mean what they meant where it was made."""
+        return self.made.get(array.name) or self.stored_as(self.fields.get(array, 0), array.dtype).bounds
 
     def algebra(self, elements: Sequence[Element], adds: bool = True, multiplies: bool = True) -> Algebra:
         """The algebra in which these elements, plain or tuples, can be combined."""

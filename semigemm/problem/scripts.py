@@ -1,6 +1,6 @@
 """Makes a `Graph` of a script and its operands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from semigemm.problem.graph import Graph
 from semigemm.problem.lengths import measurements
 from semigemm.problem.operands import Array, Operand
 from semigemm.problem.problem import Problem, arg_outputs
+from semigemm.scalar import dtypes
+from semigemm.scalar.bounds import Bounds
 from semigemm.scalar.build import apply
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.catalogue import DEFAULT, REDUCERS
@@ -50,10 +52,11 @@ def bind_script(
 ) -> BoundScript:
     """With `arg`, the last statement also finds its winners."""
     known, problems, results = dict(operands), [], {}
+    made: dict[str, Bounds] = {}
     for statement in script.statements:
         name, own = statement.target.value, semiring_of(statement, semiring)
         finds_winners = statement.gives_position or (arg and statement is script.statements[-1])
-        problem = bind(statement, known, own, dtype_of(statement), pad, finds_winners)
+        problem = bind(statement, known, own, dtype_of(statement), pad, finds_winners, made)
         problem = replace(problem, arg=finds_winners)
         if statement.gives_position:
             problem = _for_winners_alone(problem)
@@ -64,7 +67,18 @@ def bind_script(
         results[name] = Result(name, own.fields, arrays)
         if statement.assignment == ":=":
             known[name] = arrays[0] if len(arrays) == 1 else list(arrays)
+            made.update(_bounds_of_integers(problem, arrays))
     return BoundScript(tuple(problems), results)
+
+
+def _bounds_of_integers(problem: Problem, arrays: Sequence[Array]) -> Iterator[tuple[str, Bounds]]:
+    for at, array in enumerate(arrays):
+        if dtypes.is_integer(array.dtype):
+            is_value = array in problem.outputs  # a position is never infinite
+            yield (
+                array.name,
+                problem.algebra.stored_as(at, array.dtype).bounds if is_value else Bounds.of_dtype("int64"),
+            )
 
 
 def _for_winners_alone(problem: Problem) -> Problem:

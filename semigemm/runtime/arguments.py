@@ -49,8 +49,7 @@ class Arguments:
                 key.append((name, self._describe(script, semiring, name, value)))
         self.key = tuple(key)
         if self._labelled:
-            for statement in script.statements:
-                check_labels(statement, self._labelled)
+            check_labels(script, self._labelled)
 
     def _describe(self, script: Script, semiring: Semiring | None, name: str, value: Any) -> Hashable:
         check_known(script, name)

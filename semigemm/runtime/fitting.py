@@ -21,7 +21,7 @@ from semigemm.runtime.tasks import Job
 _NEGLIGIBLE = 1 << 26  # bytes for which it is not worth asking how much memory is free
 
 # The bytes of one block of a large temporary: few enough for a CPU's cache, or enough to keep a GPU busy.
-_BLOCK = {"cpu": (1 << 21, 1 << 22), "cuda": (1 << 24, 1 << 29)}
+_BLOCK = {"cpu": (1 << 21, 1 << 22), "cuda": (1 << 24, 3 << 28)}
 _LEAST_BLOCKS = 8
 
 # For an executor: the slices to aim at, the least cost of each in terms, and the most that the work may grow.

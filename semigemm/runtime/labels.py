@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from semigemm.errors import ShapeError
 from semigemm.notation.contraction import Contraction, Node
+from semigemm.notation.script import Script
 
 _ADVICE = "elements are paired by position: align the operands first, or pass .to_numpy() to drop the labels"
 
@@ -27,19 +28,30 @@ def is_labelled(value: Any) -> bool:
     return _has_dimension_names(value) or bool(pandas and isinstance(value, pandas.Series | pandas.DataFrame))
 
 
-def check_labels(statement: Contraction, arrays: Sequence[tuple[str, Any]]) -> None:
-    """`arrays` pairs each labelled array with the name of the operand that it is, or is a field of."""
-    longest: dict[str, _Axis] = {}
-    for access in statement.accesses:
-        for array in (array for name, array in arrays if name == access.value):
-            if array.ndim != len(access.children):
-                return  # which binding refuses, with a better message
-            if _has_dimension_names(array):
-                _check_order(statement, access, array.dims)
-            for axis in _labelled_axes(statement, access, array):
-                other = longest.setdefault(axis.subscript.value, axis)
-                _check_agreement(statement, other, axis)
-                longest[axis.subscript.value] = max(other, axis, key=lambda each: len(each.labels))
+def check_labels(script: Script, arrays: Sequence[tuple[str, Any]]) -> None:
+    """`arrays` pairs each labelled array with the name of the operand that it is, or is a field of.
+
+    A temporary has the labels of the indices that are its subscripts.
+    """
+    labelled = [(name, _labels_of(array)) for name, array in arrays]
+    for statement in script.statements:
+        longest: dict[str, _Axis] = {}
+        for access in statement.accesses[1:] if statement.assignment == ":=" else statement.accesses:
+            for array in (array for name, array in arrays if name == access.value):
+                if _has_dimension_names(array) and array.ndim == len(access.children):
+                    _check_order(statement, access, array.dims)
+            for labels in (labels for name, labels in labelled if name == access.value):
+                if len(labels) != len(access.children):
+                    return  # which binding refuses, with a better message
+                for axis in _labelled_axes(statement, access, labels):
+                    other = longest.setdefault(axis.subscript.value, axis)
+                    _check_agreement(statement, other, axis)
+                    longest[axis.subscript.value] = max(other, axis, key=lambda each: len(each.labels))
+        if statement.target.value in script.defined:
+            axes = (
+                longest.get(at.value) if statement.is_index(at) else None for at in statement.target.children
+            )
+            labelled.append((statement.target.value, [axis and axis.labels for axis in axes]))
 
 
 def check_square_labels(function: str, array: Any) -> None:
@@ -73,9 +85,9 @@ def _labels_of(array: Any) -> list[Any]:
     return array.axes
 
 
-def _labelled_axes(statement: Contraction, access: Node, array: Any) -> Iterator[_Axis]:
+def _labelled_axes(statement: Contraction, access: Node, by_axis: Sequence[Any]) -> Iterator[_Axis]:
     """Only a plain index pairs an axis with others: `x[i+1]` and `x[p[i]]` ask for other positions."""
-    for subscript, labels in zip(access.children, _labels_of(array), strict=True):
+    for subscript, labels in zip(access.children, by_axis, strict=True):
         if labels is not None and statement.is_index(subscript):
             yield _Axis(access.value, subscript, labels)
 
