@@ -1,6 +1,7 @@
 """Programs of several statements: their values, their gradients, and the memory that they take."""
 
 import pickle
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -356,3 +357,44 @@ def test_labels_are_followed_through_a_temporary():
     assert_same(sg.contract(text, A=table, x=pd.Series([1.0, 10.0], index=["a", "b"])), [42])
     with pytest.raises(sg.ShapeError, match="labels"):
         sg.contract(text, A=table, x=pd.Series([1.0, 10.0], index=["b", "a"]))
+
+
+@pytest.mark.parametrize("squarings", [2, 9])
+def test_blocks_do_not_multiply_the_work(squarings):
+    n, steps = 700, "".join(f"T{k + 1}[i,j] := T{k}[i,l] * T{k}[l,j]; " for k in range(squarings))
+    program = sg.compile(f"T0[i,j] := sin(x[i] * x[j]); {steps}y := T{squarings}[i,j]")
+    plan = program.explain(x=np.zeros(n))
+    assert sum(step.terms for step in plan.steps) < 2 * squarings * n**3
+    assert all(int(count.replace(",", "")) <= 16 for count in re.findall(r"into ([\d,]+) slices", str(plan)))
+
+
+@pytest.mark.parametrize("limit", [3_000, 4_000, 5_000])
+def test_temporaries_share_the_memory_limit(limit):
+    steps = "".join(f"t{k + 1}[i] := t{k}[i] * 2; " for k in range(6))
+    text = f"{steps}y := {' + '.join(f't{k + 1}[i]' for k in range(6))}"
+    assert sg.contract(text, t0=np.ones(100), memory_limit=limit) == 12_600
+
+
+def test_dask_refuses_a_temporary_as_a_position():
+    import dask.array as da
+
+    with pytest.raises(sg.NotationError, match="l decides which chunks"):
+        sg.contract("(argmin) l := X[i,0]; y[k] := X[$l,k]", X=da.ones((9, 2), chunks=(4, 1)))
+
+
+def test_what_reads_no_tracked_tensor_stays_out_of_autograd():
+    import torch
+
+    x, calls = torch.tensor([3.0], requires_grad=True), torch.zeros(1)
+    for _ in range(2):
+        sg.contract("k[i] += 1; y := x[i]**2 * k[i]", x=x, k=calls).backward()
+    assert (calls.requires_grad, calls.item(), x.grad.item()) == (False, 2, 6)  # k is read as it was
+
+
+def test_autograd_refuses_a_write_before_any_is_made():
+    import torch
+
+    x, out = torch.ones(2, requires_grad=True), torch.zeros(2)
+    with pytest.raises(RuntimeError, match="leaf Variable"):
+        sg.contract("o[i] = 1 + x[i]; x[i] = 2 * x[i]", x=x, o=out)
+    assert not out.any()

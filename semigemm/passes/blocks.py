@@ -8,6 +8,7 @@ The inner statement has its reader's indices, so whatever cuts the reader into s
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from math import prod
 
 from semigemm.problem.copies import elementwise
@@ -21,13 +22,22 @@ from semigemm.scalar.expr import Expr, fold, indices_in
 _RATIO = 4  # of a large temporary to the operands and results together
 _LEAST_SIZE = 1 << 21  # bytes
 _MOST_REPEATS = 4  # times that an element may be made for one reader, as under a window
+_MOST_COPIES = 32  # ways in which one reader may read a temporary, directly or through others
 _MOST_LARGE = 32  # a graph with more keeps them all, since each reader would make long chains of them again
 
 
 def largest_kept(graph: Graph, memory_limit: int | None) -> int:
     """The bytes above which a temporary of this graph is large."""
     size = max(_LEAST_SIZE, _RATIO * size_of((*graph.inputs.values(), *graph.outputs)))
-    return size if memory_limit is None else min(size, memory_limit // _RATIO)
+    if memory_limit is None:
+        return size
+    made = {array for statement in graph.statements for array in statement.makes}.difference(graph.outputs)
+    sizes = sorted(array.nbytes for array in made)
+    # Those that are kept may all be alive at once, and must leave half of the limit to the blocks.
+    surplus = [own for own, total in zip(sizes, accumulate(sizes), strict=True) if total > memory_limit // 2]
+    if surplus and sum(own >= surplus[0] for own in sizes) <= _MOST_LARGE:
+        size = min(size, surplus[0] - 1)
+    return min(size, memory_limit // _RATIO)
 
 
 def large_statements(graph: Graph, size: int) -> list[Problem]:
@@ -49,10 +59,24 @@ def large_statements(graph: Graph, size: int) -> list[Problem]:
 
 
 def in_blocks(graph: Graph, size: int) -> Graph:
-    """The graph with each temporary of more than this size made by its readers."""
+    """The graph with each temporary of more than this size made by its readers, where that saves memory."""
     large = large_statements(graph, size)
-    if not large:
-        return graph
+    while large:
+        try:
+            return _embedded(graph, large)
+        except _BetterStored as found:
+            large.remove(found.maker)
+    return graph
+
+
+class _BetterStored(Exception):
+    """A reader would make all of this statement's result in each slice, or make it too many times."""
+
+    def __init__(self, maker: Problem) -> None:
+        self.maker = maker
+
+
+def _embedded(graph: Graph, large: Sequence[Problem]) -> Graph:
     makers = {array.name: statement for statement in large for array in statement.makes}
     statements: list[Statement] = []
     for statement in (statement for statement in graph.statements if statement not in large):
@@ -92,12 +116,14 @@ class _Embedding:
         self._inner: list[Problem] = []
         self._made: dict[tuple[Problem, tuple[Expr | None, ...]], Problem] = {}
         self._extents: dict[str, int] = {}
+        self._cuttable: Collection[str] = ()
         self._copies = 0
 
     def of(self, reader: Problem) -> Problem:
         if self._makers.keys().isdisjoint(reader.reads):
             return reader
         self._extents.update(reader.extents)
+        self._cuttable = reader.extents
         return replace(self._reading_inner(reader), inner=tuple(self._inner))
 
     def _reading_inner(self, problem: Problem) -> Problem:
@@ -138,6 +164,10 @@ class _Embedding:
 
         whole = [axis for axis, at in enumerate(followed) if not at]
         shape = [*(self._extents[name] for name in shared), *(maker.outputs[0].shape[axis] for axis in whole)]
+        cut = prod(self._extents[name] for name in shared if name in self._cuttable)
+        never_shrinks = prod(shape) >= cut * prod(maker.outputs[0].shape)
+        if never_shrinks or sum(made is maker for made, _ in self._made) >= _MOST_COPIES:
+            raise _BetterStored(maker)
         instance = replace(
             moved,
             extents={name: self._extents[name] for name in (*shared, *renamed.values())},

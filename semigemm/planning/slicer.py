@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import log, prod
+from math import inf, log, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +115,11 @@ class Slicer:
         best = min(rivals, key=lambda slicer: (max(slicer.bulk, bulk), slicer.cost))
         return best if best is not self or self.count > count else None
 
+    def trimmed(self, ratio: float, most_cost: float) -> bool:
+        """Cuts towards `ratio` of the bulk, for as long as it costs no more. Says whether it cut at all."""
+        count = self.count
+        return self._cut_to(ratio * self.bulk, most_cost).count > count
+
     def spread(self, count: int, least_work: float, most_overhead: float) -> None:
         """Cuts into about `count` slices, unless they become too small or the work grows by too much."""
         allowed = log(most_overhead)
@@ -124,8 +129,11 @@ class Slicer:
                 return
             self._apply(cut.name, cut.width)
 
-    def _cut_to(self, bulk: float) -> "Slicer":
-        while self.bulk > bulk and (cut := self._best(lambda cut: cut.saving / (cut.overhead + 0.02))):
+    def _cut_to(self, bulk: float, most_cost: float = inf) -> "Slicer":
+        def merit(cut: _Cut) -> float:
+            return cut.saving / (cut.overhead + 0.02) if cut.overhead <= log(most_cost / self.cost) else 0
+
+        while self.bulk > bulk and (cut := self._best(merit)):
             self._apply(cut.name, cut.width)
         return self
 

@@ -86,6 +86,14 @@ class Graph:
 
         return Graph(tuple(map(changed, self.statements)), self.outputs)
 
+    def reached_from(self, names: Iterable[str]) -> set[str]:
+        """These arrays, and all that are computed from them."""
+        reached = set(names)
+        for problem in self.problems:
+            if not reached.isdisjoint(problem.reads):
+                reached.update(array.name for array in problem.outputs)
+        return reached
+
     def pruned(self) -> "Graph":
         """The graph without the statements that no output needs."""
         needed, kept = {array.name for array in self.outputs}, []

@@ -23,6 +23,7 @@ _NEGLIGIBLE = 1 << 26  # bytes for which it is not worth asking how much memory 
 # The bytes of one block of a large temporary: few enough for a CPU's cache, or enough to keep a GPU busy.
 _BLOCK = {"cpu": (1 << 21, 1 << 22), "cuda": (1 << 24, 3 << 28)}
 _LEAST_BLOCKS = 8
+_WORTH_BLOCKS = 2  # the factor by which the work may grow, for the sake of smaller blocks than memory demands
 
 # For an executor: the slices to aim at, the least cost of each in terms, and the most that the work may grow.
 _SPREAD = 64, 1 << 26, 2.0
@@ -100,7 +101,6 @@ def _shrunk(
         slicer.spread(*_SPREAD)
     if not copied:
         room = (room if resident < room else most) - resident
-    room = min(room, block)
     best = latest = attempt() if copied else whole
     reorder = (
         settings.optimize == "auto" and problem.algebra.semiring.commutative and len(problem.factors) > 2
@@ -109,6 +109,10 @@ def _shrunk(
         if not (finer := slicer.shrunk(room / needed, reorder)):
             break
         slicer, reorder = finer, False
+        latest = attempt()
+        best = min(latest, best, key=lambda executable: executable.temporary_memory())
+    most_cost = _WORTH_BLOCKS * slicer.cost
+    while block < (needed := latest.temporary_memory()) and slicer.trimmed(block / needed, most_cost):
         latest = attempt()
         best = min(latest, best, key=lambda executable: executable.temporary_memory())
     return best

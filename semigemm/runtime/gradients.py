@@ -58,7 +58,10 @@ class Passes:
         while any(name.startswith(self._prefix) for name in graph.inputs):  # it is a backward pass itself
             self._prefix += "seed of "
         self.differentiable = chain.dependents(graph, [array.name for array in wanted])
-        self.differentiable.update(array.name for array in graph.outputs if dtypes.kind(array.dtype) > 1)
+        reached = graph.reached_from(array.name for array in wanted)  # if only through a step function
+        self.differentiable.update(
+            array.name for array in graph.outputs if array.name in reached and dtypes.kind(array.dtype) > 1
+        )
 
         outputs = [array for array in graph.outputs if array.name in self.differentiable]
         seeds = {self.seed_for(array).name for array in outputs}

@@ -49,8 +49,9 @@ class Distributed:
         method: Method,
         request: Request,
     ) -> None:
+        arrays = [*(name for name, described in key if isinstance(described, Signature)), *script.defined]
         for statement in script.statements:
-            _check_distributable(statement, options, key, method, request)
+            _check_distributable(statement, options, arrays, method, request)
         on_host = tuple((name, _as_host_array(described)) for name, described in key)
         self.bound = Bound(script, options, on_host, backend_for, method, request)
         if self.bound.is_unsized:
@@ -197,7 +198,7 @@ def _as_host_array(described: Any) -> Any:
 
 
 def _check_distributable(
-    statement: Contraction, options: Options, key: Key, method: Method, request: Request
+    statement: Contraction, options: Options, arrays: Sequence[str], method: Method, request: Request
 ) -> None:
     def refuse(reason: str, *nodes: Node) -> NotationError:
         return NotationError(
@@ -220,8 +221,8 @@ def _check_distributable(
         raise refuse(
             "the result is lazy, so it cannot be written in place; use := and no out=", statement.target
         )
-    for name, described in key:
-        if name in statement.positional and isinstance(described, Signature):
+    for name in arrays:
+        if name in statement.positional:
             reason = f"{name} decides which chunks are read, so it must be a number; compute it first"
             raise refuse(reason, statement.mentions[name])
     for access in statement.accesses:

@@ -48,9 +48,13 @@ class Tracked:
             solved = (*(values if isinstance(values, tuple) else [values]), *winners)
             tensors.update(zip((array.name for array in self._solution), solved, strict=True))
         outputs = differentiable(tensors, arguments.scalars)
-        for at, array in enumerate(bound.graph.outputs):
-            if array.name in bound.given_outputs:
-                outputs[at] = bound.given_array(array.name, arguments).copy_(outputs[at])
+        given = {
+            at: bound.given_array(array.name, arguments)
+            for at, array in enumerate(bound.graph.outputs)
+            if array.name in bound.given_outputs
+        }
+        for at in sorted(given, key=lambda at: not _is_parameter(given[at])):  # refusals precede any write
+            outputs[at] = given[at].copy_(outputs[at])
         return bound.returned([*outputs, *winners] if bound.request.arg else outputs)
 
     def resolved(self, arguments: Arguments) -> Self:
@@ -108,6 +112,12 @@ class Tracked:
             is_constant = signature.library is NUMPY and name not in bound.given_outputs
             if signature.library is not TORCH and not is_constant:
                 raise DomainError(f"{name} is not a PyTorch tensor; convert it with torch.from_dlpack")
+
+
+def _is_parameter(tensor: torch.Tensor) -> bool:
+    """A leaf that requires a gradient, or a view of one. PyTorch refuses to write into those."""
+    base = tensor if tensor._base is None else tensor._base
+    return base.is_leaf and base.requires_grad
 
 
 def _share_storage(a: torch.Tensor, b: Any) -> bool:
