@@ -1,6 +1,7 @@
 """Ranges whose ends depend on indices and arrays, against plain loops."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from semigemm.notation.script import parse_script
 from semigemm.planning import ragged
 from semigemm.runtime.executable import Executable
 from tests import oracle
-from tests.devices import assert_same, whole_numbers
+from tests.devices import assert_same, device_named, whole_numbers
+from tests.test_fuzz import PIECES, ROUNDS, mutated
 
 P = np.array([1, 3, 3, 9, 10, 13])  # entries 0 and 13 are in no row, and row 1 is empty
 COLUMNS = np.array([99, 0, 3, 1, 2, 0, 3, 3, 1, 2, 0, 1, 1, -7])
@@ -274,3 +276,20 @@ def test_explain_counts_a_band_and_not_its_square():
     n = 100_000
     explanation = sg.compile("y[i] := x[i] * w[j] (j in i:i+3)").explain(x=np.ones(n), w=np.ones(n + 2))
     assert explanation.terms < 20 * n
+
+
+@pytest.mark.parametrize("seed", ROUNDS)
+def test_mutated_ranges(seed):
+    """Any text gives a plan or a `SemigemmError`."""
+    rng, accepted = random.Random(seed), 0
+    texts = [text for text in STATEMENTS if "v[e]" in text or "M[b,t]" in text]
+    for _ in range(400):
+        text = mutated(rng, rng.choice(texts), [*PIECES, *"eibt" * 4, "p[i]", "L[b]", "p[e]"])
+        try:
+            sg.compile(text, device=device_named("simulator")).source(**named_in(text))
+        except sg.SemigemmError:
+            continue
+        except Exception as error:
+            raise AssertionError(ascii(text[:300])) from error
+        accepted += 1
+    assert accepted > 10
