@@ -25,7 +25,8 @@ def test_the_smallest_closures(device, n):
 
 
 def test_a_closure_has_second_derivatives(device):
-    assert gradgradcheck(lambda a: sg.closure(a**3, semiring="max_times"), fractions((4, 4), device=device))
+    inputs = fractions((4, 4), device=device)  # a GPU adds up a scatter in any order
+    assert gradgradcheck(lambda a: sg.closure(a**3, semiring="max_times"), inputs, nondet_tol=1e-12)
 
 
 def test_a_closure_of_tuples(device):

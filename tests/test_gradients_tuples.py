@@ -84,11 +84,8 @@ def test_whole_counts_are_constants(device, counts):
     with torch.no_grad():
         assert_close(found, sg.einsum("ij,jk,kl->", edges, edges, edges, semiring="counting_max_plus"))
     assert torch.autograd.grad(found.values, a)[0].sum() == 3
-    assert (
-        torch.autograd.grad(sg.einsum("ij->", edges, semiring="counting_max_plus").values, a)[0]
-        .flatten()
-        .tolist()
-    ) == [0] * 6 + [1, 0, 0]
+    best = sg.einsum("ij->", edges, semiring="counting_max_plus")
+    assert torch.autograd.grad(best.values, a)[0].tolist() == [[0, 0, 0], [0, 0, 0], [1, 0, 0]]
 
 
 @pytest.mark.parametrize("text", ["y[i] = A[i,k]", "y[k//4] = A[0,k]"])
