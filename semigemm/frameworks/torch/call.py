@@ -9,6 +9,7 @@ import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError
 from semigemm.frameworks.torch.function import Differentiable
+from semigemm.passes.gradient.chain import depends_on
 from semigemm.passes.gradient.splitting import in_stages
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
@@ -97,13 +98,15 @@ class Tracked:
     def _check(self) -> None:
         """Raises if the call has no gradient."""
         bound, (*earlier, problem) = self.bound, self.bound.problems
-        passed = (max(problem.outputs, key=lambda a: dtypes.kind(a.dtype)).dtype, *problem.algebra.dtypes)
-        is_discrete = dtypes.kind(passed[0]) < 2 or "bool" in passed
+        passed = [max((array.dtype for array in problem.outputs), key=dtypes.kind)]
+        if depends_on(replace(problem, finaliser=None), self._tracked) and problem.algebra.dtypes == (
+            "bool",
+        ):
+            passed.append("bool")  # a gradient would have to pass through the reduction too
+        discrete = [dtype for dtype in passed if dtypes.kind(dtype) < 2]
         may_be_discrete = earlier or bound.script.statements[0].gives_position
-        if is_discrete and not may_be_discrete and set(self._tracked) - set(bound.given_outputs):
-            raise DomainError(
-                f"{problem.title} gives {'bool' if 'bool' in passed else passed[0]}, which has none"
-            )
+        if discrete and not may_be_discrete and set(self._tracked) - set(bound.given_outputs):
+            raise DomainError(f"{problem.title} gives {discrete[0]}, which has none")
         if bound.options.executor is not None:
             raise NotationError("executor= records none")
         if bound.site.staged:
