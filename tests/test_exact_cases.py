@@ -21,6 +21,7 @@ from numpy import uint32 as u4
 from numpy import uint64 as u8
 
 import semigemm as sg
+from tests.algebras import semiring
 from tests.devices import assert_same
 from tests.oracle import inf, nan
 
@@ -72,6 +73,7 @@ SUMS = [
     ("s := x[i]", dict(x=i8([2**62, 2**62]), check=False), i8(BOTTOM_64)),
     ("(+) s := a[i] != b[i]", dict(a=[T, T, F, T], b=[F, F, T, T]), i8(3)),
     (DOT, dict(a=[T, T, T], b=[T, F, T]), i8(2)),
+    ("y[i] := a[i] * a[i] * b[i] |> _ % 10", dict(a=i8([2**20 + 1]), b=u8([2**20 + 1])), f8([3])),
     ("(&) s := x[i]", dict(x=u1([])), u1(255)),
     ("(*) s := x[i]", dict(x=i1([100, -100])), i8(-10_000)),
     ("(*) s := x[i]", dict(x=i8([2**32] * 4)), OverflowError),
@@ -85,6 +87,7 @@ INFINITIES = [
     ("(max) s := a[k] - 1", dict(a=i4([BOTTOM])), i4(BOTTOM)),
     ("(max) s := a[k] - 1", dict(a=i4([BOTTOM + 1])), OverflowError),  # finite, so it must not pass for -inf
     ("(min) s := where(a[k] > 9, a[k], 127) - 1", dict(a=i1([5])), i1(127)),
+    ("(max) s := a[k] |> _ - 1", dict(a=np.zeros(0, bool)), i8(-1)),  # booleans have no infinity
     ("(min) s := a[k] // 2", dict(a=i1([127])), i1(127)),
     ("d[j] := a[k] * D[k,j] |> _ + 1", dict(a=i4([0]), D=i4([[TOP]]), **MIN_PLUS), i4([TOP])),
     ("d[j] := a[k] * D[k,j] |> _ / 2", dict(a=i4([0]), D=i4([[TOP, 3]]), **MIN_PLUS), f8([inf, 1.5])),
@@ -117,6 +120,16 @@ SEMIRINGS = [
     ("s := a[k]", dict(a=(i1([0] * 3), i2([100] * 3)), semiring="counting_max_plus"), (i1(0), i2(300))),
     ("s := a[k]", dict(a=(i1([0, 0, 1]), i1([100] * 3)), semiring="counting_max_plus"), (i1(1), i1(100))),
     ("s := a[k] * a[k]", dict(a=(i4([1]), i8([2**32])), semiring="counting_min_plus"), OverflowError),
+    (
+        "y[j] := a[i] * a[i] * c[j]",  # the first field passes int16 on the way, and the second needs it
+        dict(
+            a=(i2([200, 200]), i4([0, 0])),
+            c=(i2([0]), i4([1])),
+            semiring=semiring("expectation"),
+            check=False,
+        ),
+        (i2([0]), i4([80_000])),
+    ),
 ]
 
 CASTS = [

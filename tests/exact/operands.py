@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from tests.exact.storage import infinities, limits
-from tests.exact.terms import nodes_in
+from tests.exact.terms import is_padded, nodes_in
 from tests.oracle import inf
 from tests.statements import strided
 
@@ -86,7 +86,6 @@ def draw(call, kind, seed):
     drawer = Drawer(call, kind, seed)
     operands = {name: drawer.operand(name) for name in call.arrays}
     operands |= {name: drawer.scalar(role) for name, role in call.scalars.items()}
-    is_padded = any("pad(" in part.text for node in nodes_in(call.term) for part in node.subscripts)
-    if call.has_pad_value and is_padded:
+    if call.has_pad_value and any(map(is_padded, nodes_in(call.term))):
         operands["pad"] = drawer.scalar("value")
     return operands | call.tables

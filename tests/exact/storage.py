@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.exact.reductions import to_float
-from tests.exact.terms import COMPARISONS, is_infinite, nodes_in
+from tests.exact.terms import COMPARISONS, is_infinite, is_padded, nodes_in
 from tests.oracle import inf
 
 
@@ -53,6 +53,8 @@ def encoded(reduction, number, dtype, field=0):
 def is_boolean(node, call):
     """Whether the node is a truth value by its form alone, so that no arithmetic has made it a number."""
     match node.op:
+        case "load" if call.has_pad_value and is_padded(node):
+            return False  # the padding value is an integer
         case "load":
             return call.arrays[node.value].dtypes[0].kind == "b"
         case "_":
@@ -77,6 +79,12 @@ def total_is_boolean(call):
     return call.reduction.name in ("boolean", "gf2") or (
         is_boolean(call.term, call) and not accumulates(call)
     )
+
+
+def reduces_booleans(call):
+    """Whether a max or a min is taken in booleans, which have no infinity to give a finaliser."""
+    dtypes = [dtype for array in call.arrays.values() for dtype in array.dtypes]
+    return call.dtype is None and all(dtype.kind == "b" for dtype in dtypes) and total_is_boolean(call)
 
 
 def promoted(call):

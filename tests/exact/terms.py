@@ -118,9 +118,13 @@ def drops_absent(node, linear):
     return node.op in ("max", "min", "⊕") or (linear and node.op in ("+", "-"))
 
 
+def is_padded(node):
+    return any(subscript.text.startswith("pad(") for subscript in node.subscripts)
+
+
 def can_be_absent(node, linear):
     if node.op == "load":
-        return any(subscript.text.startswith("pad(") for subscript in node.subscripts)
+        return is_padded(node)
     arguments = [can_be_absent(*pair) for pair in with_linearity(node, linear)]
     return all(arguments) if drops_absent(node, linear) else any(arguments)
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from tests.exact.reductions import REDUCTIONS, to_float
-from tests.exact.storage import decoded, encoded, fields, infinities, result_dtypes
+from tests.exact.storage import decoded, encoded, fields, infinities, reduces_booleans, result_dtypes
 from tests.exact.terms import ABSENT, NO_ANSWER, Evaluator, is_ambiguous, is_infinite, operands_of
 from tests.oracle import inf
 
@@ -137,6 +137,8 @@ class Verdict:
         call, results = self.call, {}
         for place, at in self.free_at.items():
             value = self.total(place)
+            if is_infinite(value) and (call.finaliser or call.to_float) and reduces_booleans(call):
+                value = int(value > 0)
             error = 1e-13 * to_float(max(fields(self.bounds.get(place, 0))))
             if call.finaliser:
                 value = self.evaluator.value(call.finaliser, at | {"_": value}) if value == value else value
