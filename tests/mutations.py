@@ -17,7 +17,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parent.parent
 CPU = ["tests/test_conformance.py", "-k", "cpu and packed"]
 TILED = ["tests/test_conformance.py", "-k", "simulator and tiled"]
-EXACT = ["tests/test_exact_calls.py", "-k", "test_call and simulator"]
+EXACT = ["tests/problem/test_exact_calls.py", "-k", "test_call and simulator"]
 
 
 class Breakage(NamedTuple):
@@ -92,21 +92,21 @@ BREAKAGES = [
         "planning/shifted.py",
         '"float32": 80',
         '"float32": 160',
-        ["tests/test_strategies.py", "-k", "shifted"],
+        ["tests/planning/test_strategies.py", "-k", "shifted"],
     ),
     Breakage(
         "drop the last word of packed bits",
         "planning/bits.py",
         "whole + bool(rest)",
         "whole",
-        ["tests/test_strategies.py", "-k", "bits"],
+        ["tests/planning/test_strategies.py", "-k", "bits"],
     ),
     Breakage(
         "ignore an output that overlaps an input",
         "planning/output.py",
         "if not at_risk:",
         "if True:",
-        ["tests/test_arrays.py", "-k", "read_before"],
+        ["tests/runtime/test_arrays.py", "-k", "read_before"],
     ),
     Breakage("bound a sum too tightly", "scalar/bounds.py", "a.high + b.high", "a.high", EXACT),
     Breakage(
@@ -121,7 +121,7 @@ BREAKAGES = [
         "problem/absence.py",
         "both(asked, where(condition, yes, no))",
         "both(asked, yes, no)",
-        ["tests/test_exact_cases.py", "-k", "simulator and where"],
+        ["tests/problem/test_exact_cases.py", "-k", "simulator and where"],
     ),
 ]
 

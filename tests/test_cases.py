@@ -1,6 +1,6 @@
 """Inputs that have broken libraries of this kind. Each stands for a kind of fault.
 
-Faults of caches, threads and processes are in test_faults.py.
+Faults of caches, threads and processes are in tests/runtime/test_faults.py.
 """
 
 import importlib

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import semigemm as sg
 from semigemm.runtime.libraries.torch import LIBRARY
 from tests.devices import assert_same
-from tests.test_libraries import EXPECTED, PRODUCT, A, B, product
+from tests.runtime.test_libraries import EXPECTED, PRODUCT, A, B, product
 
 LEFT, RIGHT = torch.tensor(A), torch.tensor(B)
 

@@ -7,9 +7,9 @@ import pytest
 
 import semigemm as sg
 from semigemm.cuda import backend, choice
+from tests.cuda.test_compile import square
+from tests.cuda.test_kernels import check, numbers
 from tests.devices import python, whole_numbers
-from tests.test_cuda_compile import square
-from tests.test_cuda_kernels import check, numbers
 
 pytestmark = pytest.mark.gpu
 

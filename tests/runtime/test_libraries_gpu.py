@@ -13,7 +13,7 @@ import torch
 
 import semigemm as sg
 from tests.devices import assert_same
-from tests.test_libraries import EXPECTED, TERMS, A, B, Exporter, on_jax, product
+from tests.runtime.test_libraries import EXPECTED, TERMS, A, B, Exporter, on_jax, product
 
 pytestmark = pytest.mark.gpu
 

@@ -7,7 +7,7 @@ import torch
 
 import semigemm as sg
 from tests.devices import assert_same
-from tests.test_libraries import Exporter
+from tests.runtime.test_libraries import Exporter
 
 RULES = ["no", "equiv", "safe", "same_kind", "unsafe"]
 

@@ -1,6 +1,6 @@
 """Large products take faster forms, which the data chooses: by sign, as packed bits, as shifted exponentials.
 
-No choice may show in the result. Integer ranges are in test_dtypes.py.
+No choice may show in the result. Integer ranges are in tests/problem/test_dtypes.py.
 """
 
 from itertools import product

@@ -12,7 +12,7 @@ from semigemm.planning import ragged
 from semigemm.runtime.executable import Executable
 from tests import oracle
 from tests.devices import assert_same, device_named, whole_numbers
-from tests.test_fuzz import PIECES, ROUNDS, mutated
+from tests.notation.test_fuzz import PIECES, ROUNDS, mutated
 
 P = np.array([1, 3, 3, 9, 10, 13])  # entries 0 and 13 are in no row, and row 1 is empty
 COLUMNS = np.array([99, 0, 3, 1, 2, 0, 3, 3, 1, 2, 0, 1, 1, -7])

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import semigemm as sg
 from semigemm.runtime.gradients import WORTH_LOOKING, WORTH_SHIFTING
+from tests.passes.gradient.test_values import leaf, ran  # noqa: F401
 from tests.slopes import Dual, largest, log_sum, sqrt, total, variable
-from tests.test_gradients_values import leaf, ran  # noqa: F401
 
 N = range(4)
 BINS = [1, 0, 1, 1]

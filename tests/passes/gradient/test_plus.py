@@ -9,8 +9,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import semigemm as sg
-from tests.test_gradients import BINS, PRODUCT, check, tensors
-from tests.test_gradients_values import gradients
+from tests.passes.gradient.test_finite_differences import BINS, PRODUCT, check, tensors
+from tests.passes.gradient.test_values import gradients
 
 noisy_or = sg.Semiring("noisy or", lambda a, b: a + b - a * b, lambda a, b: a * b, 0, 1)
 lengths = sg.Semiring("lengths", np.hypot, lambda a, b: a * b, 0, 1)

@@ -10,7 +10,7 @@ import semigemm as sg
 from semigemm.frameworks.display.formula import formula
 from semigemm.notation.script import parse_script
 from semigemm.semiring.catalogue import DEFAULT
-from tests.test_fuzz import PIECES, ROUNDS, mutated
+from tests.notation.test_fuzz import PIECES, ROUNDS, mutated
 
 DISTANCES, LABELS = "D[i,j] := (X[i,k] - C[j,k])**2", "(argmin) label[i] := D[i,j]"
 ATTENTION = """

@@ -7,8 +7,8 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import semigemm as sg
-from tests.test_gradients import BINS, PRODUCT, tensors
-from tests.test_gradients_values import gradients, leaf
+from tests.passes.gradient.test_finite_differences import BINS, PRODUCT, tensors
+from tests.passes.gradient.test_values import gradients, leaf
 
 
 def test_saved_tensors_may_move_but_not_change():

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import semigemm as sg
 from tests.algebras import semiring
-from tests.test_gradients import BINS, PRODUCT, check, tensors
-from tests.test_gradients_plus import leaf
+from tests.passes.gradient.test_finite_differences import BINS, PRODUCT, check, tensors
+from tests.passes.gradient.test_plus import leaf
 
 NETWORK = "C[i,l] := A[i,j] * B[j,k] * A[l,k]"
 STATEMENTS = [

@@ -4,9 +4,9 @@ import pytest
 from torch.testing import assert_close
 
 import semigemm as sg
-from tests.test_gradients import PRODUCT, tensors
-from tests.test_gradients_plus import fractions, noisy_or
-from tests.test_gradients_values import gradients
+from tests.passes.gradient.test_finite_differences import PRODUCT, tensors
+from tests.passes.gradient.test_plus import fractions, noisy_or
+from tests.passes.gradient.test_values import gradients
 
 TRIANGLE = "y := A[i,j] * B[j,k] * C[k,i]"
 

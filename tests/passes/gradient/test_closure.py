@@ -9,8 +9,8 @@ from torch.autograd import gradgradcheck
 
 import semigemm as sg
 from tests.algebras import semiring
-from tests.test_gradients import check, tensors
-from tests.test_gradients_plus import fractions, leaf
+from tests.passes.gradient.test_finite_differences import check, tensors
+from tests.passes.gradient.test_plus import fractions, leaf
 
 
 @pytest.mark.parametrize("name", ["min_plus", "max_min", "max_times"])

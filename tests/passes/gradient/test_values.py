@@ -10,7 +10,7 @@ import semigemm as sg
 from benchmarks.gradients import crf, crf_data, generated_step, plain_step
 from semigemm.runtime.gradients import WORTH_SHIFTING
 from semigemm.runtime.runs import Step
-from tests.test_gradients import BINS, MAIN, tensors
+from tests.passes.gradient.test_finite_differences import BINS, MAIN, tensors
 
 
 def leaf(values, device="cpu"):

@@ -15,12 +15,12 @@ from semigemm.cuda.simulator import arithmetic, machine
 from semigemm.planning.step import Signs
 from semigemm.runtime.backend import Preferences
 from semigemm.scalar.build import apply
+from tests.cuda.test_compile import BATCHES, CARDS, HOPPER, card, square
+from tests.cuda.test_kernels import check, numbers
 from tests.devices import python, whole_numbers
 from tests.memories import Watched
 from tests.paths_cuda import PATHS
 from tests.steps_cuda import product, run, shaped
-from tests.test_cuda_compile import BATCHES, CARDS, HOPPER, card, square
-from tests.test_cuda_kernels import check, numbers
 
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
 
