@@ -12,6 +12,7 @@ from semigemm.planning.plan import Allocate, Free, Plan
 from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.planning.windows import Position, scalars_at
 from semigemm.problem.operands import Array, size_of
+from semigemm.problem.problem import arg_outputs
 from semigemm.runtime.backend import Backend, Frame, Preferences
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.progress import with_progress
@@ -87,6 +88,8 @@ class Sliced(Divided):
         self._copies = copies = tuple(_copy_of(array) for array in problem.outputs if guarded)
         unchecked = replace(problem, checks=late, outputs=copies or problem.outputs)
         super().__init__(replace(slicing, problem=unchecked), backend, preferences)
+        pairs = zip(arg_outputs(unchecked), arg_outputs(problem), strict=True)
+        self._winners = {alias.name: own.name for alias, own in pairs}  # they are named after their output
         totals = self.full.totals.arrays
         before = [*checks, Allocate((*copies, *totals)), *_copying(problem.outputs, copies)]
         after = [*_copying(copies, problem.outputs), Free((*copies, *totals))]
@@ -102,7 +105,9 @@ class Sliced(Divided):
                 for window in (*slice.inputs, *slice.outputs * closes):
                     array = window.array
                     shift = window.offset(position, array.strides) * dtypes.itemsize(array.dtype)
-                    frame.addresses[array.name] = whole[window.source] + shift
+                    frame.addresses[array.name] = (
+                        whole[self._winners.get(window.source, window.source)] + shift
+                    )
                 for name in self.phases[not opens : 2 + closes]:
                     self.phase(slice, name)(frame)
         self._after(frame)
