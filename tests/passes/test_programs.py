@@ -318,6 +318,21 @@ def test_a_program_on_an_executor_and_on_dask_arrays():
     assert_same(lazy.compute(), distances(x, c).argmin(1), np.int64)
 
 
+def test_dask_makes_a_temporary_in_chunks_of_its_own_size():
+    import dask
+    import dask.array as da
+
+    x = whole_numbers(0, 1000, 2)  # D would take 8 MB
+    with dask.config.set({"array.chunk-size": "500kB", "scheduler": "synchronous"}):
+        lazy = sg.contract(NEAREST, X=da.from_array(x, chunks=-1), C=x[::-1])
+        assert_same(lazy.compute(), distances(x, x[::-1]).argmin(1), np.int64)
+        tracemalloc.start()
+        lazy.compute()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 4e6
+
+
 def test_a_program_is_explained_shown_and_pickled():
     program, x = pickle.loads(pickle.dumps(sg.compile(NEAREST))), whole_numbers(0, 5, 2)
     assert_same(program(X=x, C=x), distances(x, x).argmin(1))

@@ -6,6 +6,7 @@ from itertools import accumulate, product
 from typing import Any, Self
 
 import dask.array as da
+from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
 from semigemm.errors import NotationError
@@ -69,7 +70,8 @@ class Distributed:
         if bound.method.for_dask:
             return bound.returned(bound.method.for_dask(list(arrays.values()), bound, kind))
         for problem in bound.graph.problems:  # Dask makes a temporary a chunk at a time, as it does any array
-            made = _Tasks(problem, bound.site, arrays, arguments.scalars).arrays(kind)
+            is_temporary = set(problem.makes).isdisjoint(bound.graph.outputs)
+            made = _Tasks(problem, bound.site, arrays, arguments.scalars, is_temporary).arrays(kind)
             arrays.update(zip((array.name for array in problem.makes), made, strict=True))
         return bound.returned([arrays[array.name] for array in bound.graph.outputs])
 
@@ -81,7 +83,12 @@ class _Tasks:
     """Every index is cut at its chunks, so each window of a slice is a block of a rechunked operand."""
 
     def __init__(
-        self, problem: Problem, site: Site, operands: Mapping[str, Any], scalars: Mapping[str, Any]
+        self,
+        problem: Problem,
+        site: Site,
+        operands: Mapping[str, Any],
+        scalars: Mapping[str, Any],
+        is_temporary: bool,
     ) -> None:
         options = site.options
         self.problem, self.scalars = bounded(problem, options.check, problem.arg), dict(scalars)
@@ -91,6 +98,8 @@ class _Tasks:
         self.job = Job.of(self.slicing, options.preferences, options.device, site.backend_for)
         windows = self.slicing.full.inputs
         self.chunks = {name: self._chunks(name, windows, operands) for name in self.problem.extents}
+        if is_temporary and problem.free and 0 not in problem.outputs[0].shape:
+            self.chunks.update(self._modest_chunks())
         self.starts = {name: [0, *accumulate(chunks)] for name, chunks in self.chunks.items()}
         self.sources = {w.array.name: self._aligned(w, operands[w.source]) for w in windows}
         self.names = {window: name_of(array) for window, array in self.sources.items()}
@@ -118,6 +127,16 @@ class _Tasks:
             if index == name
         )
         return finest(found, self.problem.extents[name])
+
+    def _modest_chunks(self) -> dict[str, Chunks]:
+        """The chunks of the output's indices, cut further where one would pass Dask's `array.chunk-size`."""
+        names, dtype = self.problem.free, self.problem.outputs[0].dtype
+        largest = tuple(max(self.chunks[name]) for name in names)
+        widths = map(max, normalize_chunks("auto", largest, dtype=dtype))
+        return {
+            name: tuple(part for chunk in self.chunks[name] for part in normalize_chunks(width, (chunk,))[0])
+            for name, width in zip(names, widths, strict=True)
+        }
 
     def _aligned(self, window: Window, operand: Any) -> da.Array:
         """The operand in the chunks of its indices, and cut down to length 1 at a fixed position."""
