@@ -90,8 +90,9 @@ class Program:
             raise NotationError(
                 "a call on Dask arrays is explained by its graph; or explain one block of each"
             )
-        call = Direct(self._call(arguments, _VALUES).resolved(arguments).bound)
-        return Explanation.of(call, call.overlaps(arguments))
+        call = self._call(arguments, _VALUES).resolved(arguments)
+        direct = call if isinstance(call, Direct) else Direct(call.bound)  # the call itself keeps the plans
+        return Explanation.of(direct, direct.overlaps(arguments))
 
     def source(self, /, **operands: Any) -> str:
         """The Numba modules that are generated for a call with these operands."""

@@ -101,10 +101,6 @@ def _check_definitions(script: Script) -> None:
     made: set[str] = set()
     for statement in script.statements:
         target = statement.target
-        for name in made.intersection(statement.indices).intersection(script.defined):
-            if not script.defined[name].children:
-                advice = f"to use the value defined above, write ${name}; otherwise rename the index"
-                raise refuse(f"{name} is an index here", [statement.indices[name]], advice)
         for node in statement.nodes:
             if node.value not in script.defined or not (node is target or statement.is_mention(node)):
                 continue
