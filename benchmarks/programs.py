@@ -24,8 +24,10 @@ def nearest(count: int, dimensions: int, heights: tuple[int, ...], device: str) 
     distances, least = sg.compile(DISTANCES), sg.compile("(min) d[i] := D[i,j]")
 
     def by_hand(height: int) -> torch.Tensor:
-        blocks = (distances(X=rows, C=operands["C"]) for rows in operands["X"].split(height))
-        return torch.cat([least.arg(D=block)[1]["j"] for block in blocks])
+        labels = torch.empty(count, dtype=torch.int64, device=device)
+        for rows, into in zip(operands["X"].split(height), labels.split(height), strict=True):
+            into.copy_(least.arg(D=distances(X=rows, C=operands["C"]))[1]["j"])
+        return labels
 
     def check(labels: torch.Tensor) -> bool:
         terms = ((operands["X"][:50, None].double() - operands["C"]) ** 2).sum(2)
