@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf, log, prod
 from typing import NamedTuple
 
@@ -130,10 +131,10 @@ class Slicer:
             self._apply(cut.name, cut.width)
 
     def _cut_to(self, bulk: float, most_cost: float = inf) -> "Slicer":
-        def merit(cut: _Cut) -> float:
-            return cut.saving / (cut.overhead + 0.02) if cut.overhead <= log(most_cost / self.cost) else 0
+        def merit(most_overhead: float, cut: _Cut) -> float:
+            return cut.saving / (cut.overhead + 0.02) if cut.overhead <= most_overhead else 0
 
-        while self.bulk > bulk and (cut := self._best(merit)):
+        while self.bulk > bulk and (cut := self._best(partial(merit, log(most_cost / self.cost)))):
             self._apply(cut.name, cut.width)
         return self
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semigemm.planning.output import arg_outputs
 from semigemm.planning.plan import Host, Plan
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Problem
+from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.scalar.affine import index
 from semigemm.scalar.evaluate import evaluate
 from semigemm.scalar.expr import walk

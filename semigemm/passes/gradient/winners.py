@@ -19,9 +19,8 @@ from semigemm.passes.gradient.problems import (
     valid_of,
 )
 from semigemm.planning.network import element_of
-from semigemm.planning.output import arg_outputs
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Factor, Problem, result_variables
+from semigemm.problem.problem import Factor, Problem, arg_outputs, result_variables
 from semigemm.scalar.affine import index, size
 from semigemm.scalar.bounds import Bounds
 from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, where
