@@ -1,11 +1,10 @@
 """What both notations parse into."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
-from unicodedata import normalize
 
 from semigemm.errors import Span, pointing
 
@@ -73,12 +72,6 @@ def outside_margins(node: Node) -> tuple[Node, ...]:
 def without_comments(text: str) -> str:
     """The text with spaces in place of its comments, so that all else keeps its position."""
     return re.sub(r"#[^\r\n]*", lambda comment: " " * len(comment[0]), text)
-
-
-def aliases_of(names: Collection[str]) -> dict[str, str]:
-    """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
-    respelt = {normalize("NFKC", name): name for name in names}
-    return {keyword: name for keyword, name in respelt.items() if keyword not in names}
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,11 +156,6 @@ class Contraction:
             if self.is_mention(node):
                 found.setdefault(node.value, node)
         return found
-
-    @cached_property
-    def aliases(self) -> dict[str, str]:
-        """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
-        return aliases_of(self.mentions)
 
     @cached_property
     def positional(self) -> frozenset[str]:

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from semigemm.errors import NotationError, pointing, suggestion
 from semigemm.notation import parsing
-from semigemm.notation.contraction import Contraction, Node, aliases_of
+from semigemm.notation.contraction import Contraction, Node
 from semigemm.notation.statement import parse_statements
 
 
@@ -51,7 +51,8 @@ class Script:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The names that Python respells in a keyword, as it does µ and ℓ, by that spelling."""
-        return aliases_of(self.mentions)
+        respelt = {normalize("NFKC", name): name for name in self.mentions}
+        return {keyword: name for keyword, name in respelt.items() if keyword not in self.mentions}
 
     @cached_property
     def positional(self) -> frozenset[str]:
