@@ -12,7 +12,7 @@ from semigemm.program import Program
 from semigemm.runtime.eager import eager
 from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
-from semigemm.runtime.stage import Method
+from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
 
@@ -79,7 +79,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
     a = without_dimension_names(a)
-    method = Method(laws=OF_REGROUPING if n > 2 else ()) if n else _IDENTITY
+    method = CONTRACTION._replace(laws=OF_REGROUPING if n > 2 else ()) if n else _IDENTITY
     copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:
         return copy(a=a)

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
-from semigemm.planning.plan import Allocate, Free, Plan
+from semigemm.planning.plan import Plan
 from semigemm.planning.sides import Sides
-from semigemm.problem.operands import Array
 from semigemm.scalar.affine import index, size
 from semigemm.scalar.build import apply, cast, const, substitute
 from semigemm.scalar.expr import Expr, indices_in, var
@@ -26,12 +25,10 @@ def bit_packed(nest: Nest, sides: Sides) -> Plan | None:
         return None
     extents, zero = {**nest.extents, packed: whole + bool(rest)}, const(0, "uint32")
     plan: Plan = []
-    arrays: list[Array] = []
     words = []
     for name, value in (("left bits", sides.left[0]), ("right bits", sides.right[0])):
         indices = tuple(dict.fromkeys((*indices_in([value]), packed)))
-        array, (word,) = temporaries(name, extents, indices, ["uint32"])
-        plan.append(Allocate(array))
+        _, (word,) = temporaries(name, extents, indices, ["uint32"])
         for first, count, bits in ((0, whole, _WORD), (whole, 1, rest)):
             at = apply("add", index(packed), size("first word", first))
             (bit,) = substitute(
@@ -43,7 +40,6 @@ def bit_packed(nest: Nest, sides: Sides) -> Plan | None:
                 f"pack the {name}", loops, indices, ("#bit",), (term,), reducing("or", zero), auxiliary=True
             )
             plan += [lower(packing.writing(substitute([word], {index(packed): at})))] * bool(bits)
-        arrays += array
         words.append(word)
     total = reducing(plus, zero)
     truth = cast(_parity(*total.state) if plus == "xor" else total.state[0], "bool")
@@ -51,7 +47,7 @@ def bit_packed(nest: Nest, sides: Sides) -> Plan | None:
         Write(t, *substitute([value], {nest.accumulator.state[0]: truth})) for t, value in nest.writes
     )
     product = replace(nest, extents=extents, term=(apply("and", *words),), accumulator=total, writes=writes)
-    return [*plan, lower(product), Free(tuple(arrays))]
+    return [*plan, lower(product)]
 
 
 def _parity(word: Expr) -> Expr:

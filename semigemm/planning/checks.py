@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from semigemm.planning.nest import Nest, survey
-from semigemm.planning.plan import Allocate, Choice, Plan
+from semigemm.planning.nest import Nest, names_in, survey, temporary
+from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.ragged import plan_masked
 from semigemm.problem.limits import conjuncts, limits_in
 from semigemm.problem.operands import Array
@@ -22,10 +22,8 @@ _MOST_CODES = 255  # the faults that one byte can tell apart
 
 def plan_surveys(name: str, surveys: Sequence[Nest], dtype: str) -> tuple[Plan, Array]:
     """Runs reductions to scalars, and gathers their results in one array, a row each, for one read."""
-    evidence = Array.contiguous(
-        f"#{name}", dtype, (len(surveys), max(len(nest.accumulator.finish) for nest in surveys))
-    )
-    plan: Plan = [Allocate((evidence,))]
+    evidence = temporary(name, dtype, (len(surveys), max(len(nest.accumulator.finish) for nest in surveys)))
+    plan: Plan = []
     for row, nest in enumerate(surveys):
         targets = [evidence.at(const(row), const(at)) for at in range(len(nest.accumulator.finish))]
         plan += plan_masked(nest.writing(targets))
@@ -43,11 +41,15 @@ def plan_checks(checks: Sequence[Check], extents: Mapping[str, int]) -> Plan:
     if not checks:
         return []
 
+    reads = names_in(expr for check in checks for expr in (check.condition, check.witness) if expr)
+
     def exactly() -> Plan:
-        return _plan_first_failure(checks, extents, lambda first: _failing(checks[first], extents))
+        return _plan_first_failure(checks, extents, lambda first: _failing(checks[first], extents), reads)
 
     unmasked = [_unmasked(check, extents) for check in checks]
-    return exactly() if unmasked == checks else _plan_first_failure(unmasked, extents, lambda _: exactly())
+    if unmasked == checks:
+        return exactly()
+    return _plan_first_failure(unmasked, extents, lambda _: exactly(), reads)
 
 
 def _unmasked(check: Check, extents: Mapping[str, int]) -> Check:
@@ -64,9 +66,9 @@ def _unmasked(check: Check, extents: Mapping[str, int]) -> Check:
 
 
 def _plan_first_failure(
-    checks: Sequence[Check], extents: Mapping[str, int], then: Callable[[int], Plan]
+    checks: Sequence[Check], extents: Mapping[str, int], then: Callable[[int], Plan], reads: tuple[str, ...]
 ) -> Plan:
-    """Runs `then` for the number of the first check whose condition holds anywhere."""
+    """Runs `then`, which `reads` these arrays, for the number of the first check that fails anywhere."""
 
     def branch(first: Hashable) -> Plan:
         return then(first) if isinstance(first, int) else []
@@ -79,7 +81,7 @@ def _plan_first_failure(
     chained = ([checks[number] for number in chain] for chain in chains)
     nests = [_confined(survey("check the data", extents, (first_fault(c),), worst), c) for c in chained]
     plan, evidence = plan_surveys("faults", nests, "uint8")
-    return [*plan, Choice(evidence, first_failure, branch)]
+    return [*plan, Choice(evidence, first_failure, branch, buffers=reads)]
 
 
 def _confined(nest: Nest, checks: Sequence[Check]) -> Nest:

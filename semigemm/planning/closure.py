@@ -17,7 +17,7 @@ from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.output import plan_output
-from semigemm.planning.plan import Allocate, Free, Plan, Rebase, Settings
+from semigemm.planning.plan import Plan, Rebase, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.step import Step
 from semigemm.planning.trees import can_round, plan_trees
@@ -108,24 +108,20 @@ class _Closure:
         self.columns = temporaries("columns", self.extents, panel, algebra.working)[0]
 
     def plan(self) -> Plan:
-        held = (*self.rows, *self.columns, *(() if self.in_output else self.paths[: self.fields]))
-        plan: Plan = [Allocate(held), self._start()]
+        plan: Plan = [self._start()]
         panels = [step for pivot in range(self.width) for step in self._panels(pivot)]
         endings = {width: self._ending(width) for width in (self.width, self.n % self.width or self.width)}
         for first in range(0, self.n, self.width):
             width = min(self.width, self.n - first)
             for arrays, axis in ((self.paths, -2), (self.paths, -1), (self.rows, -1), (self.columns, -1)):
                 for array, moved in zip(arrays, _from_block(arrays, axis), strict=True):
-                    plan.append(
-                        Rebase(
-                            moved.name, array.name, first * array.strides[axis] * dtypes.itemsize(array.dtype)
-                        )
-                    )
+                    shift = first * array.strides[axis] * dtypes.itemsize(array.dtype)
+                    plan.append(Rebase(moved.name, array, shift))
             plan += [*panels[: 2 * width], *endings[width]]
         if self.settings.arg and self.settings.check and can_round(self.algebra):
             is_limited = self.settings.memory_limit is not None  # a limit must hold for any data
             plan += plan_trees(self.problem, self.paths[:-1], self.paths[-1], is_limited)
-        return [*plan, *self._finish(), Free(held)]
+        return [*plan, *self._finish()]
 
     def _at(self, arrays: Sequence[Array], first: Expr, second: Expr) -> Element:
         return tuple(array.at(*map(index, self.batch), first, second) for array in arrays)

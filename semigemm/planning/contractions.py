@@ -3,8 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from semigemm.planning.liveness import Part, with_lifetimes
-from semigemm.planning.nest import Nest, elementwise, survey, temporaries
+from semigemm.planning.nest import Nest, elementwise, new_serial, survey, temporaries
 from semigemm.planning.network import Purpose, contractions_of, multiplied
 from semigemm.planning.order import Groups
 from semigemm.planning.output import plan_output
@@ -22,8 +21,8 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
     """Plans each of the network's statements and, with arg, the traceback through their winners."""
     if settings.arg:
         problem.algebra.require_selective()
-    intermediates, last, shared = contractions_of(problem, order, settings.shared)
-    parts: list[Part] = []
+    intermediates, last, shared = contractions_of(problem, order, settings.shared, serial=new_serial())
+    plan: Plan = []
     tables: list[Table] = []
 
     def new_table(nest: Nest) -> Table:
@@ -43,19 +42,15 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         if nest.accumulator.ranked:
             arrays += (new_table(nest).array,)
         nest = replace(nest, label=label).writing([array.at(*statement.subscripts) for array in arrays])
-        actions: Plan = plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
-        parts.append(Part(actions, statement.reads, arrays))
+        plan += plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
 
     # 2. The output. If an intermediate has winners, the last step's go to a table too.
     nest = _nest(last, shared, settings.arg and bool(problem.reduced), problem.scatters)
     if not tables:
-        parts.append(Part(plan_output(problem, nest, settings), last.reads, ()))
-        return with_lifetimes(parts)
+        return [*plan, *plan_output(problem, nest, settings)]
     table = new_table(nest).array
-    actions = plan_output(problem, nest, settings, table.at(*map(index, nest.free)))
-    parts.append(Part(actions, last.reads, (table,)))
-    parts.append(Part(plan_traceback(problem, tables), [table.array.name for table in tables], ()))
-    return with_lifetimes(parts)
+    plan += plan_output(problem, nest, settings, table.at(*map(index, nest.free)))
+    return [*plan, *plan_traceback(problem, tables)]
 
 
 def _nest(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:

@@ -12,7 +12,7 @@ from math import prod
 
 from semigemm.planning.checks import plan_checks, plan_surveys
 from semigemm.planning.nest import Nest, elementwise, temporaries
-from semigemm.planning.plan import Allocate, Choice, Free, Plan
+from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.ragged import plan_masked
 from semigemm.planning.stores import stores_of
 from semigemm.problem.bounding import bounded, needs_128_bits, with_bounds
@@ -59,7 +59,7 @@ def plan_guessed(problem: Problem, otherwise: Callable[[], Plan]) -> Plan | None
         return None
     return [
         *plan_checks(guessed.checks, problem.extents),
-        *_summing(guessed, wrong, _BITS[choice], otherwise),
+        *_summing(guessed, wrong, _BITS[choice], otherwise, tuple(problem.reads)),
     ]
 
 
@@ -73,8 +73,13 @@ def _guesses(leaves: list[Expr], bits: int) -> dict[Expr, Bounds]:
 
 
 def _summing(
-    problem: Problem, guesses: Mapping[Expr, Bounds], bits: int, otherwise: Callable[[], Plan]
+    problem: Problem,
+    guesses: Mapping[Expr, Bounds],
+    bits: int,
+    otherwise: Callable[[], Plan],
+    reads: tuple[str, ...],
 ) -> Plan:
+    """`reads` names the arrays that the plan from `otherwise` reads."""
     # 1. Each element, counted from its guess's low end, joins a bitwise or, which stays small if all fit.
     algebra, word = problem.algebra, f"uint{8 * max(4, *(dtypes.itemsize(g.args[0].dtype) for g in guesses))}"
     offsets = (
@@ -95,20 +100,22 @@ def _summing(
     targets = tuple(array.at(*problem.subscripts) for array in problem.outputs)
     values, faults = stores_of(problem, algebra.result(tuple(state)), targets, check=True)
     is_wrong = apply("le", cast(size("guessed values", 2 << bits), word), seen)
-    arrays, (flag,) = temporaries("wrong guesses", problem.extents, problem.free, ["bool"])
+    (evidence,), (flag,) = temporaries("wrong guesses", problem.extents, problem.free, ["bool"])
     flagged = either([is_wrong, *(fault.condition for fault in faults)])
-    steps = plan_masked(replace(nest, auxiliary=False).writing([*targets, flag], [*values, flagged]))
+    plan = plan_masked(replace(nest, auxiliary=False).writing([*targets, flag], [*values, flagged]))
 
     # 3. If any is, the plan that is right for all data overwrites them.
-    plan: Plan = [Allocate(arrays), *steps]
-    (evidence,) = arrays
     if evidence.nbytes > _FEW_OUTPUTS:
         steps, evidence = plan_surveys("any wrong", [_any(nest, flag)], "bool")
-        plan += [*steps, Free(arrays)]
-    return [
-        *plan,
-        Choice(evidence, lambda found: bool(found.any()), lambda again: otherwise() if again else []),
-    ]
+        plan += steps
+    choice = Choice(
+        evidence,
+        decide=lambda found: bool(found.any()),
+        branch=lambda again: otherwise() if again else [],
+        buffers=reads,
+        writes=problem.outputs,
+    )
+    return [*plan, choice]
 
 
 def _any(nest: Nest, flag: Expr) -> Nest:

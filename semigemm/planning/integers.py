@@ -16,7 +16,7 @@ from semigemm.planning.nest import Nest, survey
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.stores import stores_of
 from semigemm.problem.bounding import needs_128_bits, with_bounds
-from semigemm.problem.problem import Problem
+from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.bounds import Bounds
@@ -71,7 +71,8 @@ def _surveyed(
     usual = (
         (Bounds(1, 1),) * len(surveys) if settings.memory_limit is None else None
     )  # a limit is for any data
-    return [*steps, Choice(evidence, decide, branch, usual)]
+    writes = (*problem.outputs, *arg_outputs(problem)) if settings.arg else problem.outputs
+    return [*steps, Choice(evidence, decide, branch, usual, tuple(problem.reads), writes)]
 
 
 def _leaves(problem: Problem) -> list[Expr]:

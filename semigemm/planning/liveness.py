@@ -1,28 +1,92 @@
-"""Allocates each temporary just before it is made, and frees it just after it is last read."""
+"""Allocates each temporary of a plan just before it is first written, and frees it after its last use.
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+                                        allocate s
+    s[k] := A[i,k]                      s[k] := A[i,k]
+                                        allocate t
+    t[j] := s[k] * B[k,j]       -->     t[j] := s[k] * B[k,j]
+                                        free s
+    y := t[j] * C[j,l]                  y := t[j] * C[j,l]
+                                        free t
 
-from semigemm.planning.plan import Allocate, Free, Plan
-from semigemm.problem.graph import with_last_uses
+A temporary is any array that the plan writes and its caller does not provide.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Set
+from dataclasses import dataclass
+from functools import partial
+
+from semigemm.planning.plan import Action, Allocate, Choice, Free, Host, Offer, Plan, Rebase
 from semigemm.problem.operands import Array
 
 
-class Part(NamedTuple):
-    """Some actions of a plan, the names of the arrays that they read, and the temporaries that they make."""
+def with_lifetimes(plan: Plan, given: Set[str]) -> Plan:
+    """The settled plan with its allocations, in the branches of choices too. The caller provides `given`."""
+    allocated, freed = defaultdict(list), defaultdict(list)
+    for life in _lives(plan, given):
+        allocated[life.first].append(life.array)
+        if life.last is not None:
+            freed[life.last].append(life.array)
+    placed: Plan = []
+    for at, action in enumerate(plan):
+        if at in allocated:
+            placed.append(Allocate(tuple(allocated[at])))
+        if isinstance(action, Choice):
+            action = action._replace(branch=partial(_placed_branch, action, given))
+        placed.append(action)
+        if at in freed:
+            placed.append(Free(tuple(freed[at])))
+    return placed
 
-    actions: Plan
-    reads: Collection[str]
-    makes: tuple[Array, ...]
+
+def _placed_branch(choice: Choice, given: Set[str], key: Hashable) -> Plan:
+    branch = choice.branch(key)
+    return branch and with_lifetimes(branch, {*given, *(array.name for array in choice.writes)})
 
 
-def with_lifetimes(parts: Sequence[Part]) -> Plan:
-    """The parts' actions in order, with each temporary held for no longer than it is needed."""
-    plan: Plan = []
-    for part, finished in with_last_uses(parts, kept=()):
-        if part.makes:
-            plan.append(Allocate(part.makes))
-        plan += part.actions
-        if finished:
-            plan.append(Free(finished))
-    return plan
+def _uses(action: Action) -> tuple[Iterable[str], Iterable[Array]]:
+    """The names of the arrays that an action may read, and the arrays that it may write."""
+    match action:
+        case Host():
+            return (array.name for array in action.reads), action.writes
+        case Rebase():
+            return (), (action.base,)  # which may be written under its new name
+        case Allocate() | Free() | Offer():
+            raise AssertionError("lifetimes are placed once, after offers are settled")
+        case _:
+            return action.buffers, action.writes
+
+
+@dataclass
+class _Life:
+    """A temporary, and the places in the plan of the first and the last action that use it."""
+
+    array: Array
+    first: int
+    last: int | None  # None if that action frees it, as a choice does its evidence
+
+
+def _lives(plan: Plan, given: Set[str]) -> list[_Life]:
+    lives: list[_Life] = []
+    latest: dict[str, _Life] = {}  # under each name
+    bases: dict[str, str] = {}  # of the names that a `Rebase` has made
+    for at, action in enumerate(plan):
+        read, written = _uses(action)
+        for array in written:
+            name = bases.get(array.name, array.name)
+            if name in given:
+                continue
+            life = latest.get(name)
+            if life and (array.name in bases or life.array.serial == array.serial):
+                life.last = at
+            else:
+                latest[name] = _Life(array, at, at)
+                lives.append(latest[name])
+        for name in read:  # which may name what it writes too
+            if life := latest.get(bases.get(name, name)):
+                life.last = at
+        if isinstance(action, Rebase):
+            bases[action.name] = action.base.name
+        elif isinstance(action, Choice):
+            latest.pop(action.evidence.name).last = None
+    return lives

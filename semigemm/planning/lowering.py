@@ -28,7 +28,7 @@ def check_countable(title: str, terms: int) -> None:
 
 def lower(nest: Nest) -> Step:
     check_countable(nest.title, nest.work)
-    nest = _expanded(nest)
+    written, nest = nest.written, _expanded(nest)
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     slots = _Slots()
     left, right = slots.lower(sides.left, "left"), slots.lower(sides.right, "right")
@@ -71,6 +71,7 @@ def lower(nest: Nest) -> Step:
         auxiliary=nest.auxiliary,
         title=nest.title,
         label=nest.label,
+        writes=written,
     )
 
 

@@ -1,7 +1,8 @@
 """A loop nest over named indices: what the planner thinks in, before it is lowered to a `Step`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Accumulator, Element, folding
 
 MOST_READS = 256  # array elements that one nest may name; beyond this, a compile grows faster than its text
+
+new_serial = count(1).__next__
 
 
 class Write(NamedTuple):
@@ -44,6 +47,18 @@ class Nest:
     def work(self) -> int:
         return self.volume((*self.free, *self.reduced))
 
+    @property
+    def written(self) -> tuple[Array, ...]:
+        """The arrays that it stores to."""
+        targets = tuple(write.target.value for write in self.writes)
+        return (*targets, self.locks) if self.locks else targets
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        """The names of the arrays that it loads from or stores to."""
+        roots = (self.valid, *self.term, *(expr for write in self.writes for expr in write))
+        return (*names_in(roots), *(array.name for array in self.written))
+
     def volume(self, indices: Sequence[str]) -> int:
         return prod(self.extents[name] for name in indices)
 
@@ -65,6 +80,11 @@ class Nest:
         self, title: str, term: Element, accumulator: Accumulator, keep: Sequence[str] = ()
     ) -> "Nest":
         return survey(title, self.extents, term, accumulator, keep)
+
+
+def names_in(roots: Iterable[Expr]) -> tuple[str, ...]:
+    """The names of the arrays that these expressions load from."""
+    return tuple(load.value.name for load in loads_in(roots))
 
 
 def survey(
@@ -89,12 +109,15 @@ def fill(arrays: Sequence[Array], values: Element) -> Nest:
     return nest.writing([array.at(*map(index, extents)) for array in arrays])
 
 
+def temporary(name: str, dtype: str, shape: Sequence[int], field_of: str = "") -> Array:
+    """A new array of a plan. It takes memory from its first write to its last use: see `liveness`."""
+    return Array.contiguous(f"#{name}", dtype, shape, field_of)._replace(serial=new_serial())
+
+
 def temporaries(
     name: str, extents: Mapping[str, int], indices: Sequence[str], kinds: Sequence[str]
 ) -> tuple[tuple[Array, ...], Element]:
     """New arrays of these dtypes with an axis for each index, and their elements at those indices."""
     shape = [extents[name] for name in indices]
-    arrays = tuple(
-        Array.contiguous(f"#{name}.{at}", dtype, shape, f"#{name}") for at, dtype in enumerate(kinds)
-    )
+    arrays = tuple(temporary(f"{name}.{at}", dtype, shape, f"#{name}") for at, dtype in enumerate(kinds))
     return arrays, tuple(array.at(*map(index, indices)) for array in arrays)

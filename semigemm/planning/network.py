@@ -71,20 +71,24 @@ def contractions_of(
     shared: bool = False,
     most_reads: int = _MOST_FUSED_READS,
     prefix: str = "#",
+    serial: int = 0,
 ) -> Contractions:
-    """The problem's statements for this order. The names of their temporaries start with `prefix`.
+    """The problem's statements for this order. Their temporaries have this name `prefix` and `serial`.
 
     With `shared`, the problem is itself a step of a large network, which fuses at most `most_reads` reads.
     """
-    return _Cutter(problem, shared, most_reads, prefix).cut(order)
+    return _Cutter(problem, shared, most_reads, prefix, serial).cut(order)
 
 
 def new_elements(
-    name: str, algebra: Algebra, shape: Sequence[int], subscripts: Sequence[Expr]
+    name: str, algebra: Algebra, shape: Sequence[int], subscripts: Sequence[Expr], serial: int = 0
 ) -> tuple[tuple[Array, ...], Element]:
     """An array for each field of the algebra's elements, and the element at these subscripts."""
     kinds = (dtypes.widest(dtype) if dtype == EXACT else dtype for dtype in algebra.working)
-    arrays = tuple(Array.contiguous(f"{name}.{at}", dtype, shape, name) for at, dtype in enumerate(kinds))
+    arrays = tuple(
+        Array.contiguous(f"{name}.{at}", dtype, shape, name)._replace(serial=serial)
+        for at, dtype in enumerate(kinds)
+    )
     return arrays, element_of(arrays, algebra, subscripts)
 
 
@@ -117,9 +121,9 @@ def multiplied(algebra: Algebra, factors: Sequence[Factor]) -> Factor:
 
 
 class _Cutter:
-    def __init__(self, problem: Problem, shared: bool, most_reads: int, prefix: str) -> None:
+    def __init__(self, problem: Problem, shared: bool, most_reads: int, prefix: str, serial: int) -> None:
         self.problem, self.shared, self.most_reads, self.prefix = problem, shared, most_reads, prefix
-        self.network = network_of(problem)
+        self.serial, self.network = serial, network_of(problem)
         self.rank = {name: at for at, name in enumerate(problem.reduced)}  # of the indices not yet reduced
         self.intermediates: list[Intermediate] = []
         self.made = 0
@@ -242,7 +246,8 @@ class _Cutter:
         """Adds the statement that makes one intermediate, and returns that intermediate's element."""
         extents = {name: self.problem.extents[name] for name in (*free, *reduced)}
         subscripts = tuple(map(index, free))
-        arrays, element = new_elements(self.prefix + name, algebra, [extents[n] for n in free], subscripts)
+        shape = [extents[name] for name in free]
+        arrays, element = new_elements(self.prefix + name, algebra, shape, subscripts, self.serial)
         starts = dict.fromkeys(extents, 0)
         statement = Problem(
             title, extents, starts, free, reduced, algebra, factors, None, arrays, subscripts, ":="

@@ -7,8 +7,8 @@ from math import inf, prod
 from semigemm.errors import NotationError
 from semigemm.planning.checks import first_fault, plan_checks, plan_refusal
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import Nest, elementwise, fill, temporaries
-from semigemm.planning.plan import Allocate, Free, Offer, Plan, Settings
+from semigemm.planning.nest import Nest, elementwise, fill, temporaries, temporary
+from semigemm.planning.plan import Offer, Plan, Settings
 from semigemm.planning.precision import scattering
 from semigemm.planning.ragged import plan_masked
 from semigemm.planning.reached import Marks
@@ -63,7 +63,6 @@ class _Output:
     def __init__(self, problem: Problem, nest: Nest, settings: Settings, reached: Expr) -> None:
         self.problem, self.nest, self.settings, self.reached = problem, nest, settings, reached
         self.actions: Plan = []
-        self.spilled: list[Array] = []
 
     def plan(self, table: Expr | None) -> Plan:
         problem, algebra, depth = self.problem, self.problem.algebra, self.nest.reduced
@@ -94,9 +93,7 @@ class _Output:
 
         # 2. A new output is written along with its faults. A given one is written only when it has none.
         if faults and problem.assignment == ":=":
-            arrays, (codes,) = temporaries("faults of results", self.nest.extents, self.nest.free, ["uint8"])
-            self.actions.append(Allocate(arrays))
-            self.spilled += arrays
+            _, (codes,) = temporaries("faults of results", self.nest.extents, self.nest.free, ["uint8"])
             nest = self.nest.writing([*targets, codes], [*values, first_fault(faults)])
             last = [*plan_nest(nest, self.settings), *plan_refusal(faults, codes, nest.extents)]
         elif faults:
@@ -106,14 +103,13 @@ class _Output:
         else:
             last = self._writing(targets, values)
         background = self._background()
-        return [*self.actions, *background, *last, Free(tuple(self.spilled))]
+        return [*self.actions, *background, *last]
 
     def _spill(self, name: str, values: Element) -> Element:
         """Ends the nest by writing `values` to temporaries, and starts one that reads these elements."""
         nest = self.nest
-        arrays, elements = temporaries(name, nest.extents, nest.free, [value.dtype for value in values])
-        self.actions += [Allocate(arrays), *plan_nest(nest.writing(elements, values), self.settings)]
-        self.spilled += arrays
+        _, elements = temporaries(name, nest.extents, nest.free, [value.dtype for value in values])
+        self.actions += plan_nest(nest.writing(elements, values), self.settings)
         self.nest = elementwise(f"write {self.problem.outputs[0].name}", nest.extents, nest.free, elements)
         return elements
 
@@ -132,22 +128,18 @@ class _Output:
         accumulator = nest.accumulator
         tables, states = temporaries("states", extents, list(entries), accumulator.dtypes)
         # An element that kernels hold as a pair takes two offsets.
-        locks = Array.contiguous("#locks", "int32", (2 * prod(tables[0].shape),))
+        locks = temporary("locks", "int32", (2 * prod(tables[0].shape),))
         merging = replace(nest, locks=locks).writing(
             [t.at(*entries.values()) for t in tables], accumulator.state
         )
         self.actions += [
-            Allocate((*tables, locks)),
             lower(fill(tables, accumulator.init)),
             lower(fill([locks], (const(0, "int32"),))),
             *(plan_masked(merging) if nest.volume(nest.free) else []),
-            Free((locks,)),
         ]
-        self.spilled += tables
         if problem.spares_unreached:
             marks = Marks.of("reached", problem, extents, entries)
-            self.actions += [Allocate((marks.array,)), *marks.clearing(), *marks.marking(problem, entries)]
-            self.spilled.append(marks.array)
+            self.actions += [*marks.clearing(), *marks.marking(problem, entries)]
             self.reached = marks.is_set
         self.nest = elementwise(f"write {problem.outputs[0].name}", extents, list(entries), states)
         finished = zip(accumulator.finish, results, strict=True)
@@ -174,7 +166,7 @@ class _Output:
         def by_temporary() -> Plan:
             spilling = _Output(self.problem, self.nest, self.settings, self.reached)
             spilling._spill("result", values)
-            return [*spilling.actions, lower(spilling.nest.writing(targets)), Free(tuple(spilling.spilled))]
+            return [*spilling.actions, lower(spilling.nest.writing(targets))]
 
         at_risk = self._overlapping_loads((nest.valid, *nest.term, *finaliser))
         if not at_risk:

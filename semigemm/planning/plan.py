@@ -1,6 +1,7 @@
 """A plan: steps, and the few things that the host does between them.
 
 A plan is made without a back end. Where back ends differ in what they can use, it holds an `Offer`.
+No planner allocates: each action says which arrays it uses, and `liveness` adds every `Allocate` and `Free`.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -37,7 +38,7 @@ class Rebase(NamedTuple):
     """Names the address that lies `shift` bytes past another, so that one step can walk through an array."""
 
     name: str
-    base: str
+    base: Array
     shift: int
 
 
@@ -52,13 +53,17 @@ class Host(NamedTuple):
 class Choice(NamedTuple):
     """Reads and frees `evidence`, and runs the branch for the key that `decide` gives, unless that raises.
 
-    A branch is planned when it is first taken. `usual` is the key that an explanation shows.
+    A branch is planned when it is first taken. `usual` is the key that an explanation shows. Since the
+    branches are not known yet, `buffers` names the arrays that they may read and `writes` has those that they
+    may write. A branch's own temporaries are in neither.
     """
 
     evidence: Array
     decide: Callable[[np.ndarray], Hashable]
     branch: Callable[[Hashable], "Plan"] = lambda key: []
     usual: Hashable = None
+    buffers: tuple[str, ...] = ()
+    writes: tuple[Array, ...] = ()
 
 
 class Offer(NamedTuple):

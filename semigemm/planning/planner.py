@@ -8,7 +8,6 @@ from semigemm.errors import NotationError
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.contractions import plan_network
 from semigemm.planning.integers import plan_by_bounds
-from semigemm.planning.liveness import Part, with_lifetimes
 from semigemm.planning.network import network_of
 from semigemm.planning.order import Groups, order_of_factors
 from semigemm.planning.plan import Plan, Settings
@@ -38,12 +37,12 @@ def plan(problem: Problem, settings: Settings, given_order: Groups | None = None
 
 
 def _with_inner_statements(problem: Problem, settings: Settings, order: Groups | None) -> Plan:
-    apart, parts = replace(settings, overlapping=frozenset(), identical=frozenset()), []
+    apart = replace(settings, overlapping=frozenset(), identical=frozenset())
+    actions: Plan = []
     for statement in problem.inner:
         own = replace(apart, arg=statement.arg, optimize=statement.optimize, shared=statement.shared)
-        parts.append(Part(plan(statement, own), statement.reads, statement.makes))
-    outer = replace(problem, inner=())
-    return with_lifetimes([*parts, Part(plan(outer, settings, order), outer.reads, ())])
+        actions += plan(statement, own)
+    return [*actions, *plan(replace(problem, inner=()), settings, order)]
 
 
 def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: str) -> Plan:

@@ -12,15 +12,15 @@ The host sorts the rows into groups. Each group is then an ordinary step, for an
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import Nest, Write, elementwise, fill, temporaries
-from semigemm.planning.plan import Allocate, Choice, Free, Host, Plan
+from semigemm.planning.nest import Nest, Write, elementwise, fill, temporaries, temporary
+from semigemm.planning.plan import Choice, Host, Plan
 from semigemm.planning.precision import scattering
 from semigemm.problem.limits import Limits, conjuncts, limits_in
 from semigemm.problem.operands import Array
@@ -91,15 +91,13 @@ class _Rows:
         nest, rows = self.nest, self.limits.rows
         ends, (start, stop) = temporaries(self._name("ends"), nest.extents, rows, ["int64"] * 2)
         measuring = elementwise("find the ends of the rows", nest.extents, rows, self._ends())
-        groups = Array.contiguous(self._name("groups"), "int64", (_MOST_GROUPS, 2))
+        groups = temporary(f"groups of {self.limits.name}", "int64", (_MOST_GROUPS, 2))
         tables = self._sorted, self._places
+        buffers = (*nest.buffers, *(table.name for table in tables))
         return [
-            Allocate((*ends, *tables, groups)),
             lower(measuring.writing([start, stop])),
             Host(ends, (*tables, groups), _sort_by_length),
-            Free(ends),
-            Choice(groups, self._decide, self._branch, (self._usual_group(),)),
-            Free(tables),
+            Choice(groups, self._decide, self._branch, (self._usual_group(),), buffers, nest.written),
         ]
 
     @property
@@ -110,16 +108,16 @@ class _Rows:
     def _extent(self) -> int:
         return self.nest.extents[self.limits.name]
 
-    @property
+    @cached_property
     def _sorted(self) -> Array:
         """A column for each row, from short to long: its start, its stop, and the values of its indices."""
-        return Array.contiguous(self._name("sorted"), "int64", (2 + len(self.limits.rows), self._count))
+        return temporary(f"sorted of {self.limits.name}", "int64", (2 + len(self.limits.rows), self._count))
 
-    @property
+    @cached_property
     def _places(self) -> Array:
         """The column that each row has in `_sorted`."""
         shape = [self.nest.extents[name] for name in self.limits.rows]
-        return Array.contiguous(self._name("places"), "int64", shape)
+        return temporary(f"places of {self.limits.name}", "int64", shape)
 
     def _name(self, part: str) -> str:
         return f"#{part} of {self.limits.name}"
@@ -165,13 +163,13 @@ class _Rows:
         states, _ = temporaries(
             self._name("states"), extents, [self._name("row"), *others], accumulator.dtypes
         )
-        plan: Plan = [Allocate(states)]
+        plan: Plan = []
         for part, place in self._parts(replace(nest, writes=()), groups):
             targets = [array.at(place, *map(index, others)) for array in states]
             plan += plan_masked(part.writing(targets, accumulator.state))
         place = self._places.at(*map(index, rows))
         stored = [array.at(place, *map(index, others)) for array in states]
-        return [*plan, *self._finish(stored, [name for name in rows if name in nest.reduced]), Free(states)]
+        return [*plan, *self._finish(stored, [name for name in rows if name in nest.reduced])]
 
     def _scatter_to_outputs(self, nest: Nest, groups: Iterable[_Group]) -> Plan:
         """Here the index is an output's, and the terms of several rows may meet in one output."""
@@ -181,14 +179,12 @@ class _Rows:
         accumulator = nest.accumulator
         states, stored = temporaries(self._name("states"), nest.extents, self.nest.free, accumulator.dtypes)
         # An element that kernels hold as a pair takes two offsets.
-        locks = Array.contiguous(self._name("locks"), "int32", (2 * prod(states[0].shape),))
+        locks = temporary(f"locks of {self.limits.name}", "int32", (2 * prod(states[0].shape),))
         return [
-            Allocate((*states, locks)),
             lower(fill(states, accumulator.init)),
             lower(fill([locks], (const(0, "int32"),))),
             *self._scatter(replace(nest, locks=locks).writing(stored, accumulator.state), groups),
             *self._finish(stored, ()),
-            Free((*states, locks)),
         ]
 
     def _finish(self, states: Iterable[Expr], reduced: Iterable[str]) -> Plan:

@@ -6,8 +6,8 @@ from math import prod
 from typing import NamedTuple
 
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import Nest, elementwise, fill, temporaries
-from semigemm.planning.plan import Allocate, Free, Plan
+from semigemm.planning.nest import Nest, elementwise, fill, temporaries, temporary
+from semigemm.planning.plan import Plan
 from semigemm.planning.ragged import plan_masked
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
@@ -58,7 +58,7 @@ class Marks(NamedTuple):
     def marking(self, problem: Problem, entries: Mapping[str, Expr]) -> Plan:
         """Adds the problem's positions to those that are marked."""
         loops = tuple(name for name in problem.free if name in self.indices or name not in entries)
-        locks = Array.contiguous("#locks", "int32", (prod(self.array.shape),))
+        locks = temporary("locks", "int32", (prod(self.array.shape),))
         nest = Nest(
             "mark the positions reached",
             problem.extents,
@@ -73,4 +73,4 @@ class Marks(NamedTuple):
             return []
         target = self.array.at(*(entries[name] for name in self.indices))
         marking = plan_masked(replace(nest, locks=locks).writing([target]))
-        return [Allocate((locks,)), lower(fill([locks], (const(0, "int32"),))), *marking, Free((locks,))]
+        return [lower(fill([locks], (const(0, "int32"),))), *marking]

@@ -12,9 +12,8 @@ from dataclasses import replace
 from semigemm.planning.checks import plan_surveys
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
-from semigemm.planning.plan import Allocate, Choice, Free, Plan
+from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.sides import Sides
-from semigemm.problem.operands import Array
 from semigemm.scalar.build import apply, const, substitute, where
 from semigemm.scalar.expr import Expr, var
 from semigemm.semiring.accumulator import folding, log_sum_exp, reducing
@@ -42,17 +41,15 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
     low, high = const(-math.inf, dtype), const(math.inf, dtype)
     extremes = folding((low, high), lambda a, b: (apply("max", a[0], b[0]), apply("min", a[1], b[1])))
     plan: Plan = []
-    arrays: list[Array] = []
     peaks, weights, spreads = [], [], []
     for name, value, own in (("rows", sides.left[0], sides.rows), ("columns", sides.right[0], sides.columns)):
-        kept, (peak, spread) = temporaries(name, nest.extents, (*sides.batch, *own), [dtype] * 2)
+        _, (peak, spread) = temporaries(name, nest.extents, (*sides.batch, *own), [dtype] * 2)
         finite = where(apply("eq", value, low), high, value)
         survey = nest.surveying(f"find the {name}' peaks", (value, finite), extremes, (*sides.batch, *own))
         greatest, least = extremes.state
         empty = apply("eq", greatest, low)
         values = shift_for(greatest), where(empty, 0, apply("sub", greatest, least))
-        plan += [Allocate(kept), lower(survey.writing((peak, spread), values))]
-        arrays += kept
+        plan.append(lower(survey.writing((peak, spread), values)))
         peaks.append(peak)
         weights.append(shifted_exponential(value, peak))
         spreads.append(nest.surveying("find the widest spread", (spread,), reducing("max", const(0, dtype))))
@@ -66,5 +63,7 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
         decide=lambda found: sum(found.ravel().tolist()) <= _WIDEST_SPREAD[dtype],  # false for NaN too
         branch=lambda narrow: [lower(fast if narrow else nest)],
         usual=True,
+        buffers=fast.buffers,
+        writes=nest.written,
     )
-    return [*plan, *surveys, choice, Free(tuple(arrays))]
+    return [*plan, *surveys, choice]

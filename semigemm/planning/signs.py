@@ -38,10 +38,10 @@ def with_signs(nest: Nest, sides: Sides, step: Step) -> Plan | None:
         assert isinstance(signs, Signs)
         return [replace(step, signs=signs)]
 
-    return [
-        *plan,
-        Choice(evidence, lambda found: _combined(product, dtype, *found.ravel().tolist()), branch, Signs.ANY),
-    ]
+    def decide(found: np.ndarray) -> Signs:
+        return _combined(product, dtype, *found.ravel().tolist())
+
+    return [*plan, Choice(evidence, decide, branch, Signs.ANY, step.buffers, step.writes)]
 
 
 def _class_of(x: Expr) -> Expr:

@@ -21,7 +21,7 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import elementwise, fill
 from semigemm.planning.order import Groups
 from semigemm.planning.output import entries_of, plan_output
-from semigemm.planning.plan import Allocate, Choice, Free, Plan, Settings
+from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.precision import totalling
 from semigemm.planning.totals import Totals
@@ -160,6 +160,12 @@ class Slice:
         self.keeps_old = whole.assignment == "+=" or (whole.assignment == "=" and not self._covers)
 
     @cached_property
+    def given(self) -> frozenset[str]:
+        """The names of the arrays that whoever runs these plans provides."""
+        windows = (window.array for window in (*self.inputs, *self.outputs))
+        return frozenset(array.name for array in (*windows, *self.totals.arrays))
+
+    @cached_property
     def others(self) -> Totals:
         """Where `merge` finds the totals of other slices."""
         return Totals.of("other", self.totals.problem, self._extents, self._entries, self._settings.arg)
@@ -183,8 +189,7 @@ class Slice:
             return self.alone
         if not self.totals.winners:
             return self._summing(self.totals, "+=")
-        others = self.others.arrays
-        return [Allocate(others), *self._summing(self.others, ":="), *self.merge, Free(others)]
+        return [*self._summing(self.others, ":="), *self.merge]
 
     @cached_property
     def end(self) -> Plan:

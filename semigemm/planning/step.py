@@ -36,6 +36,7 @@ from functools import cached_property
 from math import prod
 from typing import Literal
 
+from semigemm.problem.operands import Array
 from semigemm.scalar.build import TRUE, substitute, where
 from semigemm.scalar.expr import Expr, variables, walk
 from semigemm.semiring.accumulator import Accumulator
@@ -171,6 +172,7 @@ class Step:
     auxiliary: bool = False  # a survey, a fill or a copy, rather than the statement's own work
     title: str = field(default="", compare=False)  # what it computes, in the user's words
     label: str = field(default="", compare=False)  # a short title, such as `step 2`, if it has one
+    writes: tuple[Array, ...] = field(default=(), compare=False)  # the buffers that it stores to
 
     def transposed(self) -> "Step":
         """The same step with its sides, and so its rows and columns, exchanged."""

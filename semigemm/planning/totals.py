@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
 from semigemm.planning.output import entries_of
-from semigemm.planning.plan import Allocate, Free, Plan, Rebase
+from semigemm.planning.plan import Plan, Rebase
 from semigemm.planning.reached import Marks
 from semigemm.planning.windows import first
 from semigemm.problem.operands import Array
@@ -68,7 +68,7 @@ def collecting_winners(totals: Totals, outputs: Sequence[Array], steps: Plan, cu
     if not totals.winners:
         return steps
     plan: Plan = [
-        Rebase(array.name, totals.winners[0].name, at * array.nbytes) for at, array in enumerate(outputs)
+        Rebase(array.name, totals.winners[0], at * array.nbytes) for at, array in enumerate(outputs)
     ]
     plan += steps
     for at, name in enumerate(totals.problem.reduced):
@@ -100,12 +100,10 @@ def merge(totals: Totals, others: Totals) -> Plan:
     is_lower = apply("eq", apply("and", *earliest.finish, 1), 0)
     tied = all_of(apply("eq", *pair) for pair in zip(mine, theirs, strict=True))
     improves = any_of(apply("ne", *pair) for pair in zip(merged, mine, strict=True))
-    flags, (replaces,) = temporaries("replaces", totals.extents, totals.entries, ["bool"])
+    _, (replaces,) = temporaries("replaces", totals.extents, totals.entries, ["bool"])
     return [
-        Allocate(flags),
         lower(comparing.writing([replaces], [apply("or", improves, apply("and", tied, is_lower))])),
         *totals.setting("keep the better winners", (old,), (where(replaces, new, old),), _WHICH),
-        Free(flags),
         *values,
     ]
 

@@ -18,7 +18,7 @@ import numpy as np
 from semigemm.planning.checks import plan_surveys
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import elementwise, survey, temporaries
-from semigemm.planning.plan import Allocate, Choice, Free, Host, Plan
+from semigemm.planning.plan import Choice, Host, Plan
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
@@ -58,17 +58,21 @@ def plan_trees(problem: Problem, paths: Sequence[Array], before: Array, counted:
     """Mends `before`, the predecessors on the `paths`. With `counted`, explanations show the worst case."""
     algebra, extents, free, here = problem.algebra, problem.extents, problem.free, problem.subscripts
 
-    def only_if(condition: Expr, plan: Callable[[], Plan]) -> Plan:
+    def only_if(condition: Expr, plan: Callable[[], Plan], *reads: str) -> Plan:
         looking = survey("look for a loop of predecessors", extents, (condition,), reducing("or", FALSE))
         steps, evidence = plan_surveys("loops", [looking], "bool")
-        return [*steps, Choice(evidence, np.any, lambda found: plan() if found else [], counted)]
+        buffers = (*problem.reads, *reads)
+        return [
+            *steps,
+            Choice(evidence, np.any, lambda found: plan() if found else [], counted, buffers, (before,)),
+        ]
 
     def at_parent(array: Array, parents: Array) -> Expr:
         return array.at(*here[:-1], cast(apply("max", parents.at(*here), 0), "int64"))
 
     def jumping() -> Plan:
         pair, _ = temporaries("ancestors", extents, free, [before.dtype] * 2)
-        plan: Plan = [Allocate(pair)]
+        plan: Plan = []
         old = before
         for jump in range(before.shape[-1].bit_length()):
             further = where(apply("lt", old.at(*here), 0), -1, at_parent(old, old))
@@ -76,14 +80,14 @@ def plan_trees(problem: Problem, paths: Sequence[Array], before: Array, counted:
             plan.append(
                 lower(elementwise("jump to an ancestor", extents, free, (further,)).writing([old.at(*here)]))
             )
-        return [*plan, *only_if(apply("le", 0, old.at(*here)), partial(regrowing, old)), Free(pair)]
+        return [*plan, *only_if(apply("le", 0, old.at(*here)), partial(regrowing, old), old.name)]
 
     def regrowing(ancestors: Array) -> Plan:
         edge = tuple(cast(field, "float64") for field in problem.factors[0].element)
         edges, targets = temporaries("edges", extents, free, ["float64"] * len(edge))
         copying = lower(elementwise("copy the edges", extents, free, edge).writing(targets))
         mending = Host((before, ancestors, *edges), (before,), partial(_mended, algebra.semiring))
-        return [Allocate(edges), copying, mending, Free(edges)]
+        return [copying, mending]
 
     own, parent = tuple(a.at(*here) for a in paths), tuple(at_parent(a, before) for a in paths)
     is_no_further = all_of(apply("eq", *pair) for pair in zip(algebra.plus(own, parent), own, strict=True))

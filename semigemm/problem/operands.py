@@ -18,6 +18,7 @@ class Array(NamedTuple):
     strides: tuple[int, ...]
     offset: int = 0
     field_of: str = ""  # the name of the tuple of arrays that it is in, if any
+    serial: int = 0  # tells apart the temporaries of a plan that have one name, one after another
 
     @classmethod
     def contiguous(cls, name: str, dtype: str, shape: Sequence[int], field_of: str = "") -> "Array":

@@ -1,10 +1,11 @@
 """Runs a plan on a back end."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from functools import lru_cache, partial
 
 import numpy as np
 
+from semigemm.planning.liveness import with_lifetimes
 from semigemm.planning.plan import (
     Action,
     Allocate,
@@ -14,6 +15,7 @@ from semigemm.planning.plan import (
     Offer,
     Plan,
     Rebase,
+    memory_profile,
     peak_memory,
     settled,
 )
@@ -21,6 +23,7 @@ from semigemm.planning.step import Step
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Backend, Frame, Launch, Preferences
 from semigemm.runtime.progress import with_progress
+from semigemm.runtime.scheduled import Scheduled
 
 Runner = Callable[[Frame], None]
 _MANY_STEPS = 4
@@ -34,14 +37,21 @@ class Executable:
     takes_host_arrays = False  # whether it moves the operands and outputs to and from the device itself
 
     def __init__(self, plan: Plan, backend: Backend, preferences: Preferences) -> None:
+        """The plan has no open offer, and holds its allocations: see `of`."""
         self.backend, self.preferences = backend, preferences
         self.plan = plan
         self.fits = False  # set once its memory has been found to fit
         self._launches: dict[int, tuple[Step, Launch]] = {}
-        self._runners = [self._runner(action) for action in self.plan if action != Free(())]
+        self._runners = [self._runner(action) for action in self.plan]
         self._is_long = (
             sum(isinstance(action, Step) and not action.auxiliary for action in self.plan) >= _MANY_STEPS
         )
+
+    @staticmethod
+    def of(plan: Plan, given: Set[str], backend: Backend, preferences: Preferences) -> "Executable":
+        """Finishes a planner's plan. The frame will hold the arrays `given`; the others are temporary."""
+        plan = settled(plan, partial(_takes, backend, preferences))
+        return Executable(with_lifetimes(plan, given), backend, preferences)
 
     def __call__(self, frame: Frame) -> None:
         if self._is_long and self.preferences.progress is not False:
@@ -51,15 +61,6 @@ class Executable:
         else:
             for run in self._runners:
                 run(frame)
-
-    @property
-    def plan(self) -> Plan:
-        """The plan, in which the back end has taken or declined each offer."""
-        return self._plan
-
-    @plan.setter
-    def plan(self, plan: Plan) -> None:
-        self._plan = settled(plan, partial(_takes, self.backend, self.preferences))
 
     @property
     def runner(self) -> Runner:
@@ -75,6 +76,13 @@ class Executable:
     def temporary_memory(self) -> int:
         """The most bytes that a run takes from `Frame.allocate` at once."""
         return peak_memory(self.plan, lambda step: self.launch(step).scratch)
+
+    def scheduled(self, held: int = 0) -> Iterator[Scheduled]:
+        """The steps that usually run, while other arrays take `held` bytes."""
+        for step, own in memory_profile(self.plan):
+            if isinstance(step, Step):
+                launch = self.launch(step)
+                yield Scheduled(step.title, step, launch, held + own + launch.scratch)
 
     def _runner(self, action: Action) -> Runner:
         match action:
@@ -120,6 +128,11 @@ def _takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
     return backend.runs_in_place(offer.step, preferences)
 
 
+def allocate(arrays: Iterable[Array], frame: Frame) -> None:
+    """Gives the arrays memory for as long as the frame lasts."""
+    _allocate([(array.name, max(1, array.nbytes)) for array in arrays], frame)
+
+
 def _allocate(sizes: list[tuple[str, int]], frame: Frame) -> None:
     for name, size in sizes:
         frame.owners[name], frame.addresses[name] = frame.allocate(size)
@@ -131,4 +144,4 @@ def _free(arrays: tuple[Array, ...], frame: Frame) -> None:
 
 
 def _rebase(action: Rebase, frame: Frame) -> None:
-    frame.addresses[action.name] = frame.addresses[action.base] + action.shift
+    frame.addresses[action.name] = frame.addresses[action.base.name] + action.shift

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from semigemm.planning.plan import memory_profile
-from semigemm.planning.step import Step
 from semigemm.problem.operands import Array
 from semigemm.runtime.direct import Direct
 from semigemm.runtime.overlap import Overlaps
@@ -33,12 +31,10 @@ class Explanation:
                 divisions.append(
                     executable.division if is_lone else f"{problem.title} is {executable.division}"
                 )
-            for step, held in memory_profile(executable.plan):
-                if isinstance(step, Step):
-                    short = "the output" if step.title == problem.title else step.label or step.title
-                    launch = executable.launch(step)
-                    name = short if is_lone else step.title
-                    steps.append(Scheduled(name, step, launch, part.stage.held + held + launch.scratch))
+            for scheduled in executable.scheduled(part.stage.held):
+                step = scheduled.step
+                short = "the output" if step.title == problem.title else step.label or step.title
+                steps.append(scheduled._replace(name=short) if is_lone else scheduled)
         title = "\n".join(problem.title for problem in bound.problems)
         outputs = tuple(array for result in bound.results for array in result.arrays)
         return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory)

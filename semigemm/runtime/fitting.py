@@ -41,7 +41,7 @@ def fitted(stage: Stage, whole: Executable, settings: Settings) -> Executable:
             free = _free(stage)
     if delegated:
         _check_delegable(stage)
-    divisible = stage.method.name == "contraction" and 0 not in stage.problem.extents.values() and whole.plan
+    divisible = stage.method.can_be_sliced and 0 not in stage.problem.extents.values() and whole.plan
     chosen, block = whole, _block(stage, whole)
     if divisible and (delegated or needed > min(limit, free) or whole.temporary_memory() > block):
         # Memory is rarely free in one piece, and others want some, so slices aim at half of it.
@@ -119,7 +119,7 @@ def _shrunk(
 
 
 def _check_delegable(stage: Stage) -> None:
-    if stage.method.name != "contraction":
+    if not stage.method.can_be_sliced:
         message = "executor= runs the slices of a contraction, and this function has none"
         raise NotationError(f"{message}; to distribute it, pass a Dask array")
     if stage.site.device != "cpu" or stage.site.options.stream is not None:

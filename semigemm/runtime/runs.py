@@ -107,9 +107,7 @@ class Step:
                 *(overlaps if self._writes else APART),
                 shared=problem.shared,
             )
-            whole = Executable(
-                self.stage.method.plan(problem, settings), self._site.backend, options.preferences
-            )
+            whole = self.stage.whole(settings)
             fitted = fitting.fitted(self.stage, whole, settings)
             if not fitted.fits:
                 return fitted  # not kept, since more memory may be free next time

@@ -1,6 +1,6 @@
 """Runs a problem slice by slice, on operands that are already where the kernels can read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,14 +8,15 @@ from typing import NamedTuple
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import elementwise
-from semigemm.planning.plan import Allocate, Free, Plan
+from semigemm.planning.plan import Plan, Rebase
 from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.planning.windows import Position, scalars_at
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import arg_outputs
 from semigemm.runtime.backend import Backend, Frame, Preferences
-from semigemm.runtime.executable import Executable
+from semigemm.runtime.executable import Executable, allocate
 from semigemm.runtime.progress import with_progress
+from semigemm.runtime.scheduled import Scheduled
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.expr import loads_in
@@ -33,7 +34,7 @@ class Visit(NamedTuple):
 
 
 class Divided(Executable):
-    """What all ways of running slices share. Its `plan`, for explanations, is that of the first slice."""
+    """What all ways of running slices share. An explanation shows the steps of the first slice."""
 
     manner = "cut into"
     phases = ("begin", "add", "end")
@@ -41,7 +42,6 @@ class Divided(Executable):
     def __init__(self, slicing: Slicing, backend: Backend, preferences: Preferences) -> None:
         super().__init__([], backend, preferences)
         self.slicing, self.full = slicing, slicing.full
-        self.plan = [action for phase in self.phases for action in getattr(self.full, phase)]
         self._phases: dict[tuple[Slice, str], Executable] = {}
         cuts = [f"{name} into {count:,}" for name, count in slicing.counts.items()]
         cuts[_MOST_NAMED:] = ["…"] * (len(cuts) > _MOST_NAMED)
@@ -50,7 +50,9 @@ class Divided(Executable):
     def phase(self, slice: Slice, name: str) -> Executable:
         if (slice, name) not in self._phases:
             quietly = replace(self.preferences, progress=False)
-            self._phases[slice, name] = Executable(getattr(slice, name), self.backend, quietly)
+            self._phases[slice, name] = Executable.of(
+                getattr(slice, name), slice.given, self.backend, quietly
+            )
         return self._phases[slice, name]
 
     def visit(self, number: int) -> Visit:
@@ -64,6 +66,10 @@ class Divided(Executable):
     def temporary_memory(self) -> int:
         """The totals, and the most that any slice needs beside them."""
         return size_of(self.full.totals.arrays) + max(map(self._peak, self.slicing.shapes()))
+
+    def scheduled(self, held: int = 0) -> Iterator[Scheduled]:
+        for name in self.phases:
+            yield from self.phase(self.full, name).scheduled(held + size_of(self.full.totals.arrays))
 
     def _peak(self, shape: Shape) -> int:
         phases = (self.phase(self.slicing.slice(shape), name) for name in self.phases)
@@ -88,32 +94,46 @@ class Sliced(Divided):
         self._copies = copies = tuple(_copy_of(array) for array in problem.outputs if guarded)
         unchecked = replace(problem, checks=late, outputs=copies or problem.outputs)
         super().__init__(replace(slicing, problem=unchecked), backend, preferences)
-        pairs = zip(arg_outputs(unchecked), arg_outputs(problem), strict=True)
-        self._winners = {alias.name: own.name for alias, own in pairs}  # they are named after their output
-        totals = self.full.totals.arrays
-        before = [*checks, Allocate((*copies, *totals)), *_copying(problem.outputs, copies)]
-        after = [*_copying(copies, problem.outputs), Free((*copies, *totals))]
-        self._before, self._after = (Executable(plan, backend, preferences) for plan in (before, after))
-        self.plan = [*before, *self.plan, *after]
+
+        # Winners are named after their output, so those of a copy are pointed at the call's own.
+        winners = arg_outputs(problem) if copies and settings.arg else ()
+        pointing = [
+            Rebase(new.name, own, 0) for new, own in zip(arg_outputs(unchecked), winners, strict=False)
+        ]
+        before, after = [*pointing, *_copying(problem.outputs, copies)], _copying(copies, problem.outputs)
+        given = {*problem.reads, *(array.name for array in (*problem.outputs, *copies, *winners))}
+        self._checks, self._before, self._after = (
+            Executable.of(plan, given, backend, preferences) for plan in (checks, before, after)
+        )
 
     def __call__(self, frame: Frame) -> None:
+        self._checks(frame)
+        frame = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))
+        allocate((*self._copies, *self.full.totals.arrays), frame)
         self._before(frame)
-        whole, frame = frame.addresses, replace(frame, addresses=dict(frame.addresses))  # slices reuse names
+        whole = dict(frame.addresses)  # slices reuse names
         with self.counting() as numbers:
             for position, slice, opens, closes in map(self.visit, numbers):
                 frame.scalars.update(scalars_at(position))
                 for window in (*slice.inputs, *slice.outputs * closes):
                     array = window.array
                     shift = window.offset(position, array.strides) * dtypes.itemsize(array.dtype)
-                    frame.addresses[array.name] = (
-                        whole[self._winners.get(window.source, window.source)] + shift
-                    )
+                    frame.addresses[array.name] = whole[window.source] + shift
                 for name in self.phases[not opens : 2 + closes]:
                     self.phase(slice, name)(frame)
         self._after(frame)
 
     def temporary_memory(self) -> int:
-        return max(self._before.temporary_memory(), size_of(self._copies) + super().temporary_memory())
+        copying = max(self._before.temporary_memory(), self._after.temporary_memory())
+        working = max(size_of(self.full.totals.arrays) + copying, super().temporary_memory())
+        return max(self._checks.temporary_memory(), size_of(self._copies) + working)
+
+    def scheduled(self, held: int = 0) -> Iterator[Scheduled]:
+        yield from self._checks.scheduled(held)
+        held += size_of(self._copies)
+        yield from self._before.scheduled(held + size_of(self.full.totals.arrays))
+        yield from super().scheduled(held)
+        yield from self._after.scheduled(held + size_of(self.full.totals.arrays))
 
 
 def _overlaps(slicing: Slicing) -> bool:

@@ -23,15 +23,16 @@ from semigemm.semiring.laws import Law
 class Method(NamedTuple):
     """How a call's statement is planned, and the arrays that its arg form returns beside the values."""
 
-    name: str = "contraction"  # only a contraction can be cut into slices
+    name: str = "contraction"
     plan: Callable[[Problem, Settings], Plan] = plan
     winners: Callable[[Problem], tuple[Array, ...]] = arg_outputs
     laws: tuple[Law, ...] = ()  # that the plan relies on, beyond those of the problem itself
     for_gradients: Callable[[Problem], Rewriting] | None = None  # needed unless it is a contraction
     for_dask: Callable[..., list[Any]] | None = None  # makes the lazy result, if slices cannot
+    can_be_sliced: bool = False  # whether its problem means the sum that `planning.slices` cuts
 
 
-CONTRACTION = Method()
+CONTRACTION = Method(can_be_sliced=True)
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,12 @@ class Stage:
         """All the arrays that it writes, as they lie in memory."""
         given = () if self.problem.assignment == ":=" else self.problem.outputs
         return (*(self.site.operands.get(array.name, array) for array in given), *self.new_outputs)
+
+    def whole(self, settings: Settings) -> Executable:
+        """The stage's plan, with nothing cut into slices."""
+        plan = self.method.plan(self.problem, settings)
+        given = {array.name for array in (*self.inputs, *self.outputs)}
+        return Executable.of(plan, given, self.site.backend, self.site.options.preferences)
 
     def memory(self, executable: Executable) -> int:
         """The most bytes that the call adds to the device's use while this runs, new outputs included."""

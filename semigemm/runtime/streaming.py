@@ -11,6 +11,7 @@ from semigemm.planning.windows import Window, scalars_at
 from semigemm.problem.operands import Array, size_of
 from semigemm.runtime import layouts, mappings
 from semigemm.runtime.backend import Backend, Frame, Preferences
+from semigemm.runtime.executable import allocate
 from semigemm.runtime.sliced import Divided, Visit
 from semigemm.runtime.staging import HostArrays
 from semigemm.runtime.transfers import Pending, Remote, Transfers, finish
@@ -65,8 +66,7 @@ class Streamed(Divided):
         compared = HostArrays(self._arrays, mappings.comparable(frame.addresses, frame.owners, given))
         at_risk = checked or slicing.may_overflow_late or compared.overlap(given, self.full.inputs)
         inboxes = [_Inbox(window, frame) for window in self.full.inputs]
-        for array in (*self.full.totals.arrays, *(window.array for window in self.full.outputs)):
-            frame.owners[array.name], frame.addresses[array.name] = frame.allocate(max(1, array.nbytes))
+        allocate((*self.full.totals.arrays, *(window.array for window in self.full.outputs)), frame)
         self._remote.wait(frame.stream)  # only now may other streams use that memory
         with host.working_copies(given if at_risk else []) as outputs, Transfers(self._remote) as transfers:
             self._stream(frame, inboxes, host, outputs, transfers)

@@ -118,7 +118,7 @@ def _prepared(
 ) -> tuple[Executable, Sequence[Array], Sequence[Array]]:
     slicing, preferences = _slicing(pickled)
     slice = slicing.slice(shape)
-    return Executable(getattr(slice, phase), backend, preferences), *_arrays(slice, phase)
+    return Executable.of(getattr(slice, phase), slice.given, backend, preferences), *_arrays(slice, phase)
 
 
 @lru_cache(maxsize=256)
