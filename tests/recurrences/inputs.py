@@ -112,7 +112,9 @@ def graph(rng, size):
 
 
 def grid(semiring, rng, size):
+    """A few cells are walls, but none of the first row."""
     elements = algebras.random_elements(semiring, "float64", (size, size + 1), rng, zeros=0.05)
+    elements[0] = algebras.random_elements(semiring, "float64", (size + 1,), rng, zeros=0)
     return {"c": algebras.arrays(semiring, elements, "float64")}
 
 
