@@ -59,6 +59,17 @@ def counts_from_end(subscript: Node) -> bool:
     return is_negated and subscript.children[0].kind == "number" and subscript.children[0].value > 0
 
 
+def counts_back(subscript: Node) -> int:
+    """How far a subscript counts back from the end or from a length, as `-2` and `L[b]-2` do; or else 0."""
+    if counts_from_end(subscript):
+        return subscript.children[0].value if isinstance(subscript.children[0].value, int) else 0
+    if subscript.kind != "operator" or subscript.value != "-" or len(subscript.children) != 2:
+        return 0
+    length, back = subscript.children
+    is_from_data = any(node.kind == "access" for node in length.walk())
+    return back.value if is_from_data and back.kind == "number" and isinstance(back.value, int) else 0
+
+
 def outside_subscripts(node: Node) -> tuple[Node, ...]:
     """For `Node.walk`: leaves subscripts out."""
     return () if node.kind == "access" else node.children

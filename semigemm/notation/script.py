@@ -1,6 +1,6 @@
 """Parses a text of one or more statements, and checks how they use one another's names."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from unicodedata import normalize
@@ -8,6 +8,7 @@ from unicodedata import normalize
 from semigemm.errors import NotationError, pointing, suggestion
 from semigemm.notation import parsing
 from semigemm.notation.contraction import Contraction, Node
+from semigemm.notation.groups import Group, check_pieces, groups_of
 from semigemm.notation.statement import parse_statements
 
 
@@ -37,6 +38,20 @@ class Script:
                 if statement.assignment == ":=":
                     found.setdefault(statement.target.value, statement.target)
         return found
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The statements in an order in which they can run, with those of each recurrence together."""
+        return groups_of(self.statements, self.defined)
+
+    def groups_for(self, given: Collection[str]) -> tuple[Group, ...]:
+        """The same, for a call. A lone statement that reads its own name is a recurrence unless given it."""
+        statement, *others = self.statements
+        name = statement.target.value
+        reads_itself = name in statement.mentions and statement.mentions[name].kind == "access"
+        if reads_itself and statement.assignment == ":=" and not others and name not in given:
+            return (Group(self.statements, is_recurrence=True),)
+        return self.groups
 
     @cached_property
     def mentions(self) -> dict[str, Node]:
@@ -94,12 +109,13 @@ def _parse(text: str) -> Script:
 
 
 def _check_definitions(script: Script) -> None:
-    """A name that `:=` defines is defined once, is read only afterwards, and is not written again."""
+    """A name that `:=` defines is read only afterwards, or by its own recurrence, and is not written into."""
 
     def refuse(message: str, nodes: list[Node], advice: str) -> NotationError:
         return NotationError(script.pointing(message, nodes, advice))
 
     made: set[str] = set()
+    own = {statement: group.names for group in script.groups for statement in group.statements}
     for statement in script.statements:
         target = statement.target
         for node in statement.nodes:
@@ -109,15 +125,16 @@ def _check_definitions(script: Script) -> None:
             if node is target and statement.assignment != ":=":
                 message = f"{name} is both defined by := and written by {statement.assignment}"
                 raise refuse(message, [definition, node], "= and += write into an array given by keyword")
-            if node is target and node is not definition:
-                raise refuse(f"{name} is defined twice", [definition, node], "give each result its own name")
             if node.kind == "call":
                 message = f"{name} is both defined by := and used as a function"
                 raise refuse(message, [definition, node], "give the result another name")
-            if node is not target and name not in made:
+            if node is not target and name not in made and name not in own[statement]:
                 advice = "a statement reads only operands, and the results of the statements above it"
                 raise refuse(f"{name} is used before it is defined", [node, definition], advice)
         made.add(target.value)
+    for group in script.groups:
+        if group.is_recurrence:
+            check_pieces(group)
 
 
 def _check_indices(script: Script) -> None:
@@ -148,7 +165,10 @@ def _check_returns(script: Script) -> None:
 
 def _check_all_used(script: Script) -> None:
     used = {node.value for node in script.returns or [script.statements[-1].target]}
-    used.update(name for statement in script.statements for name in statement.mentions)
+    for group in reversed(script.groups):
+        read = {name for statement in group.statements for name in statement.mentions}
+        is_used = not used.isdisjoint(group.names)  # or else its arrays are read only by one another
+        used.update(read if is_used else read.difference(group.names))
     for name, target in script.defined.items():
         if name not in used:
             misspelt = suggestion(name, script.mentions).replace("did you mean", "is it misspelt as")

@@ -37,19 +37,24 @@ def bind(
     pad: Expr | None,
     arg: bool,
     made: Mapping[str, Bounds],
+    zeros: Mapping[str, tuple[complex, ...]],
 ) -> Problem:
-    """Raises, with a caret, if the operands do not fit the statement. For `made`, see `Promotion`."""
+    """Raises, with a caret, if the operands do not fit the statement.
+
+    For `made`, see `Promotion`, and for `zeros`, `Translator`.
+    """
     check_operands(statement, operands)
     dependent = dependent_ranges(statement, operands)
     promotion = Promotion.of(statement, operands, semiring, dtype, made)
-    translator = Translator(statement, operands, promotion, pad, dependent)
+    translator = Translator(statement, operands, promotion, pad, dependent, zeros)
     explicit = {
         given.index.value: range(*(constant(translator, end, "a range's end") for end in given.ends))
         for given in statement.ranges
         if given.index.value not in dependent
     }
     reaches = {name: partial(reach, translator, given) for name, given in dependent.items()}
-    ranges, unmeasured = infer_ranges(statement, explicit, reaches, list(affine_uses(translator)))
+    given_arrays = statement.accesses[1:] if statement.assignment == ":=" else statement.accesses
+    ranges, unmeasured = infer_ranges(statement, explicit, reaches, list(affine_uses(translator, given_arrays)))
     translator.set_ranges(ranges)
     masks, ends = masks_of(translator, dependent), {}
     if unmeasured:  # one at a time, since the next may depend on it
@@ -63,22 +68,12 @@ def bind(
     translator.check_faults(statement.target, subscripts)
     reduces = bool(statement.reduced) or scatters
     translator.guard = both(*masks.values())
-    algebra, factors = _factors(translator, reduces or statement.assignment == "+=")
-    factors = _masked(factors, masks)
-    result = result_variables(algebra)
-    if arg and statement.reducer and algebra.dtypes == ("bool",):
-        algebra, factors, result = _ordered(algebra, factors)
-    elif algebra.exact_zero == (const(-1, EXACT),) and semiring.traits.is_conjunction:
-        result = _with_all_bits_set(result, factors, translator.promotion.base[0])
     is_per_output = not scatters and set(indices_in([in_ranges])) <= set(statement.free)
-    translator.guard = in_ranges if is_per_output else TRUE
-    result = _finalised(translator, result)
-    sums = reduces and (semiring.traits.is_sum or semiring.traits.is_product)
-    title = statement.source
-    if len(title) > _LONGEST_TITLE:
-        title = title[:_LONGEST_TITLE] + "…"
+    algebra, factors, result, sums = reduction_of(
+        translator, masks, reduces, in_ranges if is_per_output else TRUE, arg
+    )
     return Problem(
-        title=title if statement.reducer else f"{title} over {semiring.name}",
+        title=title_of(statement, semiring),
         extents={name: len(span) for name, span in ranges.items()},
         starts={name: span.start for name, span in ranges.items()},
         free=statement.free,
@@ -93,6 +88,32 @@ def bind(
         arrives=arrives,
         unmeasured=ends,
     )
+
+
+def reduction_of(
+    translator: Translator, masks: Mapping[str, Expr], reduces: bool, finished: Expr, arg: bool = False
+) -> tuple[Algebra, tuple[Factor, ...], Element, bool]:
+    """The right side: its algebra, its factors, its result, and whether it adds or multiplies terms.
+
+    The terms are masked by these dependent ranges, and the finalisers apply where `finished` holds.
+    """
+    statement, traits = translator.statement, translator.promotion.semiring.traits
+    algebra, factors = _factors(translator, reduces or statement.assignment == "+=")
+    factors = _masked(factors, masks)
+    result = result_variables(algebra)
+    if arg and statement.reducer and algebra.dtypes == ("bool",):
+        algebra, factors, result = _ordered(algebra, factors)
+    elif algebra.exact_zero == (const(-1, EXACT),) and traits.is_conjunction:
+        result = _with_all_bits_set(result, factors, translator.promotion.base[0])
+    translator.guard = finished
+    return algebra, factors, _finalised(translator, result), reduces and (traits.is_sum or traits.is_product)
+
+
+def title_of(statement: Contraction, semiring: Semiring) -> str:
+    title = statement.source
+    if len(title) > _LONGEST_TITLE:
+        title = title[:_LONGEST_TITLE] + "…"
+    return title if statement.reducer else f"{title} over {semiring.name}"
 
 
 def _factor_nodes(statement: Contraction) -> list[Node]:

@@ -1,7 +1,7 @@
 """Infers the range of each index from the axes that it subscripts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from semigemm.errors import NotationError, OutOfBoundsError, ShapeError
@@ -33,12 +33,17 @@ class Use(NamedTuple):
 
 
 def infer_ranges(
-    statement: Contraction, explicit: Mapping[str, range], dependent: Mapping[str, Reach], uses: Sequence[Use]
+    statement: Contraction,
+    explicit: Mapping[str, range],
+    dependent: Mapping[str, Reach],
+    uses: Sequence[Use],
+    narrowing: Sequence[Use] = (),
 ) -> tuple[dict[str, range], list[str]]:
     """Each index's range: the one given, or the largest that keeps every subscript in bounds.
 
     A `dependent` index gets its envelope, and the subscripts that shift it are checked on the data.
     Those whose envelopes only the data can tell are listed too, and have a stand-in until they are measured.
+    The `narrowing` subscripts, those of a recurrence's own arrays, cut any range down and never clash.
     """
     bare = [use for use in uses if use.subscript.kind == "name"]
     shifts = [use for use in uses if use.subscript.kind != "name"]
@@ -56,15 +61,18 @@ def infer_ranges(
             ranges[name] = _common(widest, ranges.get(name, widest))
     ranges.update(explicit)
     for use in (use for use in bare if use.subscript.value in explicit):
-        if use.subscript.value in partial:
+        if use.subscript.value in partial or any(use.subscript.value in u.position.coefficients for u in narrowing):
             _check_bounds(statement, use, ranges)
         elif use.allowed != explicit[use.subscript.value]:
             raise _disagreement(statement, use, explicit[use.subscript.value])
     _complete(ranges, shifted)
+    if narrowing:
+        _narrow(ranges, narrowing, dependent)
+        _complete(ranges, shifted)
     unmeasured = []
     for name, reach in dependent.items():
         if name not in ranges:
-            ranges[name] = envelope = _envelope(statement, name, reach, shifts, ranges)
+            ranges[name] = envelope = _envelope(statement, name, reach, [*shifts, *narrowing], ranges)
             if envelope.start == ENDLESS.start or envelope.stop == ENDLESS.stop:
                 ranges[name] = range(1)
                 unmeasured.append(name)
@@ -94,6 +102,14 @@ def _complete(ranges: dict[str, range], shifted: Sequence[Use]) -> None:
                 found[unknown[0]] = _common(widest, found.get(unknown[0], widest))
         ranges.update(found)
         candidates = [use for name in found for use in users[name]]
+
+
+def _narrow(ranges: dict[str, range], uses: Sequence[Use], dependent: Collection[str]) -> None:
+    """Keeps in bounds each subscript that has one index."""
+    for use in uses:
+        if len(use.position.coefficients) == 1 and (name := next(iter(use.position.coefficients))) not in dependent:
+            widest = _widest(use, name, {})
+            ranges[name] = _common(widest, ranges.get(name, widest))
 
 
 def measured_ends(name: str) -> tuple[str, str]:

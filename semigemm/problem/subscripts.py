@@ -1,18 +1,19 @@
 """Translates subscripts, margins and the ends of ranges."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Protocol
 
 from semigemm.errors import DomainError, NotationError, OutOfBoundsError
-from semigemm.notation.contraction import Contraction, Node, counts_from_end, is_boundary, is_hole
+from semigemm.notation.contraction import Contraction, Node, counts_back, counts_from_end, is_boundary, is_hole
 from semigemm.problem.arithmetic import Arithmetic
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.ranges import Use
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import Affine, affine, size
-from semigemm.scalar.build import FALSE, apply, cast, const, substitute
+from semigemm.scalar.build import FALSE, TRUE, apply, cast, const, substitute
 from semigemm.scalar.expr import Expr, indices_in, is_load, walk
 
 
@@ -26,6 +27,7 @@ class Scope(Protocol):
     loops: Mapping[str, range]
     dependent: frozenset[str]
     masks: list[Expr]
+    zeros: Mapping[str, tuple[complex, ...]]
 
     def value(self, root: Node, *, subscript: bool) -> tuple[Expr, ...]: ...
     def index(self, name: str) -> Expr: ...
@@ -45,7 +47,7 @@ def integer(translator: Scope, root: Node, what: str = "a subscript") -> Expr:
 
 def constant(translator: Scope, root: Node, what: str) -> int:
     """A margin, or the end of a fixed range."""
-    if not _has_array(root):
+    if not has_array(root):
         value = integer(translator, root, what)
         with translator.blaming(root):
             value = with_sizes_known(value)
@@ -112,6 +114,18 @@ def position(translator: Scope, access: Node, axis: int, length: int) -> Expr:
     return inside if inside.dtype == "int" else cast(inside, "int64")
 
 
+def position_counted_back(translator: Scope, access: Node, axis: int, length: int) -> tuple[Expr, Expr]:
+    """A subscript such as `-2` or `L[b]-1`, and the condition that it is not before the start of the axis."""
+    subscript, back = access.children[axis], counts_back(access.children[axis])
+    if counts_from_end(subscript):
+        return (position(translator, access, axis, length), TRUE) if back <= length else (const(0), FALSE)
+    widths = (Node("number", width, subscript.span) for width in (back, 0))
+    padded = Node("call", "pad", subscript.span, (subscript, *widths))
+    children = (*access.children[:axis], padded, *access.children[axis + 1 :])
+    inside = position(translator, replace(access, children=children), axis, length)
+    return inside, translator.masks.pop()
+
+
 def _is_kept_in_bounds(translator: Scope, access: Node, wanted: Expr, length: int) -> bool:
     """Whether a subscript needs no check, since the ranges of its indices were made to fit it."""
     if not (form := affine(wanted)):
@@ -122,23 +136,23 @@ def _is_kept_in_bounds(translator: Scope, access: Node, wanted: Expr, length: in
     return access is not translator.statement.target and low >= 0 and high < length
 
 
-def affine_uses(translator: Scope) -> Iterator[Use]:
-    """The subscripts that ranges are inferred from."""
+def affine_uses(translator: Scope, accesses: Iterable[Node]) -> Iterator[Use]:
+    """The subscripts of these arrays that ranges are inferred from."""
     statement = translator.statement
-    for access in (
-        access for access in statement.accesses[statement.assignment == ":=" :] if access.children
-    ):
+    for access in (access for access in accesses if access.children):
         shape = arrays_of(translator.operands[access.value])[0].shape
         for subscript, length in zip(access.children, shape, strict=True):
             if statement.is_index(subscript):
                 yield Use(access, subscript, shape, Affine(0, {subscript.value: 1}), range(length))
+                continue
+            if access.value in translator.zeros and counts_back(subscript):
                 continue
             padded = is_boundary(subscript) and subscript.value == "pad"
             low, high = margins(translator, subscript) if padded else (0, 0)
             low = length if counts_from_end(subscript) else low
             inner = subscript.children[0] if padded else subscript
             shifted = access is statement.target and without_hole(subscript)
-            if not (shifted or is_hole(subscript) or is_boundary(inner) or _has_array(inner)) and (
+            if not (shifted or is_hole(subscript) or is_boundary(inner) or has_array(inner)) and (
                 form := affine(integer(translator, inner))
             ):
                 yield Use(access, subscript, shape, form, range(-low, length + high))
@@ -152,5 +166,5 @@ def without_hole(subscript: Node) -> Node | None:
     return None
 
 
-def _has_array(root: Node) -> bool:
+def has_array(root: Node) -> bool:
     return any(node.kind == "access" for node in root.walk())

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial, reduce
 
 from semigemm.errors import NotationError, SemigemmError
-from semigemm.notation.contraction import Contraction, Node, is_hole, outside_subscripts
+from semigemm.notation.contraction import Contraction, Node, counts_back, is_hole, outside_subscripts
 from semigemm.problem import absence
 from semigemm.problem.absence import Value
 from semigemm.problem.arithmetic import Arithmetic
@@ -13,9 +13,9 @@ from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.promotion import Promotion
-from semigemm.problem.subscripts import position, with_sizes_known
+from semigemm.problem.subscripts import position, position_counted_back, with_sizes_known
 from semigemm.scalar import affine, dtypes
-from semigemm.scalar.build import FALSE, TRUE, apply, cast, const
+from semigemm.scalar.build import FALSE, TRUE, apply, cast, const, where
 from semigemm.scalar.exact import Fault, called, fails
 from semigemm.scalar.expr import Expr, indices_in, walk
 from semigemm.scalar.machine import both, either
@@ -38,7 +38,9 @@ class Translator:
         promotion: Promotion,
         pad: Expr | None,
         dependent: Collection[str],
+        zeros: Mapping[str, tuple[complex, ...]],
     ) -> None:
+        self.zeros = zeros  # of each array that a recurrence makes, which lies before its first cell
         self.statement, self.operands, self.promotion, self._pad = statement, operands, promotion, pad
         numbers = {name: operand for name, operand in operands.items() if isinstance(operand, Number)}
         self.arithmetic = Arithmetic(promotion, numbers, subscript=False)
@@ -107,12 +109,20 @@ class Translator:
             message = self.statement.pointing(fault.value, [origin])
             self.checks.insert(0, Check(both(self.guard, occurs), fault.error, message))
 
+    def position(self, access: Node, axis: int, length: int) -> Expr:
+        """A subscript of an array that is read."""
+        return position(self, access, axis, length)
+
+    def note_loads(self, access: Node, loads: list[Expr]) -> None:
+        """Is told of each read, for a subclass that must point to one later."""
+
     def always_reads(self, access: Node) -> bool:
         """Whether neither a range nor a `where` can spare the statement this read."""
-        return not self.dependent and access not in self._in_branches
+        return not self.dependent and access not in self.in_branches
 
     @cached_property
-    def _in_branches(self) -> set[Node]:
+    def in_branches(self) -> set[Node]:
+        """The nodes that are inside a branch of a `where`."""
         branches = (
             child for node in self.statement.nodes if self._is_where(node) for child in node.children[1:]
         )
@@ -166,16 +176,28 @@ class Translator:
 
     def _read(self, access: Node, arithmetic: Arithmetic) -> Value:
         arrays, first = arrays_of(self.operands[access.value]), len(self.masks)
-        subscripts = [position(self, access, axis, length) for axis, length in enumerate(arrays[0].shape)]
+        subscripts, has_begun = [], TRUE
+        for axis, length in enumerate(arrays[0].shape):
+            if access.value in self.zeros and counts_back(access.children[axis]):
+                at, is_inside = position_counted_back(self, access, axis, length)
+                subscripts.append(at)
+                has_begun = both(has_begun, is_inside)
+            else:
+                subscripts.append(self.position(access, axis, length))
         present, self.masks[first:] = both(*self.masks[first:]), []
         empty_axes = (at for at, length in zip(subscripts, arrays[0].shape, strict=True) if not length)
         is_reached = any(all(self.ranges[name] for name in indices_in([at])) for at in empty_axes)
-        if 0 in arrays[0].shape and (present is FALSE or (is_reached and not self.always_reads(access))):
+        is_absent = both(present, has_begun) is FALSE
+        if 0 in arrays[0].shape and (is_absent or (is_reached and not self.always_reads(access))):
             # There is nothing to load: the read is all padding, or its check fails wherever it is made.
             loads = [const(0, dtypes.computed_in(array.dtype)) for array in arrays]
         else:
             loads = [array.at(*subscripts) for array in arrays]
+        self.note_loads(access, loads)
         element = tuple(map(arithmetic.element, loads))
+        if has_begun is not TRUE:
+            pairs = zip(element, self.zeros[access.value], strict=False)
+            element = tuple(where(has_begun, field, const(zero, field.dtype)) for field, zero in pairs)
         if self._pad is None or present is TRUE:
             return Value(element, present)
         return Value(self._selected(arithmetic, present, element, (self._pad,)))
