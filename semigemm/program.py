@@ -155,7 +155,7 @@ def _bind(
         distributed = imported("semigemm.frameworks.dask.statements").Distributed
         return distributed(script, options, key, _backend, method, request)
     bound = Bound(script, options, key, _backend, method, request)
-    if bound.is_unsized:
+    if bound.unsized is not None:
         return Unsized(bound, lambda sized: _bind(options, method, sized, key, request, current))
     if any(signature.tracked for signature in signatures):
         return imported("semigemm.frameworks.torch.call").Tracked(bound)

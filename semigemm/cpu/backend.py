@@ -14,9 +14,11 @@ from semigemm.cpu import blas, choice, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
+from semigemm.cpu.sweeps import SweepLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
+from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime.backend import Backend, Launch, Preferences
 
 
@@ -46,6 +48,9 @@ class CpuBackend:
             step = step_in_double(step)
             kernel, transposed = self._choose(step, schedule)
         return KernelLaunch(step.transposed() if transposed else step, kernel)
+
+    def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch:
+        return SweepLaunch(sweep, self.processor)
 
     def _choose(self, step: Step, schedule: Schedule | None) -> choice.Choice:
         loops = replace(step.layout, origins=())

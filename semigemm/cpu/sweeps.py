@@ -66,7 +66,9 @@ class _Emitter:
         out.comment(heading)
         out("from semigemm.cpu.primitives import *", "", "", "@kernel")
         with out.block("def compute(call, setup):"), ExitStack() as loops:
-            for at, (name, dtype) in enumerate(zip(self._buffers, (*spec.buffers, *spec.locals), strict=True)):
+            for at, (name, dtype) in enumerate(
+                zip(self._buffers, (*spec.buffers, *spec.locals), strict=True)
+            ):
                 out(f"{name} = pointer(word(call, {at}), {type_name(dtype)})")
             for at, dtype in enumerate(spec.parameters):
                 word = f"{'real' if is_float(dtype) else 'word'}(call, {len(self._buffers) + at})"
@@ -101,7 +103,9 @@ class _Emitter:
 
     def _enter(self, stack: ExitStack, loops: Iterable[Loop]) -> None:
         for loop in loops:
-            stack.enter_context(self._out.block(f"for {loop.index.value} in range({self._values([loop.count])[0]}):"))
+            stack.enter_context(
+                self._out.block(f"for {loop.index.value} in range({self._values([loop.count])[0]}):")
+            )
 
     def _assign(self, targets: Iterable[Expr], roots: Iterable[Expr]) -> None:
         self._out(f"{', '.join(self._values(targets))} = {', '.join(self._values(roots))}")
@@ -113,5 +117,7 @@ class _Emitter:
         if expr.op == "load":
             return f"load({self._buffers[expr.value]}, {args[0]})"
         if expr.op == "var":
-            return expr.value + self._suffix if expr.value[1:].isdigit() and expr.value[0] == "s" else expr.value
+            return (
+                expr.value + self._suffix if expr.value[1:].isdigit() and expr.value[0] == "s" else expr.value
+            )
         return f"p{expr.value}" if expr.op == "parameter" else spell(expr, args)

@@ -19,6 +19,7 @@ from semigemm.cuda.schedules import Batched
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
+from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime import backend, forks
 from semigemm.runtime.backend import Preferences
 
@@ -63,6 +64,9 @@ class CudaBackend:
         return tuning.Tuned(
             step, [first, *islice(rivals, _CANDIDATES - 1)], self.runner(), preferences.progress
         )
+
+    def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> backend.Launch:
+        raise DeviceError("a recurrence cannot run on a GPU")
 
     def _fitting(self, step: Step) -> Iterator[Launch]:
         device = self.device

@@ -115,7 +115,7 @@ def _check_piece(statement: Contraction, names: Collection[str]) -> None:
     for node in statement.nodes[1:]:
         if node.value == target.value and statement.is_mention(node) and _spelling(node) == _spelling(target):
             message = f"this reads the very cell of {target.value} that it defines"
-            advice = f"give the result another name, or pass {target.value}=… to a lone statement"
+            advice = "read an earlier cell, or give the result another name"
             raise refuse(message, node, advice)
 
 

@@ -15,6 +15,7 @@ from semigemm.problem.copies import elementwise
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Problem
+from semigemm.problem.recurrence import Recurrence
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import rebuilt, substitute
 from semigemm.scalar.expr import Expr, fold, indices_in
@@ -46,6 +47,8 @@ def large_statements(graph: Graph, size: int) -> list[Problem]:
     for statement in graph.statements:
         if isinstance(statement, Either):
             fixed.update(array.name for array in statement.makes)
+        elif isinstance(statement, Recurrence):
+            fixed.update(statement.reads)
         elif statement.assignment != ":=":
             fixed.update(array.name for array in statement.outputs)
     large = [

@@ -7,7 +7,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from semigemm.problem.graph import Graph
+from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.scalar.affine import index, size
@@ -18,7 +18,7 @@ from semigemm.scalar.expr import Expr, fold
 def shared(graph: Graph) -> Graph:
     """The graph without repeated statements."""
     outputs, read = {array.name for array in graph.outputs}, {n for s in graph.statements for n in s.reads}
-    kept: list[Problem] = []
+    kept: list[Leaf] = []
     places: dict[Hashable, list[int]] = {}
     same: dict[str, Array] = {}
     returned = set(outputs)  # two results must not be one array
@@ -27,11 +27,15 @@ def shared(graph: Graph) -> Graph:
         """Whether only its winners are wanted."""
         return statement.arg and not any(a.name in read or a.name in outputs for a in statement.outputs)
 
-    for statement in graph.problems:
-        statement = statement.with_arrays(same)
+    for leaf in graph.leaves:
+        statement = leaf.with_arrays(same)
+        if not isinstance(statement, Problem):
+            kept.append(statement)
+            continue
         candidates = places.setdefault(_sum(statement), []) if statement.assignment == ":=" else []
         for at in candidates:
             first = kept[at]
+            assert isinstance(first, Problem)
             if not (is_idle(first) or is_idle(statement) or _ending(first) == _ending(statement)):
                 continue
             if not statement.reads.keys() <= first.reads.keys():  # its finaliser's arrays may not exist yet

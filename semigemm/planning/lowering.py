@@ -149,30 +149,30 @@ def _axes(indices: Sequence[str], extents: Mapping[str, int], forms: Sequence[Af
 def _expanded(nest: Nest) -> Nest:
     """The nest in kernels' own operations and dtypes."""
 
-    def flat(roots: Sequence[Expr]) -> tuple[Expr, ...]:
-        return _flat(roots, nest.accumulator.dtypes)
+    def flattened(roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        return flat(roots, nest.accumulator.dtypes)
 
-    targets = flat([write.target for write in nest.writes])
-    values = flat([write.value for write in nest.writes])
+    targets = flattened([write.target for write in nest.writes])
+    values = flattened([write.value for write in nest.writes])
     return replace(
         nest,
-        term=flat(nest.term),
-        valid=flat([nest.valid])[0],
-        accumulator=_expanded_accumulator(nest.accumulator),
+        term=flattened(nest.term),
+        valid=flattened([nest.valid])[0],
+        accumulator=expanded_accumulator(nest.accumulator),
         writes=tuple(map(Write, targets, values)),
     )
 
 
 @lru_cache(maxsize=256)
-def _expanded_accumulator(accumulator: Accumulator) -> Accumulator:
+def expanded_accumulator(accumulator: Accumulator) -> Accumulator:
     parts = (accumulator.init, accumulator.step, accumulator.merge, accumulator.finish)
-    init, step, merge, finish = (_flat(part, accumulator.dtypes) for part in parts)
+    init, step, merge, finish = (flat(part, accumulator.dtypes) for part in parts)
     return Accumulator(
-        init, step, merge, finish, accumulator.ranked and _expanded_accumulator(accumulator.ranked)
+        init, step, merge, finish, accumulator.ranked and expanded_accumulator(accumulator.ranked)
     )
 
 
-def _flat(roots: Sequence[Expr], state: Sequence[str]) -> tuple[Expr, ...]:
+def flat(roots: Sequence[Expr], state: Sequence[str]) -> tuple[Expr, ...]:
     """Expands `roots`, renumbering the variables of an accumulator whose state has these dtypes."""
 
     def parts_of(leaf: Expr, subscripts: list[Expr]) -> Parts:

@@ -54,7 +54,9 @@ def bind(
     }
     reaches = {name: partial(reach, translator, given) for name, given in dependent.items()}
     given_arrays = statement.accesses[1:] if statement.assignment == ":=" else statement.accesses
-    ranges, unmeasured = infer_ranges(statement, explicit, reaches, list(affine_uses(translator, given_arrays)))
+    ranges, unmeasured = infer_ranges(
+        statement, explicit, reaches, list(affine_uses(translator, given_arrays))
+    )
     translator.set_ranges(ranges)
     masks, ends = masks_of(translator, dependent), {}
     if unmeasured:  # one at a time, since the next may depend on it

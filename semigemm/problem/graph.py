@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
+from semigemm.problem.recurrence import Recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class Either:
         return found
 
 
-Statement = Problem | Either
+Leaf = Problem | Recurrence
+Statement = Leaf | Either
 
 
 class Uses(Protocol):
@@ -67,20 +69,25 @@ class Graph:
         return found
 
     @property
-    def problems(self) -> Iterator[Problem]:
-        """Every statement that is a problem, those in branches included."""
+    def leaves(self) -> Iterator[Leaf]:
+        """Every statement that is not a choice, those in branches included."""
         for statement in self.statements:
             if isinstance(statement, Either):
-                yield from Graph((*statement.then, *statement.otherwise), ()).problems
+                yield from Graph((*statement.then, *statement.otherwise), ()).leaves
             else:
                 yield statement
+
+    @property
+    def problems(self) -> Iterator[Problem]:
+        """The leaves that are not recurrences."""
+        return (leaf for leaf in self.leaves if isinstance(leaf, Problem))
 
     def mapped(self, change: Callable[[Problem], Problem]) -> "Graph":
         """The graph with each of its problems changed."""
 
         def changed(statement: Statement) -> Statement:
-            if isinstance(statement, Problem):
-                return change(statement)
+            if not isinstance(statement, Either):
+                return change(statement) if isinstance(statement, Problem) else statement
             then, otherwise = (tuple(map(changed, part)) for part in (statement.then, statement.otherwise))
             return replace(statement, then=then, otherwise=otherwise)
 
@@ -89,9 +96,9 @@ class Graph:
     def reached_from(self, names: Iterable[str]) -> set[str]:
         """These arrays, and all that are computed from them."""
         reached = set(names)
-        for problem in self.problems:
-            if not reached.isdisjoint(problem.reads):
-                reached.update(array.name for array in problem.outputs)
+        for leaf in self.leaves:
+            if not reached.isdisjoint(leaf.reads):
+                reached.update(array.name for array in leaf.outputs)
         return reached
 
     def pruned(self) -> "Graph":

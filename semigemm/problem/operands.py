@@ -68,3 +68,7 @@ Operand = Array | list[Array] | Number | Traced
 
 def arrays_of(operand: Operand) -> list[Array]:
     return [operand] if isinstance(operand, Array) else operand if isinstance(operand, list) else []
+
+
+def operand_of(arrays: Sequence[Array]) -> Operand:
+    return arrays[0] if len(arrays) == 1 else list(arrays)

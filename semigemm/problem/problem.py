@@ -1,8 +1,8 @@
 """A statement with everything but its data known."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from semigemm.errors import SemigemmError
@@ -28,6 +28,10 @@ class Check(NamedTuple):
     error: type[SemigemmError]
     message: str
     witness: Expr | None = None  # an integer to report, from a position where the condition holds
+
+    def rewritten(self, rewrite: Callable[[Sequence[Expr]], tuple[Expr, ...]]) -> "Check":
+        witness = self.witness and rewrite([self.witness])[0]
+        return self._replace(condition=rewrite([self.condition])[0], witness=witness)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +81,16 @@ class Problem:
         terms = (expr for element, valid in self.factors for expr in (*element, valid))
         return (*terms, *(self.finaliser or ()), *self.subscripts)
 
+    @property
+    def loads(self) -> list[Expr]:
+        """Every element that it reads, those of its checks included."""
+        checked = (x for check in self.checks for x in (check.condition, check.witness) if x)
+        return loads_in([*self.expressions, self.arrives, *checked])
+
     @cached_property
     def reads(self) -> dict[str, Array]:
         """The arrays that must exist before it runs, by name."""
-        checked = (x for check in self.checks for x in (check.condition, check.witness) if x)
-        found = {
-            load.value.name: load.value for load in loads_in([*self.expressions, self.arrives, *checked])
-        }
+        found = {load.value.name: load.value for load in self.loads}
         if self.assignment != ":=":
             found.update((array.name, array) for array in self.outputs)
         for statement in reversed(self.inner):
@@ -99,30 +106,30 @@ class Problem:
 
     def rewritten(self, rewrite: Callable[[Sequence[Expr]], tuple[Expr, ...]]) -> "Problem":
         """The problem with each group of its expressions rewritten."""
-
-        def checked(check: Check) -> Check:
-            witness = check.witness and rewrite([check.witness])[0]
-            return check._replace(condition=rewrite([check.condition])[0], witness=witness)
-
         return replace(
             self,
             factors=tuple(Factor(rewrite(element), *rewrite([valid])) for element, valid in self.factors),
             finaliser=self.finaliser and rewrite(self.finaliser),
             subscripts=rewrite(self.subscripts),
-            checks=tuple(map(checked, self.checks)),
+            checks=tuple(check.rewritten(rewrite) for check in self.checks),
             arrives=rewrite([self.arrives])[0],
         )
 
     def with_arrays(self, arrays: Mapping[str, Array]) -> "Problem":
         """The problem with these arrays, read or written, in place of those that have the names given."""
-
-        def visit(expr: Expr, args: list[Expr]) -> Expr:
-            if expr.op == "load" and expr.value.name in arrays:
-                return arrays[expr.value.name].at(*args)
-            return rebuilt(expr, args)
-
-        problem = self if arrays.keys().isdisjoint(self.reads) else self.rewritten(lambda x: fold(x, visit))
+        problem = self if arrays.keys().isdisjoint(self.reads) else self.rewritten(partial(reading, arrays))
         return replace(problem, outputs=tuple(arrays.get(array.name, array) for array in self.outputs))
+
+
+def reading(arrays: Mapping[str, Array], roots: Iterable[Expr]) -> tuple[Expr, ...]:
+    """The expressions, with loads of these arrays in place of those that have the names given."""
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        if expr.op == "load" and expr.value.name in arrays:
+            return arrays[expr.value.name].at(*args)
+        return rebuilt(expr, args)
+
+    return fold(roots, visit)
 
 
 def arg_outputs(problem: Problem) -> tuple[Array, ...]:

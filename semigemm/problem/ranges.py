@@ -61,7 +61,9 @@ def infer_ranges(
             ranges[name] = _common(widest, ranges.get(name, widest))
     ranges.update(explicit)
     for use in (use for use in bare if use.subscript.value in explicit):
-        if use.subscript.value in partial or any(use.subscript.value in u.position.coefficients for u in narrowing):
+        if use.subscript.value in partial or any(
+            use.subscript.value in u.position.coefficients for u in narrowing
+        ):
             _check_bounds(statement, use, ranges)
         elif use.allowed != explicit[use.subscript.value]:
             raise _disagreement(statement, use, explicit[use.subscript.value])
@@ -107,7 +109,10 @@ def _complete(ranges: dict[str, range], shifted: Sequence[Use]) -> None:
 def _narrow(ranges: dict[str, range], uses: Sequence[Use], dependent: Collection[str]) -> None:
     """Keeps in bounds each subscript that has one index."""
     for use in uses:
-        if len(use.position.coefficients) == 1 and (name := next(iter(use.position.coefficients))) not in dependent:
+        if (
+            len(use.position.coefficients) == 1
+            and (name := next(iter(use.position.coefficients))) not in dependent
+        ):
             widest = _widest(use, name, {})
             ranges[name] = _common(widest, ranges.get(name, widest))
 

@@ -1,16 +1,16 @@
 """A recurrence: arrays that are defined piece by piece, from their own earlier cells."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import ClassVar, NamedTuple
 
 from semigemm.problem.operands import Array
-from semigemm.problem.problem import Check, Problem
-from semigemm.scalar.affine import Affine, index, size
-from semigemm.scalar.build import TRUE, apply, cast
-from semigemm.scalar.expr import Expr, loads_in
+from semigemm.problem.problem import Check, Problem, reading
+from semigemm.scalar.affine import Affine, affine, index, size
+from semigemm.scalar.build import TRUE, apply, cast, rebuilt
+from semigemm.scalar.expr import Expr, fold, loads_in
 from semigemm.semiring.accumulator import Element
 
 
@@ -81,7 +81,6 @@ class Recurrence:
     is_widened: bool = False  # whether its float64 cells stand for float32 ones: see `recurrent.binding`
 
     assignment: ClassVar[str] = ":="
-    arg: ClassVar[bool] = False
 
     @property
     def pieces(self) -> Iterator[Problem]:
@@ -128,6 +127,16 @@ class Recurrence:
         tables = (replace(table, pieces=tuple(map(change, table.pieces))) for table in self.tables)
         return replace(self, tables=tuple(tables))
 
+    def with_arrays(self, arrays: Mapping[str, Array]) -> "Recurrence":
+        """The recurrence, reading these arrays in place of those that have the names given."""
+        if arrays.keys().isdisjoint(self.reads):
+            return self
+        read = {name: array for name, array in arrays.items() if name in self.reads}
+        rewrite = partial(reading, read)
+        taps = (Tap(tap.table, *rewrite([tap.target, tap.value, tap.condition])) for tap in self.taps)
+        checks = tuple(check.rewritten(rewrite) for check in self.checks)
+        return replace(self.mapped(lambda piece: piece.with_arrays(read)), taps=tuple(taps), checks=checks)
+
 
 def whole_taps(table: Table) -> tuple[Tap, ...]:
     """The taps that leave a table in its own arrays."""
@@ -136,8 +145,21 @@ def whole_taps(table: Table) -> tuple[Tap, ...]:
 
 def guarded(wanted: Expr, array: Array, axis: int) -> Expr:
     """A subscript that is `wanted` wherever the element counts, and elsewhere just stays within the axis."""
+    if (form := affine(wanted)) and not form.coefficients and 0 <= form.constant < array.shape[axis]:
+        return wanted
     inside = apply("min", apply("max", wanted, 0), size(f"{array.name}.last[{axis}]", array.shape[axis] - 1))
     return inside if inside.dtype == "int" else cast(inside, "int64")
+
+
+def in_bounds_anywhere(roots: Iterable[Expr]) -> tuple[Expr, ...]:
+    """The expressions, with every subscript kept within its axis whatever the indices are."""
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        if expr.op == "load":
+            return expr.value.at(*(guarded(at, expr.value, axis) for axis, at in enumerate(args)))
+        return rebuilt(expr, args)
+
+    return fold(roots, visit)
 
 
 def unguarded(subscript: Expr) -> Expr:

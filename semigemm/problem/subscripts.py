@@ -6,7 +6,14 @@ from dataclasses import replace
 from typing import Protocol
 
 from semigemm.errors import DomainError, NotationError, OutOfBoundsError
-from semigemm.notation.contraction import Contraction, Node, counts_back, counts_from_end, is_boundary, is_hole
+from semigemm.notation.contraction import (
+    Contraction,
+    Node,
+    counts_back,
+    counts_from_end,
+    is_boundary,
+    is_hole,
+)
 from semigemm.problem.arithmetic import Arithmetic
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check

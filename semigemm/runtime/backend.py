@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from semigemm.planning.step import Step
+from semigemm.planning.sweeps.sweep import Sweep
 
 
 @dataclass(slots=True)
@@ -57,6 +58,8 @@ class Backend(Protocol):
     shares_host_memory: bool
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
+
+    def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch: ...
 
     def wants_signs(self, step: Step) -> bool:
         """Whether knowing `step.signs` could save more than a survey of both sides and a wait cost."""

@@ -9,10 +9,10 @@ from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
 from semigemm.passes.sharing import shared
-from semigemm.problem.graph import Graph
-from semigemm.problem.lengths import measurements
+from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array, Operand, arrays_of
 from semigemm.problem.problem import Problem
+from semigemm.problem.recurrence import Recurrence
 from semigemm.problem.scripts import Result, bind_script, semiring_of
 from semigemm.runtime import layouts
 from semigemm.runtime.arguments import Arguments, Fields, check_known
@@ -97,27 +97,40 @@ class Bound:
         # 2. Its statements.
         self._operands = {name: self._operand(name, described) for name, described in key}
         bound = bind_script(script, self._operands, options.semiring, self._dtype, options.pad, request.arg)
-        self.problems = tuple(map(self._ordered, bound.problems))
+        self.statements = tuple(map(self._ordered, bound.statements))
+        self.problems = tuple(
+            p for s in self.statements for p in (s.pieces if isinstance(s, Recurrence) else [s])
+        )
         self.convert = ScalarConverter(script, self.problems)
-        self.is_unsized = bool(measurements(self.problems[-1]))
-        if self.is_unsized:  # see `runtime.unsized`
+        self.unsized = bound.unsized
+        if self.unsized is not None:  # see `runtime.unsized`
             return
 
         # 3. What it returns.
         names = [node.value for node in script.returns or [script.statements[-1].target]]
         self.results = [bound.results[name] for name in names]
-        self.winners = method.winners(self.problems[-1]) if request.arg else ()
+        self.winners: tuple[Array, ...] = ()
+        if request.arg:
+            if not isinstance(bound.last, Problem):
+                raise NotationError("arg is not defined for a recurrence")
+            self.winners = method.winners(bound.last)
         self.wanted = [self._wanted(name) for name in request.gradients]
         returned = (*(array for result in self.results for array in result.arrays), *self.winners)
         written = (
             array for problem in self.problems if problem.assignment != ":=" for array in problem.outputs
         )
-        graph = bound._replace(problems=self.problems).graph((*returned, *set(written).difference(returned)))
-        self.graph: Graph = shared(graph) if len(self.problems) > 1 else graph
+        graph = bound._replace(statements=self.statements).graph(
+            (*returned, *set(written).difference(returned))
+        )
+        self.graph: Graph = shared(graph) if len(self.statements) > 1 else graph
         self._laws = [
             check for p in self.problems if (check := LawCheck(p, options.check, method.laws)).is_due
         ]
         self._check_axes()
+
+    @property
+    def has_recurrence(self) -> bool:
+        return any(isinstance(statement, Recurrence) for statement in self.statements)
 
     def check_laws(self, arguments: Arguments) -> None:
         """Reads a few of the operands' elements where they lie, after the work queued on their streams."""
@@ -179,8 +192,10 @@ class Bound:
         semiring = semiring_of(statement, self.options.semiring)
         return self.options.dtype or autocast_dtype(statement, semiring, self.signatures)
 
-    def _ordered(self, problem: Problem) -> Problem:
+    def _ordered(self, problem: Leaf) -> Leaf:
         """`optimize=` is for a lone statement, or for a program's networks."""
+        if isinstance(problem, Recurrence):
+            return problem
         applies = len(self.script.statements) == 1 or len(problem.factors) > 2
         return replace(problem, optimize=self.options.optimize) if applies else problem
 

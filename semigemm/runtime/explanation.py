@@ -23,7 +23,7 @@ class Explanation:
     @classmethod
     def of(cls, call: Direct, overlaps: Overlaps) -> "Explanation":
         bound, steps, divisions, memory = call.bound, [], [], 0
-        is_lone = len(bound.problems) == 1
+        is_lone = len(bound.script.statements) == 1
         for part in call.run.usual_steps():
             problem, executable = part.stage.problem, part.executable(overlaps)
             memory = max(memory, part.stage.memory(executable))
@@ -35,7 +35,7 @@ class Explanation:
                 step = scheduled.step
                 short = "the output" if step.title == problem.title else step.label or step.title
                 steps.append(scheduled._replace(name=short) if is_lone else scheduled)
-        title = "\n".join(problem.title for problem in bound.problems)
+        title = "\n".join(statement.title for statement in bound.statements)
         outputs = tuple(array for result in bound.results for array in result.arrays)
         return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory)
 
@@ -71,7 +71,7 @@ class Explanation:
         """The table of steps, its heading first."""
         rows: list[tuple[str, ...]] = [("step", "batch", "M", "N", "K", "terms", "bytes held", "schedule")]
         for scheduled in self.steps:
-            numbers = (*scheduled.step.layout.sizes, scheduled.terms, scheduled.held)
+            numbers = (*scheduled.sizes, scheduled.terms, scheduled.held)
             rows.append((scheduled.name, *(f"{n:,}" for n in numbers), str(scheduled.launch.schedule)))
         return rows
 

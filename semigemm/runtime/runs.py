@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from semigemm.errors import NotationError
 from semigemm.passes.blocks import in_blocks, largest_kept
+from semigemm.passes.taps import with_narrow_taps
 from semigemm.planning.plan import Settings
+from semigemm.planning.sweeps.planner import plan_recurrence
 from semigemm.problem.bounding import bounded
 from semigemm.problem.graph import Either, Graph, with_last_uses
 from semigemm.problem.operands import Array, size_of
+from semigemm.problem.recurrence import Recurrence
 from semigemm.runtime import fitting, staging
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.executable import Executable
@@ -26,12 +30,13 @@ class Run:
         self._unused: list[list[str]] = []  # after each step
         live: set[Array] = set()
         for statement, finished in with_last_uses(graph.statements, graph.outputs):
-            kept = {array.name for array in graph.outputs}.intersection(a.name for a in statement.makes)
+            temporaries = {array.name for array in statement.makes} - {array.name for array in graph.outputs}
             if isinstance(statement, Either):
                 self.steps.append(_Branching(statement, site, held + size_of(live)))
+            elif isinstance(statement, Recurrence):
+                self.steps.append(_Sweeping(Stage(statement, site, held=held + size_of(live)), temporaries))
             else:
                 problem = bounded(statement, site.options.check, statement.arg)
-                temporaries = {array.name for array in statement.makes} - kept
                 self.steps.append(Step(Stage(problem, site, method, held + size_of(live)), temporaries))
             self._unused.append([array.name for array in finished])
             live = live.union(statement.makes).difference(finished)
@@ -42,6 +47,7 @@ class Run:
     ) -> "Run":
         """The run in which no temporary of more than `size` bytes is stored whole."""
         if len(graph.statements) > 1:
+            graph = with_narrow_taps(graph)
             graph = in_blocks(graph, largest_kept(graph, site.options.memory_limit) if size is None else size)
         return cls(graph, site, method)
 
@@ -113,6 +119,21 @@ class Step:
                 return fitted  # not kept, since more memory may be free next time
             self._executables[overlaps] = fitted
         return self._executables[overlaps]
+
+
+class _Sweeping(Step):
+    """A recurrence. It cannot be cut into slices, so it fits its memory whole or not at all."""
+
+    def executable(self, overlaps: Overlaps) -> Executable:
+        recurrence, options = self.stage.problem, self._site.options
+        assert isinstance(recurrence, Recurrence)
+        if options.executor is not None:
+            raise NotationError("executor= runs the slices of a contraction, and a recurrence has none")
+        if APART not in self._executables:
+            plan = plan_recurrence(recurrence, Settings(options.check))
+            given = {*recurrence.reads, *(array.name for array in recurrence.makes)}
+            self._executables[APART] = Executable.of(plan, given, self._site.backend, options.preferences)
+        return self._executables[APART]
 
 
 class _Branching:

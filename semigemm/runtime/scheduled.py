@@ -1,8 +1,10 @@
 """One row of an explanation."""
 
+from math import prod
 from typing import NamedTuple
 
 from semigemm.planning.step import Step
+from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime.backend import Launch
 
 
@@ -10,11 +12,15 @@ class Scheduled(NamedTuple):
     """A step, with its name in an explanation and the launch that would run it."""
 
     name: str
-    step: Step
+    step: Step | Sweep
     launch: Launch
     held: int  # bytes of temporaries while it runs
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        """The batch, M, N and K. Of a recurrence, M counts the steps and N the cells of each."""
+        return self.step.sizes if isinstance(self.step, Sweep) else self.step.layout.sizes
+
+    @property
     def terms(self) -> int:
-        batch, rows, columns, depth = self.step.layout.sizes
-        return batch * rows * columns * depth
+        return prod(self.sizes)

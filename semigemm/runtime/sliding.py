@@ -110,6 +110,8 @@ class Sliding:
 
 def _can_slide(whole: Bound, axes: Sequence[MovingAxis], arguments: Arguments) -> bool:
     signatures = signatures_in(arguments.key).values()
+    if whole.has_recurrence:
+        return False
     if whole.request.gradients or any(signature.device == "dask" for signature in signatures):
         return False
     is_tracked = any(signature.tracked for signature in signatures)

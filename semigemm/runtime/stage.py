@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from semigemm.passes.gradient.paths import Rewriting
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
+from semigemm.problem.graph import Leaf
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Problem, arg_outputs
 from semigemm.runtime import layouts
@@ -33,6 +34,7 @@ class Method(NamedTuple):
 
 
 CONTRACTION = Method(can_be_sliced=True)
+L = TypeVar("L", bound=Leaf)
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,10 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """A problem at a site. Earlier statements' arrays take `held` bytes while it runs."""
+class Stage(Generic[L]):
+    """A statement at a site. Earlier statements' arrays take `held` bytes while it runs."""
 
-    problem: Problem
+    problem: L
     site: Site
     method: Method = CONTRACTION
     held: int = 0
@@ -82,7 +84,9 @@ class Stage:
     @cached_property
     def new_outputs(self) -> tuple[Array, ...]:
         values = self.problem.outputs if self.problem.assignment == ":=" else ()
-        return (*values, *self.method.winners(self.problem)) if self.problem.arg else values
+        if isinstance(self.problem, Problem) and self.problem.arg:
+            return (*values, *self.method.winners(self.problem))
+        return values
 
     @cached_property
     def outputs(self) -> tuple[Array, ...]:

@@ -20,7 +20,8 @@ class Unsized:
 
     def __init__(self, bound: Bound, bind: Callable[[Script], Call]) -> None:
         self.bound, script, site = bound, bound.script, bound.site
-        place, keys = len(bound.problems) - 1, list(measurements(bound.problems[-1]))
+        assert bound.unsized is not None
+        place, keys = bound.unsized, list(measurements(bound.problems[-1]))
         if site.device == "cpu" and len(_measuring(bound).statements) == len(keys):
             # Positions that are on the host are measured there, rather than copied to a device twice.
             options = replace(bound.options, device=None, stream=None, schedule=None, executor=None)
@@ -47,7 +48,7 @@ class Unsized:
 
 def _measuring(bound: Bound) -> Graph:
     """The statements that find the lengths, with the earlier ones that those need."""
-    *earlier, unsized = bound.problems
+    earlier, unsized = bound.statements[:-1], bound.problems[-1]
     measuring = measurements(unsized).values()
     statements = *(problem for problem in earlier if problem.assignment == ":="), *measuring
     return Graph(statements, tuple(each.outputs[0] for each in measuring)).pruned()

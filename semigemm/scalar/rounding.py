@@ -4,12 +4,15 @@ A compiler may fuse `a * b + c` into one instruction, which skips the product's 
 afresh in each kernel. At 1e7 in float32 the two results differ by 1, and their exponentials by a factor of e.
 """
 
+from collections.abc import Iterable
+
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import apply, rebuilt, where
-from semigemm.scalar.expr import Expr, fold, is_load
+from semigemm.scalar.build import apply, cast, rebuilt, where
+from semigemm.scalar.expr import Expr, fold, is_load, var
 
 _SUMS = ("add", "sub", "logaddexp")
 _NO_PRODUCT = ("load", "const", "scalar", "var", "cast", *_SUMS)  # these never end in a multiplication
+_TOTAL = var("s1", "float64")  # of `log_sum_exp`, which lies between 1 and the count of terms
 
 
 def unfused(root: Expr) -> Expr:
@@ -26,6 +29,28 @@ def unfused(root: Expr) -> Expr:
 def repeatable(root: Expr) -> Expr:
     """The same value, with the same bits in every kernel, whatever is then added to it."""
     return _rounded(unfused(root))
+
+
+def in_single_precision(roots: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Log-sums of float64, with their exponentials and logarithms in float32.
+
+    Those see only differences from the largest term, so each sum is off by 1e-7 however large its terms are.
+    """
+
+    def single(op: str, value: Expr) -> Expr:
+        return cast(apply(op, cast(value, "float32")), "float64")
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        if expr.dtype != "float64":
+            return rebuilt(expr, args)
+        if expr.op == "decay" or (expr.op == "log" and args[0] is _TOTAL):
+            return single(expr.op, *args)
+        if expr.op == "logaddexp":
+            gap = where(apply("eq", *args), 0, apply("neg", apply("abs", apply("sub", *args))))
+            return apply("add", apply("max", *args), single("log1p", single("decay", gap).args[0]))
+        return rebuilt(expr, args)
+
+    return fold(roots, visit)
 
 
 def _rounded(value: Expr) -> Expr:

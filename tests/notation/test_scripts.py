@@ -81,7 +81,7 @@ def test_a_name_both_given_and_defined():
     ("marked", "message"),
     [
         ("a := ‸b\n‸b := x\nc := a + b", "b is used before it is defined"),
-        ("‸a[i] := ‸a[i] * 2\ns := a[i]", "a is used before it is defined"),
+        ("a[i] := ‸a[i] * 2\ns := a[i]", "this reads the very cell of a that it defines"),
         ("‸dist := x\ns := dst", r"dist is never used \(is it misspelt as dst"),
         ("a := x\n‸b := a\nreturn a", "b is never used"),
         ("‸a := x\n‸a := y\ns := a", "a is defined twice"),

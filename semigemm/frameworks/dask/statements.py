@@ -51,12 +51,17 @@ class Distributed:
         request: Request,
     ) -> None:
         arrays = [*(name for name, described in key if isinstance(described, Signature)), *script.defined]
+        for group in script.groups_for(dict(key)):
+            if group.is_recurrence:
+                message = "a recurrence cannot be distributed over Dask arrays"
+                advice = "to share out a batch, call it from dask.array.map_blocks"
+                raise NotationError(script.pointing(message, [group.statements[-1].target], advice))
         for statement in script.statements:
             _check_distributable(statement, options, arrays, method, request)
         on_host = tuple((name, _as_host_array(described)) for name, described in key)
         self.bound = Bound(script, options, on_host, backend_for, method, request)
-        if self.bound.is_unsized:
-            ranges = script.statements[len(self.bound.problems) - 1].ranges
+        if self.bound.unsized is not None:
+            ranges = script.statements[self.bound.unsized].ranges
             message = (
                 "this cannot be distributed over Dask arrays: only the data tells how far a range reaches"
             )

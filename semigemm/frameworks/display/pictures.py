@@ -23,7 +23,7 @@ def order(steps: Sequence[Scheduled]) -> str:
     taken: set[tuple[int, float]] = set()
     for scheduled in steps:
         step = scheduled.step
-        written = {step.buffers[store.buffer] for store in step.spec.stores}
+        written = {array.name for array in step.writes}
         read = [name for name in step.buffers if name not in written]
         for operand in dict.fromkeys(name for name in read if name not in places):
             places[operand] = 0, sum(column == 0 for column, _ in places.values())
@@ -57,7 +57,7 @@ def costs(steps: Sequence[Scheduled]) -> str:
 def tiling(scheduled: Scheduled) -> str:
     """The output, and each level of tiles as a magnified part of the one before."""
     side, gap, parts = 96, 190, []
-    _, rows, columns, _ = scheduled.step.layout.sizes
+    _, rows, columns, _ = scheduled.sizes
     levels = [("output", rows, columns), *scheduled.launch.schedule.tiles]
     for at, (label, rows, columns) in enumerate(levels):
         x, colour = at * gap + 1, _COLOURS[at % len(_COLOURS)]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from semigemm.errors import NotationError
 from semigemm.passes.gradient.chain import depends_on
 from semigemm.passes.gradient.overwrites import added_to_old, keeps_old_values, laid_over_old, old_name
 from semigemm.passes.gradient.stages import stages_of
@@ -23,7 +24,9 @@ def in_stages(graph: Graph, wanted: Collection[str]) -> Graph:
     active, statements = set(wanted), list[Problem]()
     made: dict[str, Array] = {}  # what now stands for each array that a statement makes
     written: dict[str, Array] = {}  # and the latest value of each that one writes into
-    for number, problem in enumerate(graph.problems):
+    for number, problem in enumerate(graph.leaves):
+        if not isinstance(problem, Problem):
+            raise NotationError("a recurrence has no gradient")
         problem = problem.with_arrays(made)
         is_write = problem.assignment != ":="
         old = [written.get(array.name, array) for array in problem.outputs if is_write]

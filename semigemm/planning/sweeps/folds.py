@@ -10,7 +10,7 @@ from semigemm.planning.network import multiplied
 from semigemm.planning.precision import totalling
 from semigemm.planning.stores import stores_of
 from semigemm.planning.sweeps.loops import looping
-from semigemm.planning.sweeps.sweep import Fold, Loop, register
+from semigemm.planning.sweeps.sweep import Fold, register
 from semigemm.problem.bounding import bounded
 from semigemm.problem.limits import conjuncts
 from semigemm.problem.problem import Check, Problem
@@ -51,8 +51,8 @@ def cell_of(table: Table, check: bool) -> Cell:
 
         # A fault of the cell is a further result. One of its terms takes a fold of its own.
         for at, fault in enumerate(_possible([*piece.checks, *own], piece, facts) if check else ()):
-            found = register(f"{name} fails {at}", "bool"), register(f"{name} witness {at}", "int64")
-            found, outputs = found[: len(_evidence(fault))], _evidence(fault)
+            outputs = _evidence(fault)
+            found = tuple(register(f"{name} fault {at}.{n}", x.dtype) for n, x in enumerate(outputs))
             nothing = (FALSE, _NO_WITNESS)[: len(found)]
             if set(indices_in(outputs)).isdisjoint(piece.reduced):
                 fold = replace(
@@ -85,7 +85,7 @@ def mapped(fold: Fold, change: Callable[[Iterable[Expr]], tuple[Expr, ...]]) -> 
         fold,
         guard=guard,
         valid=valid,
-        loops=tuple(Loop(loop.index, *change([loop.count]), loop.most) for loop in fold.loops),
+        loops=tuple(replace(loop, count=change([loop.count])[0]) for loop in fold.loops),
         term=change(fold.term),
         outputs=change(fold.outputs),
         otherwise=change(fold.otherwise),

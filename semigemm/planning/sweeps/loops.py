@@ -1,6 +1,6 @@
 """Turns conditions on indices into the ends of their loops.
 
-    for k in 0:n, where i < k and k < j        -->        for k in 0:j-i-1, with i+1+k in place of k
+for k in 0:n, where i < k and k < j        -->        for k in 0:j-i-1, with i+1+k in place of k
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,7 +38,7 @@ def length_of(name: str, extent: int) -> Expr:
 def looping(
     extents: Mapping[str, int], conditions: Sequence[Expr], facts: Facts, prefix: str, shortest: int = 0
 ) -> Looping:
-    """Loops over these indices, outermost first. One of no more than `shortest` turns keeps its conditions."""
+    """Loops over these indices, outermost first. One of at most `shortest` turns keeps its conditions."""
     loops, changes, left = [], dict[Expr, Expr](), list(conditions)
     for at, (name, extent) in enumerate(extents.items()):
         starts, stops, inner = [const(0)], [length_of(name, extent)], list(extents)[at + 1 :]

@@ -23,10 +23,17 @@ def lower_outline(outline: Outline, rewrite: Rewrite = tuple) -> Sweep:
     count = len(kinds) - len(outline.locals)
     parameters = list(lowering.parameters)
     spec = SweepSpec(
-        tuple(kinds[:count]), tuple(kinds[count:]), tuple(dtype for dtype, _, _ in parameters), batch, steps, phases
+        tuple(kinds[:count]),
+        tuple(kinds[count:]),
+        tuple(dtype for dtype, _, _ in parameters),
+        batch,
+        steps,
+        phases,
     )
     values, names = tuple(value for _, _, value in parameters), tuple(name for _, name, _ in parameters)
-    return Sweep(spec, tuple(lowering.arrays)[:count], outline.locals, values, outline.title, names)
+    stored = dict.fromkeys(store.target.value for phase in outline.phases for store in phase.stores)
+    buffers, writes = tuple(lowering.arrays)[:count], tuple(a for a in stored if a not in outline.locals)
+    return Sweep(spec, buffers, writes, outline.locals, values, outline.title, names, label="the recurrence")
 
 
 class _Lowering:
@@ -36,7 +43,9 @@ class _Lowering:
         results = {r.value for phase in outline.phases for each in phase.folds for r in each.results}
         targets = (store.target for phase in outline.phases for store in phase.stores)
         loads = loads_in([*(expr for phase in outline.phases for expr in phase.read), *targets])
-        given = (load.value for load in loads if load.value not in results and load.value not in outline.locals)
+        given = (
+            load.value for load in loads if load.value not in results and load.value not in outline.locals
+        )
         self.arrays = {array.name: array for array in (*given, *outline.locals)}
         self.parameters: dict[tuple[str, str, int | str], Expr] = {}  # by dtype, name and value
         self._rewrite = rewrite
@@ -47,7 +56,9 @@ class _Lowering:
         lowered = []
         for at, loop in enumerate(loops):
             count, most = self._lowered([loop.count, loop.most])
-            own = self._indices[loop.index.value] = var(prefix if prefix == "step" else f"{prefix}{at}", "int64")
+            own = self._indices[loop.index.value] = var(
+                prefix if prefix == "step" else f"{prefix}{at}", "int64"
+            )
             lowered.append(Loop(own, count, most))
         return tuple(lowered)
 
@@ -56,7 +67,9 @@ class _Lowering:
         folds, stores = tuple(map(self._fold, phase.folds)), list[Store]()
         for store in phase.stores:
             (condition,), targets = self._lowered([store.condition]), self._lowered([store.target])
-            stores += (Store(*pair, condition) for pair in zip(targets, self._lowered([store.value]), strict=True))
+            stores += (
+                Store(*pair, condition) for pair in zip(targets, self._lowered([store.value]), strict=True)
+            )
         return Phase(cells, guard, folds, tuple(stores))
 
     def _fold(self, given: Fold) -> Fold:
@@ -67,7 +80,9 @@ class _Lowering:
             init, step, merge, finish = map(self._rewrite, parts)
             accumulator = expanded_accumulator(Accumulator(init, step, merge, finish))
         guard, valid = lowered([given.guard, given.valid])
-        results, outputs, otherwise, term = map(lowered, (given.results, given.outputs, given.otherwise, given.term))
+        results, outputs, otherwise, term = map(
+            lowered, (given.results, given.outputs, given.otherwise, given.term)
+        )
         return Fold(guard, results, outputs, otherwise, loops, term, valid, accumulator)
 
     def _lowered(self, roots: Iterable[Expr], state: Sequence[str] = ()) -> tuple[Expr, ...]:

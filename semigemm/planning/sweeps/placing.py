@@ -1,9 +1,10 @@
 """Puts a table's cells into a sweep's loops: each time of the order takes the place of one axis.
 
-    D[i,j] at time i + j        -->        for step: for i in the anti-diagonal: j = step - i
+D[i,j] at time i + j        -->        for step: for i in the anti-diagonal: j = step - i
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -71,8 +72,8 @@ def placing_of(recurrence: Recurrence, table: Table) -> Placing:
     ]
     values, unsolved = solved(equations, [axis for axis in by_length(table) if axis not in batch])
     conditions = list(unsolved)
-    for axis, value in values.items():
-        conditions += apply("le", 0, value), apply("lt", value, length_of(axis.value, extents[axis.value]))
+    for timed, value in values.items():
+        conditions += apply("le", 0, value), apply("lt", value, length_of(timed.value, extents[timed.value]))
     for axis, loop in batch.items():
         if extents[axis] < loop.most.value[1]:
             conditions.append(apply("lt", loop.index, length_of(axis, extents[axis])))
@@ -87,7 +88,7 @@ def placing_of(recurrence: Recurrence, table: Table) -> Placing:
     now = dict(zip(map(index, times), _times(recurrence.spans), strict=True))
     axes = {index(axis): loop.index for axis, loop in batch.items()} | dict(found.changes)
     axes |= dict(zip(values, substitute(values.values(), found.changes), strict=True))
-    cells = (loop._replace(count=tidied(substitute([loop.count], now))[0]) for loop in found.loops)
+    cells = (replace(loop, count=tidied(substitute([loop.count], now))[0]) for loop in found.loops)
     guard, *positions = tidied(substitute([both(*found.conditions), *axes.values()], now))
     return Placing(tuple(cells), guard, dict(zip(axes, positions, strict=True)))
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.lowering import check_countable, lower
-from semigemm.planning.nest import fill
-from semigemm.planning.plan import Allocate, Choice, Plan, Settings
+from semigemm.planning.nest import fill, temporary
+from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.sweeps import folds
 from semigemm.planning.sweeps.lowering import lower_outline
 from semigemm.planning.sweeps.placing import Placing, batch_loops, placing_of, step_loop
 from semigemm.planning.sweeps.storage import storage_of
 from semigemm.planning.sweeps.sweep import Outline, Phase, Store
-from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check
 from semigemm.problem.recurrence import Recurrence, Table
 from semigemm.problem.recurrent.dependencies import dependencies_of
@@ -37,13 +36,15 @@ def plan_recurrence(recurrence: Recurrence, settings: Settings) -> Plan:
         return [*plan, sweep]
     report = outliner.report
     clearing = lower(fill([report], (const(0, "int64"),)))
-    return [*plan, Allocate((report,)), clearing, sweep, Choice(report, partial(_refuse, outliner.faults))]
+    return [*plan, clearing, sweep, Choice(report, partial(_refuse, outliner.faults))]
 
 
 def _refuse(faults: Sequence[Check], report: np.ndarray) -> None:
     for fault, (has_occurred, witness) in zip(faults, report.tolist(), strict=True):
         if has_occurred:
-            raise fault.error(f"{fault.message}\n    it takes the value {witness}" if fault.witness else fault.message)
+            raise fault.error(
+                f"{fault.message}\n    it takes the value {witness}" if fault.witness else fault.message
+            )
 
 
 class _Outliner:
@@ -58,7 +59,7 @@ class _Outliner:
         self._simultaneous = dependencies
         self._cells = {table: folds.cell_of(table, check) for table in self._tables}
         self.faults = [fault for cell in self._cells.values() for fault in cell.faults]
-        self.report = Array.contiguous("#faults of cells", "int64", (len(self.faults), 2))
+        self.report = temporary("faults of cells", "int64", (len(self.faults), 2))
         self._fresh: dict[Expr, Expr] = {}  # the results that hold the cells which this phase has made
 
     def outline(self) -> Outline:

@@ -43,7 +43,8 @@ from semigemm.scalar.expr import Expr, variables
 from semigemm.semiring.accumulator import Accumulator, Element
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True)
+class Loop:
     """Runs `index` from 0 to `count`, which may be negative and may depend on outer loops and on data."""
 
     index: Expr
@@ -132,11 +133,13 @@ class Sweep:
 
     spec: SweepSpec
     buffers: tuple[str, ...]  # names in `Frame.addresses`
+    writes: tuple[Array, ...]  # the arrays among them that it stores to
     locals: tuple[Array, ...]  # contiguous
     parameters: tuple[int | float | str, ...]  # numbers, or names in `Frame.scalars`
     title: str = field(default="", compare=False)
     parameter_names: tuple[str, ...] = field(default=(), compare=False)  # for the source that users see
     auxiliary: bool = False  # if so, `schedule=` does not apply to it
+    label: str = field(default="", compare=False)  # a short title
 
     def most(self, loops: tuple[Loop, ...]) -> int:
         """The most turns that these loops take together."""

@@ -1,4 +1,4 @@
-"""Binds a group of statements as one `Recurrence`: finds its arrays' shapes and dtypes, and then its order."""
+"""Binds a group of statements as one `Recurrence`: finds its arrays' shapes and dtypes, then its order."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from semigemm.errors import NotationError
 from semigemm.notation.contraction import Contraction, Node, outside_subscripts
 from semigemm.notation.groups import Group, check_pieces
 from semigemm.problem.limits import conjuncts
-from semigemm.problem.operands import Array, Operand, arrays_of
+from semigemm.problem.operands import Array, Operand, arrays_of, operand_of
 from semigemm.problem.problem import Check, Problem
 from semigemm.problem.recurrence import Recurrence, Table, whole_taps
 from semigemm.problem.recurrent.order import NoOrder, ordered
@@ -37,10 +37,11 @@ _MOST_ROUNDS = 8  # for the dtypes to settle, each of which can only rise
 
 
 class BoundGroup(NamedTuple):
-    """A recurrence, and for each array the dtypes that users see and what its integers may hold."""
+    """A recurrence, and its arrays in the dtypes that users see. `Context` describes the rest."""
 
     recurrence: Recurrence
-    kinds: Kinds
+    seen: Mapping[str, tuple[Array, ...]]
+    zeros: Mapping[str, tuple[complex, ...]]
     made: Mapping[str, Bounds]
 
 
@@ -55,7 +56,8 @@ class GroupBinder:
         dtype_of: Callable[[Contraction], str | None],
     ) -> None:
         check_pieces(group)
-        self._statements, self._semiring_of, self._dtype_of = group.statements, semiring_of, dtype_of
+        self._statements, self._semiring_of = group.statements, semiring_of
+        self._forced = {statement: dtype_of(statement) for statement in group.statements}
         self._last = {statement.target.value: statement for statement in group.statements}
         zeros = {name: tuple(semiring_of(statement)._zero) for name, statement in self._last.items()}
         self._context = replace(context, names=group.names, zeros={**context.zeros, **zeros})
@@ -69,25 +71,27 @@ class GroupBinder:
         recurrence = self._recurrence(kinds, pieces)
 
         is_log = any(piece.algebra.traits.is_log_sum for piece in recurrence.pieces)
-        is_long = recurrence.steps > (_MOST_LOG_STEPS if is_log else _MOST_STEPS)
-        reads_carried = any(name in carried for s in self._statements for name in s.mentions)
-        wider = {
-            name: tuple(widened(dtype, is_long or reads_carried) for dtype in own) for name, own in kinds.items()
-        }
+        reads_carried = any(name in carried for statement in self._statements for name in statement.mentions)
+        is_double = reads_carried or recurrence.steps > (_MOST_LOG_STEPS if is_log else _MOST_STEPS)
+        widen = doubled if is_double else dtypes.computed_in  # half floats are never rounded on the way
+        wider = {name: tuple(map(widen, own)) for name, own in kinds.items()}
         if wider != kinds or reads_carried:
             self._context = replace(self._context, operands={**self._context.operands, **carried})
-            forced, self._dtype_of = self._dtype_of, lambda s: (d := forced(s)) and widened(d, is_long or reads_carried)
+            self._forced = {statement: dtype and widen(dtype) for statement, dtype in self._forced.items()}
             recurrence = self._recurrence(wider, [bind_piece(scope) for scope in self._scopes(wider)])
             is_single = not any(dtype in _DOUBLE.values() for own in kinds.values() for dtype in own)
             recurrence = replace(recurrence, is_widened=is_single)
-        return BoundGroup(recurrence, kinds, dict(self._bounds(kinds)))
+        seen = {name: self._arrays(name, kinds) for name in kinds}
+        return BoundGroup(recurrence, seen, self._context.zeros, dict(self._bounds(kinds)))
 
     def _arrays(self, name: str, kinds: Kinds) -> tuple[Array, ...]:
         fields = self._semiring_of(self._last[name]).fields
         if len(kinds[name]) == 1 or not fields:
             return (Array.contiguous(f"{name}'", kinds[name][0], self._shapes[name]),)
         pairs = zip(fields, kinds[name], strict=True)
-        return tuple(Array.contiguous(f"{name}'.{f}", kind, self._shapes[name], f"{name}'") for f, kind in pairs)
+        return tuple(
+            Array.contiguous(f"{name}'.{f}", kind, self._shapes[name], f"{name}'") for f, kind in pairs
+        )
 
     def _bounds(self, kinds: Kinds) -> Iterator[tuple[str, Bounds]]:
         """What each array of integers may hold: a limit is an infinity if it is so for any piece."""
@@ -96,16 +100,17 @@ class GroupBinder:
             for at, array in enumerate(self._arrays(name, kinds)):
                 if dtypes.is_integer(array.dtype):
                     semirings = ((self._semiring_of(s), s.reducer is not None) for s in own)
-                    found = (stored_as(s, at, array.dtype, r).bounds for s, r in semirings if at < len(s._zero))
+                    found = (
+                        stored_as(s, at, array.dtype, r).bounds for s, r in semirings if at < len(s._zero)
+                    )
                     ends = frozenset[float]().union(*(bounds.infinities for bounds in found))
                     yield array.name, Bounds.of_dtype(array.dtype, ends)
 
     def _scopes(self, kinds: Kinds) -> list[PieceScope]:
-        arrays = {name: self._arrays(name, kinds) for name in self._last}
-        own: dict[str, Operand] = {name: a[0] if len(a) == 1 else list(a) for name, a in arrays.items()}
+        own = {name: operand_of(self._arrays(name, kinds)) for name in self._last}
         made = {**self._context.made, **dict(self._bounds(kinds))}
         context = replace(self._context, operands={**self._context.operands, **own}, made=made)
-        return [PieceScope(s, self._semiring_of(s), self._dtype_of(s), context) for s in self._statements]
+        return [PieceScope(s, self._semiring_of(s), self._forced[s], context) for s in self._statements]
 
     def _settled(self, kinds: Kinds) -> tuple[Kinds, list[Piece]]:
         """Binds the pieces until each array has the dtype of all its pieces together.
@@ -118,8 +123,12 @@ class GroupBinder:
             strong = [piece for piece in pieces if self._is_strong(piece.scope, typed)]
             known = typed.union(piece.scope.statement.target.value for piece in strong)
             joined = {name: _joined(name, pieces, strong) for name in self._last}
-            if known != typed:  # the others stay booleans, which yield to any dtype, until nothing more is known
-                joined = {name: own if name in known else ("bool",) * len(own) for name, own in joined.items()}
+            if (
+                known != typed
+            ):  # the others stay booleans, which yield to any dtype, until nothing more is known
+                joined = {
+                    name: own if name in known else ("bool",) * len(own) for name, own in joined.items()
+                }
             if (joined, known) == (kinds, typed):
                 return kinds, pieces
             kinds, typed = joined, known
@@ -129,7 +138,9 @@ class GroupBinder:
     @staticmethod
     def _is_strong(scope: PieceScope, typed: set[str]) -> bool:
         statement = scope.statement
-        nodes = (node for root in (statement.term, *statement.finalisers) for node in root.walk(outside_subscripts))
+        nodes = (
+            node for root in (statement.term, *statement.finalisers) for node in root.walk(outside_subscripts)
+        )
         values = (node.value for node in nodes if statement.is_mention(node) and node.value in typed)
         return scope.promotion.forced or any(arrays_of(scope.operands[name]) for name in values)
 
@@ -147,16 +158,18 @@ class GroupBinder:
         except NoOrder as failure:
             message = "no order is sure to make this cell before the one that reads it"
             advice = "each read must lie behind the cell along some axis, or along a sum of axes"
-            raise NotationError(self._statements[0].pointing(message, [written[failure.load]], advice)) from None
+            raise NotationError(
+                self._statements[0].pointing(message, [written[failure.load]], advice)
+            ) from None
         checks, extents = _placing(pieces)
         taps = tuple(tap for table in tables for tap in whole_taps(table))
         title = "\n".join(piece.problem.title for piece in pieces)
         return Recurrence(title, in_turn, order, taps, checks, extents)
 
 
-def widened(dtype: str, is_double: bool) -> str:
-    """The dtype in which cells are carried. Half floats are never rounded on the way."""
-    return _DOUBLE.get(dtype, dtype) if is_double else dtypes.computed_in(dtype)
+def doubled(dtype: str) -> str:
+    """The dtype in double precision, if it is one of floats."""
+    return _DOUBLE.get(dtype, dtype)
 
 
 def _joined(name: str, pieces: Sequence[Piece], strong: Sequence[Piece]) -> tuple[str, ...]:
@@ -211,11 +224,10 @@ def _within(facts: Facts, covers: Expr) -> Expr:
 
 def _placing(pieces: Sequence[Piece]) -> tuple[tuple[Check, ...], dict[str, int]]:
     """The pieces' checks of where they write, with indices that are apart from one another's."""
-    checks, extents = [], {}
+    checks, extents = list[Check](), dict[str, int]()
     for number, piece in enumerate(pieces):
         names = {name: f"{name} of piece {number}" for name in piece.problem.extents}
         apart = {index(old): index(new) for old, new in names.items()}
-        alone = replace(piece.problem, checks=piece.placing)
-        checks += alone.rewritten(partial(substitute, replacements=apart)).checks
+        checks += (check.rewritten(partial(substitute, replacements=apart)) for check in piece.placing)
         extents.update((new, piece.problem.extents[old]) for old, new in names.items())
     return tuple(checks), extents

@@ -44,7 +44,7 @@ class Dependency(NamedTuple):
 def dependencies_of(tables: Sequence[Table]) -> list[Dependency]:
     """Every read that may count. One that no cell makes at these sizes is left out."""
     owners = {array.name: table for table in tables for array in table.arrays}
-    found = []
+    found: list[Dependency] = []
     for table in tables:
         for piece in table.pieces:
             parts = _parts(piece)
@@ -63,7 +63,9 @@ def _parts(piece: Problem) -> list[Facts]:
     for excluded in (condition.args[0] for condition in conditions if condition.op == "not"):
         sides = [inequalities(condition) for condition in conjuncts(excluded)]
         if None not in sides:
-            outside = (part.including([negated(form)]) for part in parts for side in sides for form in side or ())
+            outside = (
+                part.including([negated(form)]) for part in parts for side in sides for form in side or ()
+            )
             if len(cut := [part for part in outside if not part.is_empty]) <= _MOST_PARTS:
                 parts = cut
     return parts
@@ -96,7 +98,7 @@ def _needs(piece: Problem) -> dict[Expr, frozenset[Expr]]:
 
 def _position(load: Expr) -> tuple[tuple[Affine, ...], list[Affine]]:
     """The cell that a load reads, and the forms that are at least 0 since that is within the table."""
-    position, inside = [], []
+    position, inside = [], list[Affine]()
     for axis, (subscript, length) in enumerate(zip(load.args, load.value.shape, strict=True)):
         form = affine(unguarded(subscript)) or Affine(0, {f"#subscript {axis}": 1})
         position.append(form)

@@ -79,9 +79,14 @@ def _dimensions(tables: Sequence[Table], dependencies: Sequence[Dependency]) -> 
         for axis, at in zip(each.source.axes, each.position, strict=True)
         if list(at.coefficients.values()) == [1] and set(at.coefficients) <= set(each.reader.axes)
     ]
-    pairs += [((a.name, axis), (b.name, axis)) for a, b in combinations(tables, 2) for axis in a.axes if axis in b.axes]
+    pairs += [
+        ((a.name, axis), (b.name, axis))
+        for a, b in combinations(tables, 2)
+        for axis in a.axes
+        if axis in b.axes
+    ]
     for pair in pairs:
-        first, second = (next(d for d in dimensions if end in d.items()) for end in pair)
+        first, second = (next(d for d in dimensions if d.get(name) == axis) for name, axis in pair)
         if first.keys().isdisjoint(second):
             dimensions.remove(second)
             first.update(second)

@@ -1,6 +1,6 @@
 """Binds one statement of a recurrence, and turns it round so that it says what each cell is.
 
-    D[i+1,j+1] := D[i,j] * x[i]       -->       D[i,j] := D[i-1,j-1] * x[i-1]   where 1 <= i and 1 <= j
+D[i+1,j+1] := D[i,j] * x[i]       -->       D[i,j] := D[i-1,j-1] * x[i-1]   where 1 <= i and 1 <= j
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,13 +15,13 @@ from semigemm.problem.limits import conjuncts
 from semigemm.problem.operands import arrays_of
 from semigemm.problem.problem import Check, Problem, result_variables
 from semigemm.problem.ranges import Use
-from semigemm.problem.recurrence import guarded
+from semigemm.problem.recurrence import in_bounds_anywhere
 from semigemm.problem.recurrent.scope import PieceScope
 from semigemm.problem.subscripts import has_array, integer
 from semigemm.problem.target import output_arrays
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import FALSE, TRUE, apply, cast, rebuilt, substitute
-from semigemm.scalar.expr import Expr, fold, indices_in
+from semigemm.scalar.build import FALSE, TRUE, apply, cast, substitute
+from semigemm.scalar.expr import Expr, indices_in
 from semigemm.scalar.facts import Facts
 from semigemm.scalar.linear import solved, tidied
 from semigemm.scalar.machine import both
@@ -81,16 +81,20 @@ def by_cell(piece: Piece, axes: Sequence[str]) -> tuple[Problem, dict[Expr, Node
 
     # 1. Its own indices make way for the cell's.
     renamed = {name: f"{name} of the piece" for name in problem.free}
-    renamed.update((name, _unused(name, [*axes, *problem.extents])) for name in problem.reduced if name in axes)
+    renamed.update(
+        (name, _unused(name, [*axes, *problem.extents])) for name in problem.reduced if name in axes
+    )
     apart = {index(old): index(new) for old, new in renamed.items()}
 
     # 2. The subscripts on the left give each free index.
     equations = list(zip(map(index, axes), substitute(problem.subscripts, apart), strict=True))
     values, conditions = solved(equations, [renamed[name] for name in problem.free])
-    changes, inside = dict(apart), []
+    changes, inside = dict(apart), list[Expr]()
     for name in problem.free:
         if (value := values.get(index(renamed[name]))) is None or not set(indices_in([value])) <= set(axes):
-            message = f"in a recurrence the cell must tell the value of index {name}, so there are no scatters"
+            message = (
+                f"in a recurrence the cell must tell the value of index {name}, so there are no scatters"
+            )
             advice = f"take {name} off the left, and keep the terms that belong to each cell with where(…)"
             raise NotationError(statement.pointing(message, [statement.indices[name]], advice))
         changes[index(name)] = value
@@ -112,17 +116,6 @@ def by_cell(piece: Piece, axes: Sequence[str]) -> tuple[Problem, dict[Expr, Node
     covers = _covering([*conditions, *inside, *conjuncts(turned.arrives)], extents)
     reads = dict(zip(moved(piece.scope.reads), piece.scope.reads.values(), strict=True))
     return replace(turned, arrives=covers), reads
-
-
-def in_bounds_anywhere(roots: Iterable[Expr]) -> tuple[Expr, ...]:
-    """The expressions, with every subscript kept within its axis whatever the indices are."""
-
-    def visit(expr: Expr, args: list[Expr]) -> Expr:
-        if expr.op == "load":
-            return expr.value.at(*(guarded(at, expr.value, axis) for axis, at in enumerate(args)))
-        return rebuilt(expr, args)
-
-    return fold(roots, visit)
 
 
 def _covering(conditions: Sequence[Expr], extents: Mapping[str, int]) -> Expr:
@@ -169,7 +162,9 @@ def _check_free_ranges(scope: PieceScope) -> None:
 def _check_whole_axes(scope: PieceScope) -> None:
     """Refuses `a[t-1,i] * A[i,j]` with a short `A`, which would silently sum a part of the row."""
     statement = scope.statement
-    shifted = (name for use in scope.uses if use.subscript.kind != "name" for name in use.position.coefficients)
+    shifted = (
+        name for use in scope.uses if use.subscript.kind != "name" for name in use.position.coefficients
+    )
     chosen = {*shifted, *(given.index.value for given in statement.ranges)}
     first: dict[str, Use] = {}
     for use in (use for use in scope.uses if use.subscript.kind == "name"):

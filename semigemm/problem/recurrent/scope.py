@@ -41,7 +41,9 @@ class PieceScope(Translator):
         check_operands(statement, context.operands)
         self.given_ranges = dependent_ranges(statement, context.operands)
         promotion = Promotion.of(statement, context.operands, semiring, dtype, context.made)
-        super().__init__(statement, context.operands, promotion, context.pad, self.given_ranges, context.zeros)
+        super().__init__(
+            statement, context.operands, promotion, context.pad, self.given_ranges, context.zeros
+        )
         self.names = context.names
         self.covers: list[Expr] = []
         self.reads: dict[Expr, Node] = {}  # where each load of an array being defined is written
@@ -72,9 +74,12 @@ class PieceScope(Translator):
         """The subscripts of the arrays being defined that bear on the ranges."""
         for use in (use for use in self.uses if use.access.value in self.names):
             dependent = self.dependent.intersection(use.position.coefficients)
-            if use.access is self.statement.target or dependent.isdisjoint(self.statement.free):
-                if use.access not in self.in_branches or use.subscript.kind == "name":
-                    yield use
+            is_ragged = use.access is not self.statement.target and dependent.intersection(
+                self.statement.free
+            )
+            is_optional = use.access in self.in_branches and use.subscript.kind != "name"
+            if not (is_ragged or is_optional):
+                yield use
 
     def note_loads(self, access: Node, loads: list[Expr]) -> None:
         if access.value in self.names:
@@ -84,7 +89,10 @@ class PieceScope(Translator):
         subscript = access.children[axis]
         if access.value not in self.names:
             return super().position(access, axis, length)
-        array, boundary = arrays_of(self.operands[access.value])[0], is_boundary(subscript) and subscript.value
+        array, boundary = (
+            arrays_of(self.operands[access.value])[0],
+            is_boundary(subscript) and subscript.value,
+        )
         inner = subscript.children[0] if boundary else subscript
         if boundary == "mod" or has_array(inner) or inner.value == "_":
             return super().position(access, axis, length)

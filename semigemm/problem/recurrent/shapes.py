@@ -38,7 +38,9 @@ def shapes_of(scopes: Sequence[PieceScope]) -> dict[str, tuple[int, ...]]:
 
     for scope in scopes:
         statement = scope.statement
-        for axis, (subscript, last) in enumerate(zip(statement.target.children, _last_writes(scope), strict=True)):
+        for axis, (subscript, last) in enumerate(
+            zip(statement.target.children, _last_writes(scope), strict=True)
+        ):
             own = statement.target.value, axis
             if last > _LONGEST:
                 unbounded.setdefault(own, subscript)
@@ -56,20 +58,26 @@ def shapes_of(scopes: Sequence[PieceScope]) -> dict[str, tuple[int, ...]]:
                 bounded.add(_axis_of(use))
 
     for _ in borrowing:  # a length may pass through a chain of them
-        for own, other in twins:
-            if own in borrowing and other in bounded and own[0] != other[0]:
-                lengths[own] = max(lengths[own], lengths[other])
+        for own, twin in twins:
+            if own in borrowing and twin in bounded and own[0] != twin[0]:
+                lengths[own] = max(lengths[own], lengths[twin])
                 bounded.add(own)
 
     pointing = scopes[0].statement.pointing
     for own, subscript in unbounded.items():
         if own not in bounded:
             advice = "give its index a range whose ends are numbers, as in (i in 0:n)"
-            raise NotationError(pointing(f"the length of this axis of {own[0]} cannot be inferred", [subscript], advice))
-    shapes = {name: tuple(lengths[name, axis] for axis in range(len(t.children))) for name, t in targets.items()}
+            raise NotationError(
+                pointing(f"the length of this axis of {own[0]} cannot be inferred", [subscript], advice)
+            )
+    shapes = {
+        name: tuple(lengths[name, axis] for axis in range(len(t.children))) for name, t in targets.items()
+    }
     for name, shape in shapes.items():
         if prod(shape) > _MOST_CELLS:
-            raise ShapeError(pointing(f"{name} has shape {shape}, which no device can count", [targets[name]]))
+            raise ShapeError(
+                pointing(f"{name} has shape {shape}, which no device can count", [targets[name]])
+            )
     return shapes
 
 
@@ -84,7 +92,7 @@ def _last_writes(scope: PieceScope) -> Iterator[float]:
         if form is None:
             yield -1
             continue
-        # An empty batch leaves the other axes their lengths, so only the ranges of the others that bear on it count.
+        # An empty batch leaves the other axes their lengths.
         extents = {name: len(scope.loops[name]) for name in statement.free}
         nonempty = {name: n if name in form.coefficients else max(n, 1) for name, n in extents.items()}
         yield max(-1, Facts.within(nonempty).given(*inside).greatest(form))
