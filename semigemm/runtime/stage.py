@@ -84,8 +84,9 @@ class Stage(Generic[L]):
     @cached_property
     def new_outputs(self) -> tuple[Array, ...]:
         values = self.problem.outputs if self.problem.assignment == ":=" else ()
-        if isinstance(self.problem, Problem) and self.problem.arg:
-            return (*values, *self.method.winners(self.problem))
+        problem: Leaf = self.problem
+        if isinstance(problem, Problem) and problem.arg:
+            return (*values, *self.method.winners(problem))
         return values
 
     @cached_property

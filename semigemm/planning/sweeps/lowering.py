@@ -33,7 +33,7 @@ def lower_outline(outline: Outline, rewrite: Rewrite = tuple) -> Sweep:
     values, names = tuple(value for _, _, value in parameters), tuple(name for _, name, _ in parameters)
     stored = dict.fromkeys(store.target.value for phase in outline.phases for store in phase.stores)
     buffers, writes = tuple(lowering.arrays)[:count], tuple(a for a in stored if a not in outline.locals)
-    return Sweep(spec, buffers, writes, outline.locals, values, outline.title, names, label="the recurrence")
+    return Sweep(spec, buffers, writes, outline.locals, values, outline.title, names)
 
 
 class _Lowering:

@@ -77,7 +77,8 @@ class _Outliner:
         idle = set(own).difference(read)
         kept = (replace(p, stores=tuple(s for s in p.stores if s.target.value not in idle)) for p in phases)
         recurrence, needed = self._recurrence, tuple(array for array in own if array in read)
-        return Outline(recurrence.title, batch_loops(recurrence), step_loop(recurrence), tuple(kept), needed)
+        title = f"the recurrence of {', '.join(table.name for table in recurrence.tables)}"
+        return Outline(title, batch_loops(recurrence), step_loop(recurrence), tuple(kept), needed)
 
     def _can_join(self, table: Table, placing: Placing, phase: Phase) -> bool:
         made = {load.value for load in self._fresh}
