@@ -122,6 +122,7 @@ class Bound:
         graph = bound._replace(statements=self.statements).graph(
             (*returned, *set(written).difference(returned))
         )
+        self.as_written = graph
         self.graph: Graph = shared(graph) if len(self.statements) > 1 else graph
         self._laws = [
             check for p in self.problems if (check := LawCheck(p, options.check, method.laws)).is_due

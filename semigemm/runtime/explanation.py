@@ -1,9 +1,12 @@
 """What a call would run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
+from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
+from semigemm.problem.printing import printed
 from semigemm.runtime.direct import Direct
 from semigemm.runtime.overlap import Overlaps
 from semigemm.runtime.scheduled import Scheduled
@@ -19,6 +22,7 @@ class Explanation:
     steps: tuple[Scheduled, ...]
     divisions: tuple[str, ...]  # how statements are cut into slices, where they are
     memory: int  # the most bytes that the call adds to the device's use
+    graphs: Mapping[str, Graph]  # as written, and then after each pass
 
     @classmethod
     def of(cls, call: Direct, overlaps: Overlaps) -> "Explanation":
@@ -37,7 +41,22 @@ class Explanation:
                 steps.append(scheduled._replace(name=short) if is_lone else scheduled)
         title = "\n".join(statement.title for statement in bound.statements)
         outputs = tuple(array for result in bound.results for array in result.arrays)
-        return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory)
+        graphs = {
+            "as written": bound.as_written,
+            "sharing": bound.graph,
+            "writes": call.graph,
+            "blocks": call.run.graph,
+        }
+        return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory, graphs)
+
+    @property
+    def passes(self) -> dict[str, str]:
+        """The graph in notation: as written, and then after each pass that changed it."""
+        texts: dict[str, str] = {}
+        for name, graph in self.graphs.items():
+            if (text := printed(graph)) not in texts.values():
+                texts[name] = text
+        return texts
 
     @property
     def terms(self) -> int:
@@ -86,4 +105,4 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         page = import_module("semigemm.frameworks.display.explanation").page
-        return page(self.title, self.summary, self.steps, self.rows, self.kernels)
+        return page(self.title, self.summary, self.steps, self.rows, self.kernels, self.passes)

@@ -26,6 +26,7 @@ class Run:
     """A graph at a site. A call leaves its outputs in the frame, as arrays of the site's library."""
 
     def __init__(self, graph: Graph, site: Site, method: Method = CONTRACTION, held: int = 0) -> None:
+        self.graph = graph
         self.steps: list[Step | _Branching] = []
         self._unused: list[list[str]] = []  # after each step
         live: set[Array] = set()

@@ -1,6 +1,6 @@
 """An explanation as HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
 from pygments import highlight
@@ -20,6 +20,7 @@ def page(
     steps: Sequence[Scheduled],
     rows: Sequence[Sequence[str]],
     kernels: Sequence[tuple[Scheduled, int]],
+    passes: Mapping[str, str],
 ) -> str:
     """The page for an `Explanation`, given its members of these names."""
     heading = f'<b><code style="overflow-wrap:anywhere;white-space:pre-line">{escape(title)}</code></b>'
@@ -27,6 +28,7 @@ def page(
     if steps:
         parts.append(pictures.order(steps) if len(steps) <= _MOST_DRAWN else pictures.costs(steps))
         parts.append(_folded(f"steps ({len(steps):,})", _table(rows[: _MOST_LISTED + 1])))
+    parts.append(_folded("graph", "".join(_graph(name, text) for name, text in passes.items())))
     for scheduled, uses in kernels:
         source = "\n\n".join(scheduled.launch.sources())
         style = "max-height:32em;overflow:auto;color:#000;background:#f8f8f8;padding:6px"
@@ -41,6 +43,10 @@ def page(
 
 def _folded(summary: str, content: str) -> str:
     return f"<details><summary>{summary}</summary>{content}</details>"
+
+
+def _graph(name: str, text: str) -> str:
+    return f'<p><b>{escape(name)}</b></p><pre style="max-height:32em;overflow:auto">{escape(text)}</pre>'
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -10,7 +10,6 @@ needs, which is then found as 1 / Σ exp(a - max a) · exp(b - max b), at the co
 import math
 import sys
 from collections.abc import Collection
-from functools import partial, reduce
 from typing import NamedTuple
 
 from semigemm.passes.gradient.adjoints import Backward, Share, adjoints, seed_of
@@ -25,7 +24,7 @@ from semigemm.passes.gradient.problems import (
 )
 from semigemm.passes.gradient.weighted import weighted
 from semigemm.passes.gradient.weights import subtrahend
-from semigemm.planning.shifted import shift_for, shifted_exponential
+from semigemm.planning.shifted import Shift, is_log_zero, total_shift
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.derivatives import scaled
@@ -76,17 +75,17 @@ class _Shifted:
     def __init__(self, problem: Problem, wanted: Collection[str]) -> None:
         self.problem, self.wanted, (self.dtype,) = problem, wanted, problem.algebra.dtypes
         self.output = problem.outputs[0].at(*problem.subscripts)
-        self.is_empty = apply("eq", self.output, -math.inf)
+        self.is_empty = is_log_zero(self.output)
         self.finding_peaks: list[Problem] = []
         self.finding_weights: list[Problem] = []
-        self.peaks: list[Expr] = []
+        self.shifts: list[Shift] = []
         self.weights: list[Factor] = []
         for at, factor in enumerate(problem.factors):
             value, indices = repeatable(factor.element[0]), factor_indices(factor)
             free = tuple(name for name in indices if name in problem.free)
             peak = self._kept(f"peaks {at}", Factor((value,), factor.valid), free, self.finding_peaks)
-            self.peaks.append(shift := shift_for(peak))
-            weight = shifted_exponential(apply("min", value, shift), shift)  # a padded read may exceed it
+            self.shifts.append(shift := Shift.below(peak))
+            weight = shift.weight(apply("min", value, shift.amount))  # a padded read may exceed it
             if _volume(problem, factor) <= elements_held(problem):
                 weight = self._kept(f"weights {at}", Factor((weight,)), indices, self.finding_weights)
             self.weights.append(Factor((weight,), factor.valid))
@@ -94,8 +93,9 @@ class _Shifted:
     def by_output(self) -> Shortcut:
         """Trusts the output. The risk is infinite where that would lose digits, or the seed is huge."""
         seed, survey, prelude = seed_of(self.problem), [*self.finding_peaks], [*self.finding_weights]
-        exponent = apply("sub", reduce(partial(apply, "add"), self.peaks), subtrahend(self.problem))
-        modest = (apply("lt", apply("abs", x), _MODEST[self.dtype]) for x in (self.output, *self.peaks))
+        exponent = apply("sub", total_shift(self.shifts), subtrahend(self.problem))
+        rounded = (self.output, *(shift.amount for shift in self.shifts))
+        modest = (apply("lt", apply("abs", x), _MODEST[self.dtype]) for x in rounded)
         rounds_alike = all(unfused(value) is value for (value,), _ in self.problem.factors)
         is_precise = all_of([*modest, const(rounds_alike)])
         risk = where(is_precise, apply("div", exponent, _LARGEST_EXPONENT[self.dtype]), math.inf)
