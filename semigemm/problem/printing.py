@@ -10,8 +10,10 @@ The text is for reading: it has forms that the parser does not take, such as `wi
 from textwrap import indent
 
 from semigemm.problem.graph import Either, Graph, Statement
-from semigemm.problem.problem import Factor, Problem, arg_outputs
+from semigemm.problem.problem import Check, Factor, Problem, arg_outputs
+from semigemm.problem.recurrence import Recurrence, Table, Tap, whole_taps
 from semigemm.problem.spelling import INFIX, Spelling, Text, spelled_name, subscripted
+from semigemm.scalar.affine import Affine
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element
@@ -31,6 +33,8 @@ def printed_statement(statement: Statement) -> str:
     """One line, and under it, indented, whatever belongs to the statement."""
     if isinstance(statement, Either):
         return _either(statement)
+    if isinstance(statement, Recurrence):
+        return _recurrence(statement)
     return _problem(statement)
 
 
@@ -40,6 +44,44 @@ def _either(either: Either) -> str:
         for branch in (either.then, either.otherwise)
     )
     return f"if {spelled_name(either.risk.name)} <= {either.most:g}:\n{then}\nelse:\n{otherwise}"
+
+
+def _recurrence(recurrence: Recurrence) -> str:
+    lines = [line for table in recurrence.tables for line in _table(table, recurrence)]
+    for check in recurrence.checks:
+        spelling = Spelling([check.condition], {})
+        lines.append(_with_lines([_check(check, spelling), *_definitions(spelling)]))
+    whole = {tap for table in recurrence.tables for tap in whole_taps(table)}
+    lines += [f"keep {spelled_name(t.target.value.name)}" if t in whole else _tap(t) for t in recurrence.taps]
+    return _with_lines(["recurrence:", *lines])
+
+
+def _table(table: Table, recurrence: Recurrence) -> list[str]:
+    """The order in which the table's cells are made, and its pieces."""
+    cell = subscripted(table.name, (Text(spelled_name(axis)) for axis in table.axes))
+    times = ", ".join(_form(time[table.name]) for time in recurrence.order.times)
+    heading = f"# {cell} in order of ({times})"
+    if batch := ", ".join(spelled_name(axes[table.name]) for axes in recurrence.order.batch):
+        heading += f", for each {batch}"
+    return [heading + ("; its pieces are added up" if table.adds else ""), *map(_problem, table.pieces)]
+
+
+def _form(form: Affine) -> str:
+    """An affine form, such as `2*i - j + 1`."""
+    terms = [
+        {1: "", -1: "-"}.get(scale, f"{scale}*") + spelled_name(name)
+        for name, scale in form.coefficients.items()
+    ]
+    if form.constant or not terms:
+        terms.append(str(form.constant))
+    return terms[0] + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
+
+
+def _tap(tap: Tap) -> str:
+    spelling = Spelling([*tap.target.args, tap.value, tap.condition], {})
+    target = subscripted(tap.target.value.name, (spelling[subscript] for subscript in tap.target.args))
+    condition = "" if tap.condition is TRUE else f" if {spelling[tap.condition].text}"
+    return _with_lines([f"keep {target} = {spelling[tap.value].text}{condition}", *_definitions(spelling)])
 
 
 def _problem(problem: Problem) -> str:
@@ -69,12 +111,25 @@ def _problem(problem: Problem) -> str:
         line += f"  ({', '.join(f'{spelled_name(name)} in 0:{problem.extents[name]}' for name in loops)})"
 
     # 3. What belongs to it.
-    under = [f"let {definition}" for definition in spelling.definitions]
+    under = _definitions(spelling)
     if problem.arrives is not TRUE:
         under.append(f"only if {spelling[problem.arrives].text}")
-    under += [f"raise {c.error.__name__} if {spelling[c.condition].text}" for c in problem.checks]
+    under += [_check(check, spelling) for check in problem.checks]
     under += [f"with {_problem(inner)}" for inner in problem.inner]
-    return "\n".join([f"{line}  # {'; '.join(remarks)}", *(indent(text, _INDENT) for text in under)])
+    return _with_lines([f"{line}  # {'; '.join(remarks)}", *under])
+
+
+def _with_lines(lines: list[str]) -> str:
+    """The first line, with the others indented under it."""
+    return "\n".join([lines[0], *(indent(text, _INDENT) for text in lines[1:])])
+
+
+def _definitions(spelling: Spelling) -> list[str]:
+    return [f"let {definition}" for definition in spelling.definitions]
+
+
+def _check(check: Check, spelling: Spelling) -> str:
+    return f"raise {check.error.__name__} if {spelling[check.condition].text}"
 
 
 def _names_of_result(problem: Problem) -> dict[Expr, str]:

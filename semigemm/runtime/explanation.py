@@ -45,7 +45,7 @@ class Explanation:
             "as written": bound.as_written,
             "sharing": bound.graph,
             "writes": call.graph,
-            "blocks": call.run.graph,
+            **call.run.passes,
         }
         return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory, graphs)
 

@@ -26,7 +26,7 @@ class Run:
     """A graph at a site. A call leaves its outputs in the frame, as arrays of the site's library."""
 
     def __init__(self, graph: Graph, site: Site, method: Method = CONTRACTION, held: int = 0) -> None:
-        self.graph = graph
+        self.passes: dict[str, Graph] = {}  # the graph after each pass of `in_blocks`
         self.steps: list[Step | _Branching] = []
         self._unused: list[list[str]] = []  # after each step
         live: set[Array] = set()
@@ -47,10 +47,13 @@ class Run:
         cls, graph: Graph, site: Site, method: Method = CONTRACTION, size: int | None = None
     ) -> "Run":
         """The run in which no temporary of more than `size` bytes is stored whole."""
-        if len(graph.statements) > 1:
-            graph = with_narrow_taps(graph)
-            graph = in_blocks(graph, largest_kept(graph, site.options.memory_limit) if size is None else size)
-        return cls(graph, site, method)
+        if len(graph.statements) < 2:
+            return cls(graph, site, method)
+        tapped = with_narrow_taps(graph)
+        blocked = in_blocks(tapped, largest_kept(tapped, site.options.memory_limit) if size is None else size)
+        run = cls(blocked, site, method)
+        run.passes = {"taps": tapped, "blocks": blocked}
+        return run
 
     def __call__(self, frame: Frame, overlaps: Overlaps = APART) -> None:
         for step, unused in zip(self.steps, self._unused, strict=True):

@@ -96,3 +96,13 @@ def test_an_explanation_shows_the_passes_that_change_the_graph():
 
 def test_a_part_that_is_used_twice_is_printed_once():
     assert len("".join(written("s := x[i]" + " |> _ * _" * 40, x=x))) < 2000
+
+
+def test_a_recurrence_prints_its_order_its_pieces_and_what_it_keeps():
+    passes = sg.compile("s[0] := x[0];  s[i] := s[i-1] + x[i];  last := s[2]").explain(x=x).passes
+    heading, order, first, *_, kept, reader, _ = passes["as written"].splitlines()
+    assert (heading, kept) == ("recurrence:", "    keep s'")
+    assert order.endswith("in order of (i)")
+    assert first.startswith("    s'[i] := x[0]")
+    assert reader.startswith("last' := s'[2]")
+    assert "keep `s' part 0` = s'[i] if " in passes["taps"]
