@@ -95,7 +95,7 @@ class Stage(Generic[L]):
         given = () if self.problem.assignment == ":=" else self.problem.outputs
         return (*(self.site.operands.get(array.name, array) for array in given), *self.new_outputs)
 
-    def whole(self, settings: Settings) -> Executable:
+    def whole(self: "Stage[Problem]", settings: Settings) -> Executable:
         """The stage's plan, with nothing cut into slices."""
         plan = self.method.plan(self.problem, settings)
         given = {array.name for array in (*self.inputs, *self.outputs)}
