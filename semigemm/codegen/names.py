@@ -34,14 +34,14 @@ class Names(NamedTuple):
         if not step.shared:
             for form, buffer in _buffers_by_form(spec).items():
                 stems[form] = step.buffers[buffer]
-        return cls(buffer_names(step.buffers), _identifiers(stems))
+        return cls(buffer_names(step.buffers), identifiers(stems))
 
 
 def buffer_names(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(f"{stem}_ptr" for stem in _identifiers(names))
+    return tuple(f"{stem}_ptr" for stem in identifiers(names))
 
 
-def _identifiers(names: Iterable[str]) -> tuple[str, ...]:
+def identifiers(names: Iterable[str]) -> tuple[str, ...]:
     """Distinct identifiers that resemble these names."""
     taken: dict[str, None] = {}  # an ordered set
     copies: Counter[str] = Counter()
