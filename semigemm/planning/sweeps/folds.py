@@ -96,7 +96,7 @@ def _piece_fold(piece: Problem, facts: Facts, check: bool) -> tuple[Fold, tuple[
     """The fold whose outputs are the piece's values as its table holds them, and the faults of those."""
     piece = bounded(piece, check, arg=False)
     algebra = totalling(piece.algebra, prod(piece.extents[name] for name in piece.reduced))
-    term, valid = multiplied(algebra, piece.factors)
+    term, valid = multiplied(algebra, [f._replace(element=algebra.lift(f.element)) for f in piece.factors])
     if piece.reduced:
         fold = reduction(piece, piece.reduced, term, valid, algebra.accumulator, facts)
     else:
