@@ -67,6 +67,7 @@ class GroupBinder:
         """`carried` has the operands that earlier recurrences hold in wider dtypes than users see."""
         kinds: Kinds = {name: ("bool",) * len(self._context.zeros[name]) for name in self._last}
         self._shapes = shapes_of(self._scopes(kinds))
+        self._context = replace(self._context, has_shapes=True)
         kinds, pieces = self._settled(kinds)
         recurrence = self._recurrence(kinds, pieces)
 

@@ -32,6 +32,7 @@ class Context:
     zeros: Mapping[str, tuple[complex, ...]]  # of these arrays, and of those that earlier recurrences made
     made: Mapping[str, Bounds]  # see `Promotion`
     pad: Expr | None
+    has_shapes: bool = False  # whether the lengths of the arrays being defined are known yet
 
 
 class PieceScope(Translator):
@@ -44,7 +45,7 @@ class PieceScope(Translator):
         super().__init__(
             statement, context.operands, promotion, context.pad, self.given_ranges, context.zeros
         )
-        self.names = context.names
+        self.names, self._has_shapes = context.names, context.has_shapes
         self.covers: list[Expr] = []
         self.reads: dict[Expr, Node] = {}  # where each load of an array being defined is written
 
@@ -71,14 +72,21 @@ class PieceScope(Translator):
         self.set_ranges(ranges)
 
     def _narrowing(self) -> Iterator[Use]:
-        """The subscripts of the arrays being defined that bear on the ranges."""
+        """The subscripts of the arrays being defined that bear on the ranges.
+
+        An axis holds the writes as they are before reads narrow them, so reads wait until it has a length.
+        """
         for use in (use for use in self.uses if use.access.value in self.names):
             dependent = self.dependent.intersection(use.position.coefficients)
             is_ragged = use.access is not self.statement.target and dependent.intersection(
                 self.statement.free
             )
             is_optional = use.access in self.in_branches and use.subscript.kind != "name"
-            if not (is_ragged or is_optional):
+            is_read = use.access is not self.statement.target
+            waits = (
+                is_read and not self._has_shapes and use.position.coefficients.keys() & self.statement.free
+            )
+            if not (is_ragged or is_optional or waits):
                 yield use
 
     def note_loads(self, access: Node, loads: list[Expr]) -> None:

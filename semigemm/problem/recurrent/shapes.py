@@ -85,14 +85,14 @@ def _last_writes(scope: PieceScope) -> Iterator[float]:
     """For each axis, the greatest position that the piece writes; -1 if it demands no length."""
     statement = scope.statement
     masks = masks_of(scope, scope.given_ranges)
-    inside = conjuncts(*(mask for name, mask in masks.items() if name in statement.free))
     for subscript in statement.target.children:
         is_fixed = not (scope.is_idle or counts_back(subscript) or has_array(subscript))
         form = affine(integer(scope, subscript)) if is_fixed else None
         if form is None:
             yield -1
             continue
-        # An empty batch leaves the other axes their lengths.
+        # An empty batch, or an empty row of a triangle, leaves the other axes their lengths.
+        inside = conjuncts(*(mask for name, mask in masks.items() if name in form.coefficients))
         extents = {name: len(scope.loops[name]) for name in statement.free}
         nonempty = {name: n if name in form.coefficients else max(n, 1) for name, n in extents.items()}
         yield max(-1, Facts.within(nonempty).given(*inside).greatest(form))
