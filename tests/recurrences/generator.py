@@ -17,7 +17,7 @@ from tests import algebras
 from tests.recurrences.arithmetic import Arithmetic, subscripted
 from tests.recurrences.model.pieces import names_in, parsed
 from tests.recurrences.model.ranges import Unbounded
-from tests.recurrences.model.tables import Tables
+from tests.recurrences.model.tables import Tables, groups_of
 from tests.recurrences.slants import Spans, Wavefront
 from tests.recurrences.sweeps import Sweep
 
@@ -55,7 +55,7 @@ class Generated:
         """Writes a program, and says whether its arrays came out as planned, with numbers worth comparing."""
         arithmetic.operands.clear()
         recurrence = family(self.rng, arithmetic, self.length)
-        lines = recurrence.lines + self.readers(recurrence, arithmetic)
+        lines = _in_order(recurrence.lines, arithmetic.operands) + self.readers(recurrence, arithmetic)
         self.text = "\n".join(lines)
         named = set(re.findall(r"\w+", self.text))
         self.operands = {name: operand for name, operand in arithmetic.operands.items() if name in named}
@@ -66,7 +66,8 @@ class Generated:
             self.tables = tables = Tables(self.text, self.operands, governing, trace=self.smooth)
         except (IndexError, OverflowError, Unbounded):
             return False
-        if any(tables.shapes[name] != shape for name, shape in recurrence.shapes.items()):
+        shapes = {name: tables.shapes[name] for name in tables.recurrent}
+        if shapes != recurrence.shapes:
             return False
         made = [tables.array(name) for name in dict.fromkeys(piece.name for piece in tables.pieces)]
         self.numbers = [x for array in made for cell in array.flat for x in _fields(cell)]
@@ -75,7 +76,7 @@ class Generated:
         is_dull = is_dull and (self.dtype.kind != "b" or len(set(self.numbers)) < 2)
         is_huge = self.dtype.kind == "f" and self.largest > 2 ** (20 if self.dtype == "f4" else 40)
         has_nan = any(x != x for x in self.numbers)
-        return bool(tables.recurrent) and not (is_huge or has_nan or (is_dull and self.rng.random() < 0.9))
+        return not (is_huge or has_nan or (is_dull and self.rng.random() < 0.9))
 
     def readers(self, recurrence, arithmetic):
         """Statements that read the arrays, and a `return`."""
@@ -120,6 +121,13 @@ class Generated:
         finite = [x for x in self.numbers if abs(x) != math.inf]
         low = limits.min + (self.dtype.kind == "i")
         return self.largest > 2**56 or any(not low <= x < limits.max for x in finite)
+
+
+def _in_order(lines, operands):
+    """The lines, with each array below those that it reads, unless they read it too."""
+    pieces, _ = parsed("\n".join(lines), operands)
+    pairs = list(zip(pieces, lines, strict=True))
+    return [line for group in groups_of(pieces) for piece, line in pairs if piece.name in group]
 
 
 def _fields(element):

@@ -6,6 +6,8 @@ along the inner ones. Or it reads the same cell of an earlier array. So an order
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tests.recurrences.arithmetic import shifted, subscripted
 
 
@@ -100,6 +102,10 @@ class Sweep:
         else:
             terms = [arithmetic.product([read, self.weights()]) for read in reads]
             term = arithmetic.sum(terms + [self.weights() for _ in range(rng.random() < 0.4)])
+        if self.lengths:  # an operand must say how long the ragged axis is
+            term = arithmetic.product(
+                [term, self.weights(self.first.index, self.first.length - self.first.offset)]
+            )
         if self.guards:
             term = f"where({' & '.join(self.guards)}, {term}, {self.weights()})"
         elif arithmetic.is_ordinary and rng.random() < 0.1:
@@ -136,7 +142,8 @@ class Sweep:
         axis = self.rng.choice(self.arrays[self.name])
         if self.rng.random() < 0.3:
             return f"{axis.index} % 3 == 1"
-        return f"{self.arithmetic.integers([axis.index], [axis.length - axis.offset], 0, 3)} == 0"
+        flags = np.array([self.rng.random() < 0.25 for _ in range(axis.length - axis.offset)], bool)
+        return self.arithmetic.read("G", flags, [axis.index])
 
     def weights(self, index=None, length=None):
         """Reads an operand at some of the free indices, perhaps through a gather, and at a reduced one."""

@@ -108,7 +108,12 @@ class Ranges:
         """Each cell that the piece could define, with the values of its free indices there."""
         piece, shape = self.piece, self.shapes[self.piece.name]
         narrowing = [use for use in self.on_group if not use[0].is_in_branch and self.narrowed(use[2])]
+        fixed = [
+            use for use in self.on_operands if self.narrowed(use[2]) and not self.depends_on_data(use[2])
+        ]
         for at in self.points(piece.free, {}):
+            if not self.in_bounds(fixed, at):
+                raise IndexError(f"a range of {piece.name} leaves an operand")
             cell = []
             for node, length in zip(piece.target, shape, strict=True):
                 cell.append(self.value(node, at) + (length if is_from_the_end(node) else 0))

@@ -41,7 +41,7 @@ class Tables:
         self.recurrent = set()
         for name, operand in operands.items():
             self.load(name, operand)
-        for group in _groups(self.pieces):
+        for group in groups_of(self.pieces):
             self.define(group)
 
     def array(self, name):
@@ -146,7 +146,7 @@ class Tables:
         return place % max(length, 1) if called(subscript) == "mod" else min(max(place, 0), length - 1)
 
 
-def _groups(pieces):
+def groups_of(pieces):
     """The sets of arrays that read one another, each after those that it reads."""
     reached = {piece.name: {piece.name} for piece in pieces}
     for _ in reached:
