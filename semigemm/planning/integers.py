@@ -38,7 +38,7 @@ _FINE_WORK = 1 << 24  # the terms from which tight bounds are worth planning ane
 
 def plan_by_bounds(problem: Problem, settings: Settings, work: int, plan: Planner) -> Plan:
     """Plans a problem of this many terms with the best bounds that are worth finding."""
-    surveys = {leaf: _survey(leaf, problem) for leaf in _leaves(problem)} if settings.check else {}
+    surveys = {leaf: survey_of(leaf, problem) for leaf in leaves_of(problem)} if settings.check else {}
     reuses = work >= _LEAST_REUSE * sum(nest.work for nest in surveys.values())
     if not surveys:
         return plan(problem, "int64")
@@ -60,7 +60,7 @@ def _surveyed(
     steps, evidence = plan_surveys("bounds", list(surveys.values()), "int64")
 
     def decide(found: np.ndarray) -> Hashable:
-        return tuple(map(partial(_bounds, fine=work >= _FINE_WORK), surveys, found.tolist()))
+        return tuple(map(partial(bounds_found, fine=work >= _FINE_WORK), surveys, found.tolist()))
 
     def branch(key: Hashable) -> Plan:
         if not isinstance(key, tuple):
@@ -75,7 +75,7 @@ def _surveyed(
     return [*steps, Choice(evidence, decide, branch, usual, tuple(problem.reads), writes)]
 
 
-def _leaves(problem: Problem) -> list[Expr]:
+def leaves_of(problem: Problem) -> list[Expr]:
     """The integers that come from one array's element, unless they are only used as positions."""
     values = [*(x for element, _ in problem.factors for x in element), *(problem.finaliser or ())]
     used = {
@@ -111,7 +111,7 @@ def _pays(problem: Problem, work: int, is_cheap: bool) -> bool:
     )
 
 
-def _survey(leaf: Expr, problem: Problem) -> Nest:
+def survey_of(leaf: Expr, problem: Problem) -> Nest:
     """Finds the least and the greatest finite value, then the same with the infinities, where it has any."""
     (value,), extents = leaf.args, problem.extents
     if is_load(value) and prod(extents[name] for name in indices_in([value])) >= prod(value.value.shape):
@@ -129,7 +129,7 @@ def _survey(leaf: Expr, problem: Problem) -> Nest:
     return survey("survey the integers", extents, tuple(term), extremes)
 
 
-def _bounds(leaf: Expr, found: Sequence[int], fine: bool) -> Bounds:
+def bounds_found(leaf: Expr, found: Sequence[int], fine: bool) -> Bounds:
     """The bounds that a survey has found, rounded outwards so that like data shares a plan."""
     dtype, given = leaf.args[0].dtype, leaf.value
     low, high, *ends = (x % 2**64 for x in found) if dtype == "uint64" else found

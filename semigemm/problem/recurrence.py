@@ -145,6 +145,8 @@ def whole_taps(table: Table) -> tuple[Tap, ...]:
 
 def guarded(wanted: Expr, array: Array, axis: int) -> Expr:
     """A subscript that is `wanted` wherever the element counts, and elsewhere just stays within the axis."""
+    if (wanted.args[0] if wanted.op == "cast" else wanted).op == "min":  # which binding has kept in bounds
+        return wanted
     if (form := affine(wanted)) and not form.coefficients and 0 <= form.constant < array.shape[axis]:
         return wanted
     inside = apply("min", apply("max", wanted, 0), size(f"{array.name}.last[{axis}]", array.shape[axis] - 1))

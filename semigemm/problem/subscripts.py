@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Protocol
 
 from semigemm.errors import DomainError, NotationError, OutOfBoundsError
@@ -126,11 +125,18 @@ def position_counted_back(translator: Scope, access: Node, axis: int, length: in
     subscript, back = access.children[axis], counts_back(access.children[axis])
     if counts_from_end(subscript):
         return (position(translator, access, axis, length), TRUE) if back <= length else (const(0), FALSE)
-    widths = (Node("number", width, subscript.span) for width in (back, 0))
-    padded = Node("call", "pad", subscript.span, (subscript, *widths))
-    children = (*access.children[:axis], padded, *access.children[axis + 1 :])
-    inside = position(translator, replace(access, children=children), axis, length)
-    return inside, translator.masks.pop()
+    wanted, given = integer(translator, subscript), integer(translator, subscript.children[0])
+    end = size(f"{access.value}.shape[{axis}]+{back}", length + back)
+    outside = apply("or", apply("lt", given, 0), apply("le", end, given))
+    message = f"this subscript of {access.value} leaves its axis, which has length {length}"
+    translator.check(
+        Check(outside, OutOfBoundsError, translator.statement.pointing(message, [subscript]), wanted)
+    )
+    if not length:
+        return const(0), FALSE
+    at = apply("sub", cast(apply("min", apply("max", given, 0), end), "int64"), back)  # which cannot overflow
+    last = size(f"{access.value}.last[{axis}]", length - 1)
+    return apply("min", apply("max", at, 0), last), apply("le", 0, at)
 
 
 def _is_kept_in_bounds(translator: Scope, access: Node, wanted: Expr, length: int) -> bool:

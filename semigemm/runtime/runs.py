@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from semigemm.errors import NotationError
 from semigemm.passes.blocks import in_blocks, largest_kept
-from semigemm.passes.taps import with_narrow_taps
+from semigemm.passes.recurrent.pipeline import recurrent_passes
 from semigemm.planning.plan import Settings
 from semigemm.planning.sweeps.planner import plan_recurrence
 from semigemm.problem.bounding import bounded
@@ -47,12 +47,16 @@ class Run:
         cls, graph: Graph, site: Site, method: Method = CONTRACTION, size: int | None = None
     ) -> "Run":
         """The run in which no temporary of more than `size` bytes is stored whole."""
-        if len(graph.statements) < 2:
-            return cls(graph, site, method)
-        tapped = with_narrow_taps(graph)
-        blocked = in_blocks(tapped, largest_kept(tapped, site.options.memory_limit) if size is None else size)
-        run = cls(blocked, site, method)
-        run.passes = {"taps": tapped, "blocks": blocked}
+        limit, options = site.options.memory_limit, site.options
+        splits_chains = site.backend.name != "cpu" and options.check
+        passes = dict(
+            recurrent_passes(graph, largest_kept(graph, limit) if size is None else size, splits_chains)
+        )
+        graph = [graph, *passes.values()][-1]
+        if len(graph.statements) > 1:
+            graph = passes["blocks"] = in_blocks(graph, largest_kept(graph, limit) if size is None else size)
+        run = cls(graph, site, method)
+        run.passes = passes
         return run
 
     def __call__(self, frame: Frame, overlaps: Overlaps = APART) -> None:

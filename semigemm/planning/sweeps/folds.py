@@ -54,7 +54,7 @@ def cell_of(table: Table, check: bool) -> Cell:
             outputs = _evidence(fault)
             found = tuple(register(f"{name} fault {at}.{n}", x.dtype) for n, x in enumerate(outputs))
             nothing = (FALSE, _NO_WITNESS)[: len(found)]
-            if set(indices_in(outputs)).isdisjoint(piece.reduced):
+            if set(indices_in(outputs)) <= set(piece.free):
                 fold = replace(
                     fold,
                     results=(*fold.results, *found),
@@ -110,7 +110,7 @@ def _piece_fold(piece: Problem, facts: Facts, check: bool) -> tuple[Fold, tuple[
 
 def _possible(checks: Sequence[Check], piece: Problem, facts: Facts) -> list[Check]:
     """The checks that the ranges and the dtypes do not settle."""
-    facts &= Facts.within({name: piece.extents[name] for name in piece.reduced})
+    facts &= Facts.within({name: n for name, n in piece.extents.items() if name not in piece.free})
     possible = []
     for check in checks:
         parts = conjuncts(*facts.simplified(narrowed([check.condition])))
@@ -131,7 +131,7 @@ def _search(piece: Problem, fault: Check, facts: Facts) -> Fold:
     """Looks through a cell's terms for one that has this fault."""
     term = _evidence(fault._replace(condition=TRUE))
     anywhere = folding((FALSE, _NO_WITNESS)[: len(term)], lambda a, b: tuple(map(apply, ("or", "max"), a, b)))
-    names = [name for name in piece.reduced if name in indices_in(_evidence(fault))]
+    names = [name for name in indices_in(_evidence(fault)) if name not in piece.free]
     return reduction(piece, names, term, fault.condition, anywhere, facts)
 
 

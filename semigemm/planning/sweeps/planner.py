@@ -11,6 +11,7 @@ from semigemm.planning.lowering import check_countable, lower
 from semigemm.planning.nest import fill, temporary
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.sweeps import folds
+from semigemm.planning.sweeps.integers import plan_by_growth
 from semigemm.planning.sweeps.lowering import lower_outline
 from semigemm.planning.sweeps.placing import Placing, batch_loops, placing_of, step_loop
 from semigemm.planning.sweeps.storage import storage_of
@@ -29,14 +30,18 @@ def plan_recurrence(recurrence: Recurrence, settings: Settings) -> Plan:
     plan = plan_checks(recurrence.checks, recurrence.extents) if settings.check else []
     if not any(all(table.extents.values()) for table in recurrence.tables):
         return plan
-    outliner = _Outliner(recurrence, settings.check)
+    return [*plan, *plan_by_growth(recurrence, settings.check, partial(_plan_sweep, settings.check))]
+
+
+def _plan_sweep(check: bool, recurrence: Recurrence) -> Plan:
+    outliner = _Outliner(recurrence, check)
     sweep = lower_outline(outliner.outline(), in_single_precision if recurrence.is_widened else tuple)
     check_countable(recurrence.title, sweep.sizes[0] * sweep.sizes[1])
     if not outliner.faults:
-        return [*plan, sweep]
+        return [sweep]
     report = outliner.report
     clearing = lower(fill([report], (const(0, "int64"),)))
-    return [*plan, clearing, sweep, Choice(report, partial(_refuse, outliner.faults))]
+    return [clearing, sweep, Choice(report, partial(_refuse, outliner.faults))]
 
 
 def _refuse(faults: Sequence[Check], report: np.ndarray) -> None:
@@ -84,7 +89,9 @@ class _Outliner:
         made = {load.value for load in self._fresh}
         loads = (each.load for each in self._simultaneous if each.reader is table and each.load.value in made)
         is_alike = (placing.cells, placing.guard) == (phase.cells, phase.guard)
-        return is_alike and all(load in self._fresh for load in placing.placed(loads))
+        return is_alike and all(
+            load in self._fresh for load in placing.placed(Facts.within(table.extents).simplified(loads))
+        )
 
     def _with_table(self, phase: Phase, table: Table, placing: Placing) -> Phase:
         def placed(roots: Iterable[Expr]) -> tuple[Expr, ...]:

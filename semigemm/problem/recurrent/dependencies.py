@@ -8,7 +8,7 @@ from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Table, unguarded
 from semigemm.scalar.affine import Affine, affine, index
 from semigemm.scalar.build import apply
-from semigemm.scalar.expr import Expr, walk
+from semigemm.scalar.expr import Expr, indices_in, walk
 from semigemm.scalar.facts import Facts, inequalities, negated
 
 _MOST_PARTS = 16  # into which the cells of one piece are cut, to leave out those of earlier pieces
@@ -74,17 +74,18 @@ def _parts(piece: Problem) -> list[Facts]:
 def _needs(piece: Problem) -> dict[Expr, frozenset[Expr]]:
     """For each part of the piece, the conditions that hold wherever its value counts."""
     masks = [valid for _, valid in piece.factors]
-    counting = set(conjuncts(*masks))
-    for name in piece.reduced:
-        counting |= {apply("le", 0, index(name)), apply("lt", index(name), piece.extents[name])}
+    counting = _in_loops(piece, piece.reduced).union(conjuncts(*masks))
     needs: dict[Expr, frozenset[Expr]] = {}
 
     def need(roots: Iterable[Expr], conditions: frozenset[Expr]) -> None:
         for root in roots:
             needs[root] = needs.get(root, conditions) & conditions
 
-    need((field for element, _ in piece.factors for field in element), frozenset(counting))
+    need((field for element, _ in piece.factors for field in element), counting)
     need([*masks, piece.arrives, *(piece.finaliser or ())], frozenset())
+    for check in piece.checks:  # a pass may have moved the term that it checks to another table
+        others = [name for name in indices_in([check.condition]) if name not in piece.free]
+        need([check.condition], frozenset(conjuncts(check.condition)) | _in_loops(piece, others))
     for expr in reversed(walk(list(needs))):
         if expr.op == "where":
             condition, yes, no = expr.args
@@ -94,6 +95,11 @@ def _needs(piece: Problem) -> dict[Expr, frozenset[Expr]]:
         else:
             need(expr.args, needs[expr])
     return needs
+
+
+def _in_loops(piece: Problem, names: Iterable[str]) -> frozenset[Expr]:
+    ends = ((apply("le", 0, index(name)), apply("lt", index(name), piece.extents[name])) for name in names)
+    return frozenset(condition for pair in ends for condition in pair)
 
 
 def _position(load: Expr) -> tuple[tuple[Affine, ...], list[Affine]]:

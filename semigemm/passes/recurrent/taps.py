@@ -4,6 +4,7 @@ a[b,t,j] := …                           a[b,t,j] := …,  and  last[b,j] = a[b
 z[b] := a[b,L[b]-1,j]         -->       z[b] := last[b,j]
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from semigemm.problem.recurrence import Recurrence, Table, Tap, in_bounds_anywhe
 from semigemm.scalar.affine import index, size
 from semigemm.scalar.build import apply, substitute
 from semigemm.scalar.expr import Expr, indices_in, loads_in
-from semigemm.scalar.linear import solved
+from semigemm.scalar.linear import Solution, solved
 from semigemm.scalar.machine import both
 
 
@@ -52,7 +53,7 @@ def _narrowed(
             copy = Array.contiguous(
                 f"{array.name} part {len(taps)}", array.dtype, [reader.extents[n] for n in names]
             )
-            if not (tap := _tap(table, load, copy)):
+            if not (tap := _tap(table, load, copy, reader.extents)):
                 return None
             taps.append(tap)
             copies[load] = copy.at(*map(index, names))
@@ -62,15 +63,22 @@ def _narrowed(
     return taps, Graph(tuple(changed.get(s, s) for s in later.statements), later.outputs)
 
 
-def _tap(table: Table, load: Expr, copy: Array) -> Tap | None:
-    """The tap that fills `copy` with what the load reads, if each cell goes to one place at most."""
-    names = {name: f"{name} of the reader" for name in indices_in(load.args)}
-    subscripts = substitute(load.args, {index(old): index(new) for old, new in names.items()})
-    values, conditions = solved(list(zip(table.cell, subscripts, strict=True)), list(names.values()))
-    if len(values) < len(names):
+def _tap(table: Table, load: Expr, copy: Array, extents: Mapping[str, int]) -> Tap | None:
+    """The tap that fills `copy` with what the load reads."""
+    if not (reading := cell_reading(table, load.args, extents)):
         return None
-    position, inside = [values[index(name)] for name in names.values()], list[Expr]()
-    for name, at, length in zip(names, position, copy.shape, strict=True):
-        inside += apply("le", 0, at), apply("lt", at, size(f"length of {name}", length))
-    condition, *position = in_bounds_anywhere([both(*inside, *conditions), *position])
+    condition, *position = in_bounds_anywhere([both(*reading.conditions), *reading.values.values()])
     return Tap(table.name, copy.at(*position), load.value.at(*table.cell), condition)
+
+
+def cell_reading(table: Table, subscripts: Sequence[Expr], extents: Mapping[str, int]) -> Solution | None:
+    """The values of a reader's indices at which it reads a cell, unless there may be several such."""
+    names = {name: f"{name} of the reader" for name in indices_in(subscripts)}
+    apart = substitute(subscripts, {index(old): index(new) for old, new in names.items()})
+    found, conditions = solved(list(zip(table.cell, apart, strict=True)), list(names.values()))
+    if len(found) < len(names):
+        return None
+    values, inside = {index(old): found[index(new)] for old, new in names.items()}, list[Expr]()
+    for name, at in zip(names, values.values(), strict=True):
+        inside += apply("le", 0, at), apply("lt", at, size(f"length of {name}", extents[name]))
+    return Solution(values, (*inside, *conditions))
