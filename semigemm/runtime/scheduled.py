@@ -23,4 +23,4 @@ class Scheduled(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return prod(self.sizes)
+        return self.step.terms if isinstance(self.step, Sweep) else prod(self.sizes)

@@ -116,7 +116,7 @@ class _Chunker:
         ends = self._new("whole transfers", [axis for axis in axes if axis != _OFFSET])
         is_last = apply("eq", index(_OFFSET), size("chunk length", self._length))
         tap = Tap(
-            table.name, ends.at(*(index(axis) for axis in axes if axis != _OFFSET)), *table.element, is_last
+            table.name, ends.at(*(index(axis) for axis in axes if axis != _OFFSET)), table.element[0], is_last
         )
         return self._of(table, [tap])
 
@@ -158,7 +158,9 @@ class _Chunker:
             moved = piece.rewritten(lambda roots: self._moved(array, axes, 1, roots))
             applies = TRUE if self._array.name in piece.reads else is_constant
             own = self._piece(array, axes, (), both(self._is_step, applies, moved.arrives))
-            extents = own.extents | {name: n for name, n in piece.extents.items() if name not in piece.free}
+            extents = dict(own.extents) | {
+                name: n for name, n in piece.extents.items() if name not in piece.free
+            }
             pieces.append(
                 replace(
                     own,

@@ -81,12 +81,12 @@ def _absorbed(recurrence: Recurrence, reader: Problem) -> tuple[Recurrence, Stat
         [*table.cell[:axis], guarded(behind, table.arrays[0], axis), *table.cell[axis + 1 :]]
     )
     changes = {**reading.values} | {load: load.value.at(*table.cell) for load in loads}
-    counts, *term = in_bounds_anywhere(
+    counts, *fields = in_bounds_anywhere(
         [both(*reading.conditions, *substitute([valid], changes)), *substitute(term, changes)]
     )
     parts = (
         tuple(map(partial(where, holds), own, algebra.zero))
-        for holds, own in ((has_begun, earlier), (counts, term))
+        for holds, own in ((has_begun, earlier), (counts, fields))
     )
     total = Problem(
         title=f"{name} of {reader.title}",

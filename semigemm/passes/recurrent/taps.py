@@ -30,7 +30,8 @@ def with_narrow_taps(graph: Graph) -> Graph:
                     if narrowed := _narrowed(recurrence, table, whole.target.value, later):
                         taps.remove(whole)
                         taps, later = [*taps, *narrowed[0]], narrowed[1]
-            statements[at:] = replace(recurrence, taps=tuple(taps)), *later.statements
+            if tuple(taps) != recurrence.taps:
+                statements[at:] = replace(recurrence, taps=tuple(taps)), *later.statements
     return Graph(tuple(statements), graph.outputs)
 
 

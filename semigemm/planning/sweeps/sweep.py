@@ -145,6 +145,13 @@ class Sweep:
         """The most turns that these loops take together."""
         return prod(int(self.parameters[loop.most.value]) for loop in loops)
 
+    @property
+    def terms(self) -> int:
+        """A bound on the terms of the whole sweep, if each cell takes its phase's longest fold."""
+        phases = self.spec.phases
+        each = (self.most(p.cells) * max((self.most(f.loops) for f in p.folds), default=1) for p in phases)
+        return self.most((*self.spec.batch, self.spec.steps)) * sum(each)
+
     @cached_property
     def sizes(self) -> tuple[int, int, int, int]:
         """The entries of the batch, the steps, and at most the cells of a phase and the terms of a fold."""
