@@ -3,7 +3,8 @@
     D[i,j] := (X[i,k] - C[j,k])**2          (min) d[a] := E[a,b]
     (min) d[a] := D[a,b]             -->        with E[a,b] := (X[a,k] - C[b,k])**2
 
-The inner statement has its reader's indices, so whatever cuts the reader into slices cuts it too.
+The inner statement has its reader's indices, so whatever cuts the reader into slices cuts it too. Each
+reader makes the temporary afresh, unless `bands` finds that they can share it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +12,7 @@ from dataclasses import replace
 from itertools import accumulate
 from math import prod
 
+from semigemm.passes.bands import Band, Followed, bands_of, runs_along
 from semigemm.problem.copies import elementwise
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
@@ -43,6 +45,12 @@ def largest_kept(graph: Graph, memory_limit: int | None) -> int:
 
 def large_statements(graph: Graph, size: int) -> list[Problem]:
     """The statements that make a temporary of more than this size, which nothing writes into afterwards."""
+    large = [s for s in _movable(graph) if any(array.nbytes > size for array in s.makes)]
+    return large if len(large) <= _MOST_LARGE else []
+
+
+def _movable(graph: Graph) -> list[Problem]:
+    """The statements that make only temporaries, which nothing writes into afterwards."""
     fixed = {array.name for array in graph.outputs}
     for statement in graph.statements:
         if isinstance(statement, Either):
@@ -51,14 +59,8 @@ def large_statements(graph: Graph, size: int) -> list[Problem]:
             fixed.update(statement.reads)
         elif statement.assignment != ":=":
             fixed.update(array.name for array in statement.outputs)
-    large = [
-        statement
-        for statement in graph.statements
-        if isinstance(statement, Problem)
-        and any(array.nbytes > size for array in statement.makes)
-        and fixed.isdisjoint(array.name for array in statement.makes)
-    ]
-    return large if len(large) <= _MOST_LARGE else []
+    problems = (statement for statement in graph.statements if isinstance(statement, Problem))
+    return [p for p in problems if p.assignment == ":=" and fixed.isdisjoint(a.name for a in p.makes)]
 
 
 def in_blocks(graph: Graph, size: int) -> Graph:
@@ -66,7 +68,7 @@ def in_blocks(graph: Graph, size: int) -> Graph:
     large = large_statements(graph, size)
     while large:
         try:
-            return _embedded(graph, large)
+            return _embedded(graph, large, bands_of(graph, large, _movable(graph), size))
         except _BetterStored as found:
             large.remove(found.maker)
     return graph
@@ -79,14 +81,18 @@ class _BetterStored(Exception):
         self.maker = maker
 
 
-def _embedded(graph: Graph, large: Sequence[Problem]) -> Graph:
+def _embedded(graph: Graph, large: Sequence[Problem], bands: Mapping[Problem, Band]) -> Graph:
     makers = {array.name: statement for statement in large for array in statement.makes}
+    moved = {*large, *(statement for band in bands.values() for statement in band)}
     statements: list[Statement] = []
-    for statement in (statement for statement in graph.statements if statement not in large):
-        statements += (
-            _with_finalisers_reads(statement, makers) if isinstance(statement, Problem) else [statement]
-        )
-    return Graph(tuple(statements), graph.outputs).mapped(lambda reader: _Embedding(makers).of(reader))
+    for statement in (statement for statement in graph.statements if statement not in moved):
+        if isinstance(statement, Problem):
+            *copies, reader = _with_finalisers_reads(statement, makers)
+            statements += [_Embedding(makers, {}).of(copy) for copy in copies]
+            statements.append(_Embedding(makers, bands.get(statement, {})).of(reader))
+        else:
+            statements += Graph((statement,), ()).mapped(lambda p: _Embedding(makers, {}).of(p)).statements
+    return Graph(tuple(statements), graph.outputs)
 
 
 def _with_finalisers_reads(problem: Problem, large: Collection[str]) -> list[Problem]:
@@ -112,12 +118,16 @@ def _with_finalisers_reads(problem: Problem, large: Collection[str]) -> list[Pro
 
 
 class _Embedding:
-    """Collects the inner statements of one reader. There is one for each way in which an array is read."""
+    """Collects the inner statements of one reader. There is one for each way in which an array is read.
 
-    def __init__(self, makers: Mapping[str, Problem]) -> None:
-        self._makers = makers
+    The statements of its `band` are each made once, however they are read.
+    """
+
+    def __init__(self, makers: Mapping[str, Problem], band: Band) -> None:
+        self._makers = {**makers, **{array.name: maker for maker in band for array in maker.makes}}
+        self._band = band
         self._inner: list[Problem] = []
-        self._made: dict[tuple[Problem, tuple[Expr | None, ...]], Problem] = {}
+        self._made: dict[tuple[Problem, Followed], Problem] = {}
         self._extents: dict[str, int] = {}
         self._cuttable: Collection[str] = ()
         self._copies = 0
@@ -143,10 +153,12 @@ class _Embedding:
         whole = (subscript for subscript, given in zip(args, followed, strict=True) if not given)
         return array.at(*map(index, indices_in(filter(None, followed))), *whole)
 
-    def _followed(self, maker: Problem, subscripts: Sequence[Expr]) -> tuple[Expr | None, ...]:
-        """For each axis, the reader's subscript if only those positions are to be made, or else None."""
+    def _followed(self, maker: Problem, subscripts: Sequence[Expr]) -> Followed:
+        """Which positions to make for a load at these subscripts."""
+        if maker in self._band:
+            return self._band[maker]
         shape = maker.outputs[0].shape
-        can = [at if _runs_along(maker, axis) else None for axis, at in enumerate(subscripts)]
+        can = [at if runs_along(maker, axis) else None for axis, at in enumerate(subscripts)]
         lengths = [n for n, at in zip(shape, can, strict=True) if at]
         if prod(self._extents[name] for name in indices_in(filter(None, can))) <= _MOST_REPEATS * prod(
             lengths
@@ -186,14 +198,6 @@ class _Embedding:
         instance = self._reading_inner(instance)
         self._inner.append(instance)
         return instance
-
-
-def _runs_along(problem: Problem, axis: int) -> bool:
-    """Whether the output's subscript is an index that fills this axis, and no earlier one."""
-    subscript = problem.subscripts[axis]
-    if subscript.op != "index" or subscript in problem.subscripts[:axis]:
-        return False
-    return problem.extents[subscript.value] == problem.outputs[0].shape[axis]
 
 
 def _renamed(names: Collection[str], renamed: Mapping[str, str]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import semigemm as sg
-from semigemm.passes import blocks
+from semigemm.passes import bands, blocks
 from semigemm.runtime import fitting
 from tests.devices import assert_same, whole_numbers
 from tests.memories import Card, Inline, Watched, cut_at_random
@@ -61,6 +61,7 @@ def cut(request, monkeypatch):
     if request.param == "in blocks":
         monkeypatch.setattr(blocks, "_LEAST_SIZE", 0)
         monkeypatch.setattr(blocks, "_RATIO", 1)
+        monkeypatch.setattr(bands, "_LEAST_ROWS", 1)
         monkeypatch.setattr(fitting, "_BLOCK", dict.fromkeys(["cpu", "cuda"], (3000, 3000)))
     return request.param == "in blocks"
 
