@@ -37,7 +37,7 @@ Shape = tuple[int, ...]
 
 
 def cuttable(problem: Problem, arg: bool) -> list[str]:
-    """The indices that can be cut: all but those whose tiles would not be boxes, as on a diagonal."""
+    """The loops that can be cut: all but those whose tiles would not be boxes, as on a diagonal."""
     _, entries, subscripts = entries_of(problem)
     uses = Counter(name for subscript in subscripts for name in indices_in([subscript]))
     boxes = {
@@ -46,7 +46,8 @@ def cuttable(problem: Problem, arg: bool) -> list[str]:
         for name, step in (position.coefficients.items() if position else ())
         if step == uses[name] == 1 and (not arg or problem.extents[name] == length)
     }
-    return [name for name in problem.extents if name in boxes or name not in entries]
+    loops = {*problem.free, *problem.reduced}  # a network's last stage also has the extents of earlier ones
+    return [name for name in problem.extents if name in loops and (name in boxes or name not in entries)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -251,3 +251,13 @@ def test_what_an_executor_cannot_do():
         sg.matmul(A, B, executor=ThreadPoolExecutor)
     with pytest.raises(sg.NotationError, match="pass a Dask array"):
         sg.closure(abs(A), semiring="min_plus", executor=Inline())
+
+
+def test_an_index_that_an_earlier_stage_has_reduced_is_not_cut():
+    a, w = np.arange(12.0).reshape(3, 4), np.arange(4.0)
+    with cut_at_random(1, copied=False):
+        program = sg.compile(
+            "y[j] := A[j,b] * w[b] * x[j]", device=Watched("simulator"), optimize=[(0, 1), (0, 1)]
+        )
+        value, gradients = program.grad("x", A=a, w=w, x=np.ones(3))
+    assert_same((value, gradients["x"]), (a @ w, a @ w))
