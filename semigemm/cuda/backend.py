@@ -15,7 +15,9 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
-from semigemm.cuda.schedules import Batched
+from semigemm.cuda.schedules import Batched, Schedule, SweepSchedule
+from semigemm.cuda.sweeps import choice as sweep_choice
+from semigemm.cuda.sweeps.launch import SWEEP_FAMILIES, SweepLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
@@ -43,7 +45,8 @@ class CudaBackend:
             return Device()
 
     def prepare(self, step: Step, preferences: Preferences) -> backend.Launch:
-        if preferences.schedule is not None:
+        _require_known(preferences.schedule)
+        if isinstance(preferences.schedule, Schedule):
             return self._forced(step, preferences.schedule)
         step = _sized(step)
         launches = self._fitting(step)
@@ -66,7 +69,14 @@ class CudaBackend:
         )
 
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> backend.Launch:
-        raise DeviceError("a recurrence cannot run on a GPU")
+        schedule = preferences.schedule
+        _require_known(schedule)
+        if not isinstance(schedule, SweepSchedule):
+            return SweepLaunch(sweep, sweep_choice.best(sweep, self.device), self.device, self.runner)
+        try:
+            return SweepLaunch(sweep, schedule, self.device, self.runner)
+        except Unfit as limit:
+            raise DeviceError(f"the schedule ({schedule}) cannot run this recurrence: {limit}") from None
 
     def _fitting(self, step: Step) -> Iterator[Launch]:
         device = self.device
@@ -74,10 +84,7 @@ class CudaBackend:
             with suppress(Unfit):
                 yield Launch(step, schedule, device, self.runner)
 
-    def _forced(self, step: Step, schedule: Any) -> Launch:
-        if type(schedule) not in FAMILIES:
-            names = ", ".join(family.__name__ for family in FAMILIES)
-            raise DeviceError(f"on a GPU, schedule must be one of semigemm.cuda's {names}, not {schedule!r}")
+    def _forced(self, step: Step, schedule: Schedule) -> Launch:
         try:
             return Launch(step, schedule, self.device, self.runner)
         except Unfit as limit:
@@ -115,6 +122,13 @@ class CudaBackend:
 
     def wait(self, stream: int) -> None:
         self.runner().wait(stream)
+
+
+def _require_known(schedule: Any) -> None:
+    families = (*FAMILIES, *SWEEP_FAMILIES)
+    if schedule is not None and type(schedule) not in families:
+        names = ", ".join(family.__name__ for family in families)
+        raise DeviceError(f"on a GPU, schedule must be one of semigemm.cuda's {names}, not {schedule!r}")
 
 
 def _sized(step: Step) -> Step:

@@ -17,3 +17,4 @@ class Device:
     shared_per_multiprocessor: int = 228 * 1024
     bytes_per_cycle: float = 1600.0  # of device memory, in a multiprocessor's cycles
     float64_slowdown: int = 2
+    can_cooperate: bool = True  # whether it has launches whose blocks are sure to run at once

@@ -13,7 +13,7 @@ import numpy as np
 
 from semigemm.cuda import binaries
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.module import Grid, Source
+from semigemm.cuda.kernels.module import Geometry, Source
 from semigemm.errors import DeviceError
 from semigemm.runtime import forks
 
@@ -96,23 +96,26 @@ class Driver:
         if os.getpid() != self._process:
             raise DeviceError(_FORKED)
 
-    def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]:
+    def launcher(self, source: Source, geometry: Geometry) -> Callable[[bytes, int], None]:
         """A function that queues the kernel, given its words and a stream. Compiles it if need be."""
         self._require_own_process()
         with self._loading:
             if source.text not in self._functions:
                 self._functions[source.text] = self._load(source)
-        function, (x, y), threads = self._functions[source.text], grid.blocks, grid.variant.schedule.threads
-        shared, context, current = grid.shared, self._context, self._api.cuCtxGetCurrent
-        queue, pointer_to, address_of = self._api.cuLaunchKernel, ctypes.c_char_p, ctypes.addressof
+        function, ((x, y), threads, shared, is_cooperative) = self._functions[source.text], geometry
+        context, current = self._context, self._api.cuCtxGetCurrent
+
+        # The driver refuses a cooperative launch whose blocks cannot all run at once.
+        name, extra = ("cuLaunchCooperativeKernel", ()) if is_cooperative else ("cuLaunchKernel", (0,))
+        queue, pointer_to, address_of = getattr(self._api, name), ctypes.c_char_p, ctypes.addressof
 
         def launch(words: bytes, stream: int) -> None:
             argument = pointer_to(words)
-            args = function, x, y, 1, threads, 1, 1, shared, stream, address_of(argument), 0
+            args = function, x, y, 1, threads, 1, 1, shared, stream, address_of(argument), *extra
             if current()[1] != context:
-                self.call("cuLaunchKernel", *args)
+                self.call(name, *args)
             elif status := queue(*args)[0]:
-                _checked("cuLaunchKernel", status)
+                _checked(name, status)
 
         return launch
 
@@ -150,6 +153,10 @@ class Driver:
     def write(self, address: int, source: np.ndarray, stream: int) -> None:
         self.call("cuMemcpyHtoDAsync", address, source.ctypes.data, source.nbytes, stream)
         self.call("cuStreamSynchronize", stream)  # or a pinned source would still be in use
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        """Queues the zeroing of `size` bytes."""
+        self.call("cuMemsetD8Async", address, 0, size, stream)
 
     def order(self, first: int, then: int) -> None:
         event = self.call("cuEventCreate", self._api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
@@ -204,4 +211,5 @@ def _properties(handle: Any) -> Device:
         shared_per_multiprocessor=read("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         bytes_per_cycle=bandwidth / clock if bandwidth and clock else Device.bytes_per_cycle,  # 0 is unknown
         float64_slowdown=read("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
+        can_cooperate=bool(read("COOPERATIVE_LAUNCH")),
     )

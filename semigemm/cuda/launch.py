@@ -15,7 +15,7 @@ from semigemm.codegen.names import Names
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
 from semigemm.cuda.kernels.limits import require_room
-from semigemm.cuda.kernels.module import Grid, Source, compiled_source, written
+from semigemm.cuda.kernels.module import Geometry, Grid, Source, compiled_source, written
 from semigemm.cuda.schedules import Batched, Generic, Mma, Schedule, Tiled
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import rounded_dtypes
@@ -33,7 +33,7 @@ FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
 """For each kind of schedule: how its family turns a step, and what it then launches."""
 
 _MOST_WORDS = 3500  # of the 4,095 that a kernel can take, which leaves the rest for addresses
-_PACKED = {
+PACKED = {
     "bool": "?7x", "int8": "b7x", "uint8": "B7x", "int16": "h6x", "uint16": "H6x", "int32": "i4x",
     "uint32": "I4x", "int64": "q", "uint64": "Q", "float32": "f4x", "float64": "d",
 }  # fmt: skip
@@ -44,11 +44,12 @@ class Runner(Protocol):
 
     device: Device
 
-    def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]: ...
+    def launcher(self, source: Source, geometry: Geometry) -> Callable[[bytes, int], None]: ...
     def seconds(self, work: Callable[[], None], stream: int) -> float: ...
     def allocate(self, size: int, stream: int) -> tuple[Any, int]: ...
     def read(self, address: int, into: np.ndarray, stream: int) -> None: ...
     def write(self, address: int, source: np.ndarray, stream: int) -> None: ...
+    def clear(self, address: int, size: int, stream: int) -> None: ...
     def order(self, first: int, then: int) -> None: ...
     def free_memory(self) -> int: ...
     def lane(self, size: int) -> tuple[np.ndarray, int]: ...
@@ -69,12 +70,8 @@ class Kernel:
         for name, length in source.words:
             value = self.grid.words[name]
             words += [*value, *[0] * (length - len(value))] if isinstance(value, list) else [value]
-        if len(words) > _MOST_WORDS:
-            raise DeviceError(
-                f"the statement has too many subscripts: its kernel would take {len(words):,} words"
-            )
-        tail = struct.pack(f"<{len(words)}Q", *(word % 2**64 for word in words))
-        return self._runner().launcher(source, self.grid), tail
+        tail = packed_words(words)
+        return self._runner().launcher(source, self.grid.geometry), tail
 
 
 class Launch:
@@ -100,7 +97,7 @@ class Launch:
         sizes = (16 * ceil_div(outputs * splits * itemsize(dtype), 16) * (splits > 1) for dtype in partials)
         *self._partials, self.scratch = accumulate(sizes, initial=0)
         self.merger = self._merger(splits) if self.scratch else None
-        parameters = "".join(_PACKED[dtype] for dtype in step.spec.parameters)
+        parameters = "".join(PACKED[dtype] for dtype in step.spec.parameters)
         self._pack = struct.Struct(f"<{len(self._step.buffers)}q{parameters}").pack
 
     def _kernel(self, aligned: bool) -> Kernel:
@@ -130,7 +127,7 @@ class Launch:
             _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
             addresses += [scratch + offset for offset in self._partials]
         if self._parameters:
-            addresses += [_value(parameter, dtype, frame) for parameter, dtype in self._parameters]
+            addresses += [parameter_value(parameter, dtype, frame) for parameter, dtype in self._parameters]
         head = self._pack(*addresses)
         launch, tail = kernel.ready
         launch(head + tail, frame.stream)
@@ -147,7 +144,13 @@ class Launch:
         return [written(k.grid.variant, names, f"{title}\n{role}".strip()).text for k, role in kernels if k]
 
 
-def _value(parameter: int | float | str, dtype: str, frame: Frame) -> Any:
+def packed_words(words: list[int]) -> bytes:
+    if len(words) > _MOST_WORDS:
+        raise DeviceError(f"the statement has too many subscripts: its kernel would take {len(words):,} words")
+    return struct.pack(f"<{len(words)}Q", *(word % 2**64 for word in words))
+
+
+def parameter_value(parameter: int | float | str, dtype: str, frame: Frame) -> Any:
     """A float32 is rounded first, since `struct` refuses one that would become infinite."""
     value = frame.scalars[parameter] if isinstance(parameter, str) else parameter
     return c_float(value).value if dtype == "float32" else value

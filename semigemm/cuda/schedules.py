@@ -105,7 +105,49 @@ class Batched(_Checked):
         return f"batched: {self.entries} a block, {left}, thread {_by(self.thread)}, {self.lanes} along K"
 
 
+@dataclass(frozen=True)
+class Team(_Checked):
+    """A recurrence, each entry of whose batch is run by one thread, part of a warp, a warp or a block."""
+
+    size: int = 32  # threads: a power of two, or a multiple of 32
+    lanes: int | None = None  # the most threads that share one cell's terms; by default, as many as pay
+    shared: bool = True  # whether live cells stay in shared memory where they fit
+
+    def __str__(self) -> str:
+        return f"team: {_counted(self.size, 'thread')} an entry"
+
+
+@dataclass(frozen=True)
+class Cooperative(_Checked):
+    """A recurrence, each entry of whose batch is run by several blocks that wait for one another."""
+
+    blocks: int = 2
+    threads: int = 256  # in each block: a multiple of 32
+    entries: int = 1  # that the blocks run at once, to share a matrix: a power of two, up to 32
+    lanes: int | None = None
+
+    def __str__(self) -> str:
+        entries = "an entry" if self.entries == 1 else f"for {self.entries} entries"
+        return f"cooperative: {_counted(self.blocks, 'block')} of {self.threads} threads {entries}"
+
+
+@dataclass(frozen=True)
+class Strips(_Checked):
+    """A table whose cells read their neighbours. Each lane keeps a strip of columns in its registers."""
+
+    lanes: int = 32  # for each entry of the batch: a power of two, up to 32
+    columns: int = 8  # in a strip
+
+    def __str__(self) -> str:
+        return f"strips: {_counted(self.lanes, 'lane')} of {_counted(self.columns, 'column')}"
+
+
 Schedule = Tiled | Generic | Mma | Batched
+SweepSchedule = Team | Cooperative | Strips
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _is_count(value: object) -> bool:

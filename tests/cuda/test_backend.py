@@ -247,12 +247,12 @@ def test_the_tiled_kernel_runs_in_numbas_own_simulator(monkeypatch):
     """Its threads are real ones, so the same source also runs in an order that we do not choose."""
     simulator = pytest.importorskip("numba.cuda.simulator.kernel")
 
-    def launcher(self, source, grid):
+    def launcher(self, source, geometry):
         def start(words, stream):
-            names = machine.Block(grid.shared).names | {"cuda": pytest.importorskip("numba.cuda")}
+            names = machine.Block(geometry.shared).names | {"cuda": pytest.importorskip("numba.cuda")}
             exec(source.text.replace("from semigemm.cuda.primitives import *", ""), names)
             kernel = simulator.FakeCUDAKernel(names["kernel"], device=False)
-            kernel[grid.blocks, grid.variant.schedule.threads](np.frombuffer(words, np.int64).tolist())
+            kernel[geometry.blocks, geometry.threads](np.frombuffer(words, np.int64).tolist())
 
         return start
 

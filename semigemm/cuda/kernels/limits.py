@@ -1,7 +1,7 @@
 """Why a schedule cannot run."""
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.module import Grid
+from semigemm.cuda.kernels.module import Geometry, Grid
 
 RESERVED_SHARED = 1024  # what the driver takes of a multiprocessor's shared memory for each block
 REGISTERS_PER_THREAD = 255
@@ -34,12 +34,16 @@ def require_registers(words: int) -> None:
 
 
 def require_room(grid: Grid, device: Device) -> None:
-    threads, resident = grid.variant.schedule.threads, grid.variant.schedule.resident
+    require_launchable(grid.geometry, device, grid.variant.schedule.resident)
+
+
+def require_launchable(geometry: Geometry, device: Device, resident: int = 1) -> None:
+    threads = geometry.threads
     for needed, limit, what in [
         (threads, device.threads_per_block, "threads in a block"),
         (threads * resident, device.threads_per_multiprocessor, "threads on a multiprocessor"),
-        (grid.shared, device.shared_per_block, "bytes of shared memory in a block"),
-        (grid.blocks[0], _MOST_BLOCKS[0], "blocks"),
-        (grid.blocks[1], _MOST_BLOCKS[1], "splits"),
+        (geometry.shared, device.shared_per_block, "bytes of shared memory in a block"),
+        (geometry.blocks[0], _MOST_BLOCKS[0], "blocks"),
+        (geometry.blocks[1], _MOST_BLOCKS[1], "splits"),
     ]:
         require(needed <= limit, f"it needs {needed:,} {what}, and {device.name} allows {limit:,}")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from semigemm.codegen import scalars
 from semigemm.codegen.names import Names
@@ -38,6 +38,15 @@ class Variant(Hashable, Protocol):
         """Writes the kernel's body."""
 
 
+class Geometry(NamedTuple):
+    """What the driver is told of a launch."""
+
+    blocks: tuple[int, int]
+    threads: int
+    shared: int  # bytes for each block
+    is_cooperative: bool = False  # whether blocks wait for one another, so that all must run at once
+
+
 @dataclass(frozen=True)
 class Grid:
     """A kernel and all of its launch that a step's layout decides."""
@@ -48,6 +57,10 @@ class Grid:
     words: Words
     alignments: tuple[Alignment, ...] = ()
 
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.blocks, self.variant.schedule.threads, self.shared)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -57,18 +70,14 @@ class Source:
     words: tuple[tuple[str, int], ...]
 
 
-class Module(Writer):
-    """Collects a kernel's body, and the constants, buffers and words that the body declares."""
+class Body(Writer):
+    """Collects a kernel's body, and the constants and single words that it declares."""
 
-    def __init__(self, spec: KernelSpec, names: Names) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.spec, self.names = spec, names
         self._constants: dict[str, int | str] = {}
         self._header = Writer()
-        self._buffers: set[int] = set()
-        self._tables: dict[str, int] = {}  # the length of each
         self._words: dict[str, str] = {}  # for each key of `Grid.words`, its name in the source
-        self._passages = 0
 
     def define(self, comment: str, **constants: int | str) -> None:
         """Puts constants at the head of the module, unless they are there."""
@@ -77,14 +86,48 @@ class Module(Writer):
             self._constants |= constants
             self._header(f"{', '.join(constants)} = {', '.join(map(str, constants.values()))}  # {comment}")
 
+    def takes(self, *keys: str) -> None:
+        """Declares words of the kernel's argument. The body calls each by its key in `Grid.words`."""
+        self._words |= {key: key for key in keys}
+
+    @contextmanager
+    def unrolled(self, index: str, count: int | str) -> Iterator[None]:
+        """A loop that is unrolled fully, or none if it would have one turn. `count` may name a constant."""
+        if self._constants.get(str(count), count) == 1:
+            self(f"{index} = 0")
+            yield
+        else:
+            with self.block(f"for {index} in unrolled({count}):"):
+                yield
+
+    def _opening(self, heading: str, words: int, threads: int, resident: int) -> Writer:
+        """All of the module that comes before its kernel."""
+        out = Writer()
+        out.comment(heading)
+        out(f"""
+            from {PRIMITIVES} import *
+
+            WORDS = {words}  # the length of the kernel's argument
+            LAUNCH_BOUNDS = {threads}, {resident}  # threads in a block, blocks at once
+        """)
+        out(self._header.text(), "", "")
+        return out
+
+
+class Module(Body):
+    """Collects a kernel's body, and the constants, buffers and words that the body declares."""
+
+    def __init__(self, spec: KernelSpec, names: Names) -> None:
+        super().__init__()
+        self.spec, self.names = spec, names
+        self._buffers: set[int] = set()
+        self._tables: dict[str, int] = {}  # the length of each
+        self._passages = 0
+
     def buffer(self, number: int) -> str:
         """Declares that the body uses a buffer, and gives the name of the pointer to it."""
         self._buffers.add(number)
         return self.names.buffers[number]
-
-    def takes(self, *keys: str) -> None:
-        """Declares words of the kernel's argument. The body calls each by its key in `Grid.words`."""
-        self._words |= {key: key for key in keys}
 
     def origin(self, form: int) -> str:
         """Declares the word that holds a form's value where all indices are 0, and gives its name."""
@@ -123,16 +166,6 @@ class Module(Writer):
         self.assign(places, (store.value for store in stores), known)
 
     @contextmanager
-    def unrolled(self, index: str, count: int | str) -> Iterator[None]:
-        """A loop that is unrolled fully, or none if it would have one turn. `count` may name a constant."""
-        if self._constants.get(str(count), count) == 1:
-            self(f"{index} = 0")
-            yield
-        else:
-            with self.block(f"for {index} in unrolled({count}):"):
-                yield
-
-    @contextmanager
     def each_cell(self, rows: int | str = "THREAD_M", columns: int | str = "THREAD_N") -> Iterator[None]:
         """The loops over a matrix of registers, by default the thread's tile."""
         with self.unrolled("i", rows), self.unrolled("j", columns):
@@ -147,15 +180,8 @@ class Module(Writer):
         return leaves.get(expr.op) or scalars.spell(expr, args)
 
     def finished(self, variant: Variant, heading: str) -> Source:
-        first, schedule, out = self._first_free_word(), variant.schedule, Writer()
-        out.comment(heading)
-        out(f"""
-            from {PRIMITIVES} import *
-
-            WORDS = {first + len(self._words)}  # the length of the kernel's argument
-            LAUNCH_BOUNDS = {schedule.threads}, {schedule.resident}  # threads in a block, blocks at once
-        """)
-        out(self._header.text(), "", "")
+        first, schedule = self._first_free_word(), variant.schedule
+        out = self._opening(heading, first + len(self._words), schedule.threads, schedule.resident)
         with out.block("def kernel(words):"):
             for at in sorted(self._buffers):
                 out(f'{self.names.buffers[at]} = pointer(words[{at}], "{self.spec.buffers[at]}")')

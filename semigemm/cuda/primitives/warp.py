@@ -18,22 +18,46 @@ from semigemm.cuda.primitives.lowering import (
 )
 from semigemm.cuda.primitives.memory import address, shared_address
 
-__all__ = ["load_matrices", "mma", "shuffle"]
+__all__ = ["any_lane", "from_lane", "load_matrices", "mma", "shuffle", "sync_warp"]
 
 
-@primitive(like_first)
-def shuffle(b: Builder, value: Value, distance: Value) -> Any:
-    """The value of the lane whose number differs from this one's by the bits of `distance`."""
+def _shuffled(b: Builder, mode: str, value: Value, lane: Value) -> Any:
     kind = value.llvm.type
     exact = ir.IntType({F32: 32, F64: 64}.get(kind) or kind.width)
     wide = b.zext(b.bitcast(value.llvm, exact), ir.IntType(max(32, exact.width)))
-    text = "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;"
-    mask = b.convert(distance, types.int32)
+    text = f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;"
+    mask = b.convert(lane, types.int32)
     whole = wide.type(0)
     for shift in map(wide.type, range(0, wide.type.width, 32)):
         [word] = b.asm(text, [I32], b.trunc(b.lshr(wide, shift), I32), mask, pure=False)
         whole = b.or_(whole, b.shl(b.zext(word, wide.type), shift))
     return b.bitcast(b.trunc(whole, exact), kind)
+
+
+@primitive(like_first)
+def shuffle(b: Builder, value: Value, distance: Value) -> Any:
+    """The value of the lane whose number differs from this one's by the bits of `distance`."""
+    return _shuffled(b, "bfly", value, distance)
+
+
+@primitive(like_first)
+def from_lane(b: Builder, value: Value, lane: Value) -> Any:
+    """The value of the warp's lane number `lane % 32`."""
+    return _shuffled(b, "idx", value, lane)
+
+
+@primitive(types.boolean)
+def any_lane(b: Builder, condition: Value) -> Any:
+    """Whether the condition holds in some lane of the warp."""
+    text = "{.reg .pred p, q; setp.ne.u32 p, $1, 0; vote.sync.any.pred q, p, -1; selp.u32 $0, 1, 0, q;}"
+    [found] = b.asm(text, [I32], b.zext(b.convert(condition, types.boolean), I32), pure=False)
+    return b.icmp_unsigned("!=", found, I32(0))
+
+
+@primitive(types.void)
+def sync_warp(b: Builder) -> None:
+    """A barrier, after which each lane sees what the others stored before it."""
+    b.asm("bar.warp.sync -1;", [], pure=False)
 
 
 def _run(b: Builder, base: Value, index: Value, offsets: list[int]) -> list[Any]:

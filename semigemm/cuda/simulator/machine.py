@@ -2,27 +2,31 @@
 
 A kernel becomes a generator that yields wherever threads act together. Each warp then runs as far ahead of
 the others as the barriers allow, and asynchronous copies land as late as they may, so a missing barrier or
-wait gives a wrong answer on every run. Threads that disagree on a barrier raise.
+wait gives a wrong answer on every run. Threads that disagree on a barrier raise. So do blocks that would wait
+for ever: only those of a cooperative launch run together, each as far ahead as it may.
 """
 
 import ast
 import ctypes
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import prod
 from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.module import Grid, Source
+from semigemm.cuda.kernels.module import Geometry, Source
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.simulator import arithmetic, memory, warp
 from semigemm.cuda.simulator.memory import Index, Pointer
 
 _FROM_MEMORY = "atomic_add compare_and_swap copy fence pointer registers reinterpret reload"
+_Meeting = tuple[Pointer, int]
+"""A counter, and the number that a block waits for it to reach."""
 
 
 @dataclass
@@ -34,10 +38,10 @@ class _Thread:
 
 
 class Block:
-    """One block of a launch at a time: its shared memory, its threads and the names that its kernel sees."""
+    """One block of a launch: its shared memory, its threads and the names that its kernel sees."""
 
     def __init__(self, shared_bytes: int) -> None:
-        self.shared_bytes, self.memory = shared_bytes, memory.junk(shared_bytes)
+        self.memory = memory.junk(shared_bytes)
         self.cuda = SimpleNamespace(threadIdx=SimpleNamespace(x=0), blockIdx=SimpleNamespace(x=0, y=0))
         self.names = arithmetic.TWINS | {name: getattr(memory, name) for name in _FROM_MEMORY.split()}
         self.names |= {
@@ -63,15 +67,20 @@ class Block:
             for address, content in self._running.copies.pop(0):
                 ctypes.memmove(address, content, len(content))
 
-    def run(self, position: tuple[int, ...], threads: int, words: list[int]) -> None:
+    def run(self, position: tuple[int, ...], threads: int, words: list[int]) -> Iterator[_Meeting]:
+        """Pauses wherever the block meets others."""
         self.cuda.blockIdx.x, self.cuda.blockIdx.y = position
-        self.memory = memory.junk(self.shared_bytes)
         everyone = [_Thread(number, self.names["kernel"](words)) for number in range(threads)]
         results: list[Any] | None = [None] * threads
         while results:
             for first in range(0, threads, WARP):
                 self._run_warp(everyone[first : first + WARP], results[first : first + WARP])
             results = _together(everyone, warp.OF_A_BLOCK)
+            if everyone[0].waiting[:1] == ("meet",):
+                counter, arrivals = everyone[0].waiting[2:]
+                counter[0] += 1
+                yield counter, arrivals
+                results = [None] * threads
 
     def _run_warp(self, lanes: list[_Thread], results: list[Any] | None) -> None:
         while results:
@@ -82,6 +91,18 @@ class Block:
                 except StopIteration:
                     self._running.waiting = ()
             results = _together(lanes, warp.OF_A_WARP)
+
+
+def _run_blocks(blocks: list[Iterator[_Meeting]]) -> None:
+    """Runs the last block that need not wait, until all have ended."""
+    meetings: dict[Iterator[_Meeting], _Meeting | None] = dict.fromkeys(blocks)
+    while meetings:
+        free = [block for block, meeting in meetings.items() if not meeting or meeting[0][0] >= meeting[1]]
+        if not free:
+            raise RuntimeError("blocks wait for one that will never arrive")
+        meetings[free[-1]] = next(free[-1], None)
+        if meetings[free[-1]] is None:
+            del meetings[free[-1]]
 
 
 def _together(threads: list[_Thread], calls: dict[str, Any]) -> list[Any] | None:
@@ -102,9 +123,15 @@ class _Yielding(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name = ast.unparse(node.func).removeprefix("cuda.")
-        if name not in warp.OF_A_BLOCK | warp.OF_A_WARP:
+        if name not in {*warp.OF_A_BLOCK, *warp.OF_A_WARP, "meet"}:
             return node
         return ast.Yield(ast.Tuple([ast.Constant(name), ast.Constant(node.lineno), *node.args], ast.Load()))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """A kernel whose threads never act together must be a generator too."""
+        self.generic_visit(node)
+        node.body += ast.parse("yield from ()").body
+        return node
 
 
 @lru_cache(256)
@@ -119,15 +146,20 @@ class Simulator:
 
     device = Device("the simulator", multiprocessors=2, threads_per_block=64, threads_per_multiprocessor=128)
 
-    def launcher(self, source: Source, grid: Grid) -> Callable[[bytes, int], None]:
-        def launch(words: bytes, stream: int) -> None:
-            block = Block(grid.shared)
+    def launcher(self, source: Source, geometry: Geometry) -> Callable[[bytes, int], None]:
+        if geometry.is_cooperative and prod(geometry.blocks) > self.device.multiprocessors:
+            raise RuntimeError("the blocks of a cooperative launch may not all run at once")
+
+        def started(position: tuple[int, ...], words: bytes) -> Iterator[_Meeting]:
+            block = Block(geometry.shared)
             exec(_as_generator(source.text), block.names)
+            return block.run(position, geometry.threads, np.frombuffer(words, np.int64).tolist())
+
+        def launch(words: bytes, stream: int) -> None:
+            blocks = (started(position, words) for position in np.ndindex(*geometry.blocks))
             with np.errstate(all="ignore"):
-                for position in np.ndindex(*grid.blocks):
-                    block.run(
-                        position, grid.variant.schedule.threads, np.frombuffer(words, np.int64).tolist()
-                    )
+                for at_once in [list(blocks)] if geometry.is_cooperative else ([block] for block in blocks):
+                    _run_blocks(at_once)
 
         return launch
 
@@ -145,6 +177,9 @@ class Simulator:
 
     def write(self, address: int, source: np.ndarray, stream: int) -> None:
         ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        ctypes.memset(address, 0, size)
 
     def order(self, first: int, then: int) -> None:
         """Every launch has finished by the time that it returns."""

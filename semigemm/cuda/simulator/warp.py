@@ -26,6 +26,14 @@ def shuffle(calls: Calls) -> list[Any]:
     return [calls[lane ^ distance][0] for lane, (_, distance) in enumerate(calls)]
 
 
+def from_lane(calls: Calls) -> list[Any]:
+    return [calls[lane % len(calls)][0] for _, lane in calls]
+
+
+def any_lane(calls: Calls) -> list[Any]:
+    return [any(vote for (vote,) in calls)] * len(calls)
+
+
 def load_matrices(calls: Calls) -> list[Any]:
     rows = [np.frombuffer(ctypes.string_at(tile.at(at, 16), 16), np.uint16) for _, _, tile, at, _ in calls]
     matrices = np.reshape(rows, (4, 8, 8))
@@ -55,4 +63,11 @@ def mma(calls: Calls) -> list[Any]:
 
 
 OF_A_BLOCK = {"syncthreads": syncthreads, "syncthreads_and": syncthreads_and}
-OF_A_WARP = {"shuffle": shuffle, "load_matrices": load_matrices, "mma": mma}
+OF_A_WARP = {
+    "any_lane": any_lane,
+    "from_lane": from_lane,
+    "load_matrices": load_matrices,
+    "mma": mma,
+    "shuffle": shuffle,
+    "sync_warp": syncthreads,
+}

@@ -33,7 +33,8 @@ def lower_outline(outline: Outline, rewrite: Rewrite = tuple) -> Sweep:
     values, names = tuple(value for _, _, value in parameters), tuple(name for _, name, _ in parameters)
     stored = dict.fromkeys(store.target.value for phase in outline.phases for store in phase.stores)
     buffers, writes = tuple(lowering.arrays)[:count], tuple(a for a in stored if a not in outline.locals)
-    return Sweep(spec, buffers, writes, outline.locals, values, outline.title, names)
+    reaches = tuple(lowering.reaches.get(name, range(0)) for name in lowering.arrays)
+    return Sweep(spec, buffers, writes, outline.locals, values, outline.title, names, reaches=reaches)
 
 
 class _Lowering:
@@ -48,6 +49,7 @@ class _Lowering:
         )
         self.arrays = {array.name: array for array in (*given, *outline.locals)}
         self.parameters: dict[tuple[str, str, int | str], Expr] = {}  # by dtype, name and value
+        self.reaches: dict[str, range] = {}  # by the arrays' names
         self._rewrite = rewrite
         self._indices: dict[str, Expr] = {}
         self._results: dict[Array, Expr] = {}
@@ -100,6 +102,7 @@ class _Lowering:
         array = expr.value
         if array.name not in self.arrays:
             return self._results.setdefault(array, var(f"r{len(self._results)}", expr.dtype))
+        self.reaches[array.name] = _reach(array, self.reaches.get(array.name, range(0)))
         addends = [const(array.offset, "int64")] if array.offset else []
         for axis, (subscript, stride) in enumerate(zip(args, array.strides, strict=True)):
             if stride == 1:
@@ -113,6 +116,15 @@ class _Lowering:
     def _parameter(self, dtype: str, name: str, value: int | str) -> Expr:
         new = node("parameter", (), dtype, len(self.parameters))
         return self.parameters.setdefault((dtype, name, value), new)
+
+
+def _reach(array: Array, known: range) -> range:
+    """The offsets from the lowest to the highest, of this view's elements and of those `known` already."""
+    if 0 in array.shape:
+        return known
+    spans = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = (array.offset + sum(end(span, 0) for span in spans) for end in (min, max))
+    return range(min(low, known.start), max(high + 1, known.stop)) if known else range(low, high + 1)
 
 
 def _part_dtype(array: Array) -> str:

@@ -21,7 +21,8 @@ An expression's loads are in bounds wherever this nest works it out, except that
 where it is not `valid`, and a store's target and value where its condition is false. A `where` may work out
 both of its branches, and the one that is not taken may read an element that is stale, unwritten or being
 written. Otherwise no cell of a phase reads what another cell of it stores, and no entry of the batch reads
-what another stores. Several may store to one element, if any one of their values will do.
+what another stores. Several may store to one element, if any one of their values will do. A buffer that is
+stored to overlaps no other.
 
 The planner writes these classes over named indices and arrays, as an `Outline`. In a `SweepSpec` they are as
 a `KernelSpec`'s are (see `planning.step`), with these leaves:
@@ -140,6 +141,7 @@ class Sweep:
     parameter_names: tuple[str, ...] = field(default=(), compare=False)  # for the source that users see
     auxiliary: bool = False  # if so, `schedule=` does not apply to it
     label: str = field(default="", compare=False)  # a short title
+    reaches: tuple[range, ...] = ()  # for each buffer and local, offsets at which any load is harmless
 
     def most(self, loops: tuple[Loop, ...]) -> int:
         """The most turns that these loops take together."""

@@ -1,0 +1,62 @@
+"""A sweep with its schedule: one kernel."""
+
+import struct
+from collections.abc import Callable, Hashable
+from functools import cached_property
+
+from semigemm.codegen.sweep_names import SweepNames
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.limits import require_launchable
+from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.schedules import Cooperative, SweepSchedule, Team
+from semigemm.cuda.sweeps import cooperative, teams
+from semigemm.cuda.sweeps.module import SweepGrid, clamp_words, compiled_source, written
+from semigemm.cuda.sweeps.positions import shortened
+from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.runtime.backend import Frame
+
+SWEEP_FAMILIES: dict[type, Callable[..., SweepGrid]] = {
+    Team: teams.grid,
+    Cooperative: cooperative.grid,
+}
+
+
+class SweepLaunch:
+    """Raises `Unfit` if the schedule cannot run the sweep on the device."""
+
+    def __init__(
+        self, sweep: Sweep, schedule: SweepSchedule, device: Device, runner: Callable[[], Runner]
+    ) -> None:
+        self._sweep, self.schedule, self._runner = sweep, schedule, runner
+        self.grid = SWEEP_FAMILIES[type(schedule)](sweep, shortened(sweep), schedule, device)
+        require_launchable(self.grid.geometry, device)
+        self._is_empty = 0 in sweep.sizes[:2] or not any(p.stores for p in self.grid.kernel.sweep.spec.phases)
+        self.scratch = 0 if self._is_empty else self.grid.scratch
+        self._parameters = list(zip(sweep.parameters, sweep.spec.parameters, strict=True))
+        parameters = "".join(PACKED[dtype] for dtype in sweep.spec.parameters)
+        self._pack = struct.Struct(f"<{len(sweep.buffers)}q{parameters}q").pack
+
+    @cached_property
+    def _ready(self) -> tuple[Callable[[bytes, int], None], bytes]:
+        """The function that launches the kernel, and the words that follow the address of its scratch."""
+        source, words = compiled_source(self.grid.kernel), {**self.grid.words, **clamp_words(self._sweep)}
+        tail = packed_words([words[key] for key, _ in source.words])
+        return self._runner().launcher(source, self.grid.geometry), tail
+
+    def __call__(self, frame: Frame) -> None:
+        if self._is_empty:
+            return
+        launch, tail = self._ready
+        _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
+        if self.grid.cleared:
+            self._runner().clear(scratch, self.grid.cleared, frame.stream)
+        addresses = map(frame.addresses.__getitem__, self._sweep.buffers)
+        values = (parameter_value(parameter, dtype, frame) for parameter, dtype in self._parameters)
+        launch(self._pack(*addresses, *values, scratch) + tail, frame.stream)
+
+    def identity(self) -> Hashable:
+        return compiled_source(self.grid.kernel).text
+
+    def sources(self) -> list[str]:
+        heading = f"{self._sweep.title}\n{self.schedule}".strip()
+        return [written(self.grid.kernel, SweepNames.shown(self._sweep), heading).text]

@@ -1,0 +1,142 @@
+"""Lays each phase of a sweep over the threads of a team."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from semigemm.cuda.kernels.module import registers_of
+from semigemm.cuda.schedules import WARP
+from semigemm.cuda.sweeps.early import Needs
+from semigemm.cuda.sweeps.module import machine_dtype
+from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, Shortened
+from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
+from semigemm.scalar.affine import ceil_div
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr, loads_in, walk
+
+_MOST_UNROLLED = 64  # turns
+_MOST_UNROLLED_NODES = 2400  # in all the turns together, which bounds the time of a compile
+_TERMS_A_LANE = 4  # at least, since a merge costs more than a term
+_WIDEST_TILED_STATE = 2  # registers, of which a tile has 32 times as many
+
+
+class Early(NamedTuple):
+    """A value that is loaded before the steps, or else one step ahead. See `early`."""
+
+    expr: Expr
+    is_fetched: bool
+    fold: int | None = None  # the fold that needs one for each turn of its loop, if any
+
+
+class Folding(NamedTuple):
+    """How the loops of one fold run."""
+
+    divided: int = 0  # the loop whose turns the lanes take in rotation
+    length: int = 0  # of the innermost loop, if that is unrolled fully
+    turns: int = 0  # and how many of its turns a lane then takes
+    packed: tuple[Expr, ...] = ()  # if it is a tiled product, its matrices: see `products`
+
+
+@dataclass(frozen=True)
+class Spread:
+    """All that the sizes decide of a phase's source."""
+
+    lanes: int  # threads that share a cell
+    is_single: bool  # whether no thread has a second cell
+    is_short: bool  # whether the cells can be counted in 32 bits
+    foldings: tuple[Folding, ...]
+    early: tuple[Early, ...] = ()
+
+    @property
+    def is_tiled(self) -> bool:
+        return any(folding.packed for folding in self.foldings)
+
+
+class Spreader:
+    """Spreads phases over `size` threads for each entry, of which `entries` run at once."""
+
+    def __init__(self, sweep: Sweep, short: Shortened, size: int, lanes: int | None, entries: int = 1) -> None:
+        self._sweep, self._short, self._size, self._lanes, self._entries = sweep, short, size, lanes, entries
+
+    def spreads(self, spare: int) -> tuple[Spread, ...]:
+        """Early values take at most `spare` registers, those that need the fewest first."""
+        phases = self._short.spec.phases
+        spreads = list(map(self._spread, phases))
+        wanted = [
+            (_registers(early, spread), at, early)
+            for at, (phase, spread) in enumerate(zip(phases, spreads, strict=True))
+            for early in self._early(phase, spread)
+        ]
+        for registers, at, early in sorted(wanted, key=lambda each: each[0]):
+            if (spare := spare - registers) >= 0:
+                spreads[at] = replace(spreads[at], early=(*spreads[at].early, early))
+        return tuple(spreads)
+
+    def _spread(self, phase: Phase) -> Spread:
+        cells = self._sweep.most(phase.cells)
+        is_short = cells < LONGEST_SHORT_LOOP
+        packed = [self._matrices(phase, fold) for fold in phase.folds]
+        if any(packed):
+            return Spread(1, False, is_short, tuple(Folding(packed=each) for each in packed))
+        longest = max((self._length(loop) for fold in phase.folds for loop in fold.loops), default=0)
+        wanted = (self._lanes if longest else 1) or longest // _TERMS_A_LANE
+        lanes = 1 << max(1, min(wanted, WARP, self._size // cells)).bit_length() - 1
+        foldings = tuple(self._folding(fold, lanes) for fold in phase.folds)
+        return Spread(lanes, cells <= self._size, is_short, foldings)
+
+    def _folding(self, fold: Fold, lanes: int) -> Folding:
+        if not fold.loops:
+            return Folding()
+        lengths, last = list(map(self._length, fold.loops)), fold.loops[-1]
+        divided = max(reversed(range(len(lengths))), key=lengths.__getitem__)
+        turns = ceil_div(lengths[-1], lanes if divided == len(lengths) - 1 else 1)
+        is_small = 0 < turns <= _MOST_UNROLLED and turns * len(walk(fold.update)) <= _MOST_UNROLLED_NODES
+        if is_small and last.count is last.most and not is_rare(fold):
+            return Folding(divided, lengths[-1], turns)
+        return Folding(divided)
+
+    def _matrices(self, phase: Phase, fold: Fold) -> tuple[Expr, ...]:
+        """What the terms load for a cell and a turn, whatever the entry, if the fold is worth a tile."""
+        if self._entries == 1 or len(phase.cells) != 1 or len(fold.loops) != 1 or not fold.accumulator:
+            return ()
+        loops, terms = (*phase.cells, *fold.loops), [fold.valid, *fold.term]
+        if is_rare(fold) or results_in(terms) or any(loop.count is not loop.most for loop in loops):
+            return ()
+        needs = Needs(terms, self._short.changing)
+        moving = (load for load in loads_in(terms) if needs.uses(load, fold.loops))
+        has_vector = any(not needs.uses(load, phase.cells) for load in moving)
+        if not has_vector or registers_of(fold.accumulator.state) > _WIDEST_TILED_STATE:
+            return ()
+        return tuple(expr for expr in needs.held(loops) if all(needs.uses(expr, [loop]) for loop in loops))
+
+    def _early(self, phase: Phase, spread: Spread) -> Iterator[Early]:
+        if not spread.is_single:
+            return
+        spec, changing = self._short.spec, self._short.changing
+        outer, needs = (*spec.batch, *phase.cells), Needs(phase.read, changing)
+        yield from (Early(expr, False) for expr in needs.held(outer))
+        yield from (Early(expr, True) for expr in needs.fetched(outer, spec.steps))
+        for at, (fold, folding) in enumerate(zip(phase.folds, spread.foldings, strict=True)):
+            if folding.turns and len(fold.loops) == 1:
+                loops, needs = (*outer, *fold.loops), Needs([fold.valid, *fold.term], changing)
+                for is_fetched, found in ((False, needs.held(loops)), (True, needs.fetched(loops, spec.steps))):
+                    yield from (Early(expr, is_fetched, at) for expr in found if needs.uses(expr, fold.loops))
+
+    def _length(self, loop: Loop) -> int:
+        return self._sweep.most((loop,))
+
+
+def results_in(roots: list[Expr]) -> list[Expr]:
+    """The results of folds that these expressions read."""
+    return [expr for expr in walk(roots) if expr.op == "var" and expr.value.startswith("r")]
+
+
+def is_rare(fold: Fold) -> bool:
+    """Whether an earlier result decides if the fold runs, as it does for a fallback."""
+    return bool(results_in([fold.guard]))
+
+
+def _registers(early: Early, spread: Spread) -> int:
+    words = ceil_div(itemsize(machine_dtype(early.expr)), 4)
+    copies = 1 if early.fold is None else spread.foldings[early.fold].turns
+    return words * copies * (2 if early.is_fetched else 1)
