@@ -146,7 +146,9 @@ class Launch:
 
 def packed_words(words: list[int]) -> bytes:
     if len(words) > _MOST_WORDS:
-        raise DeviceError(f"the statement has too many subscripts: its kernel would take {len(words):,} words")
+        raise DeviceError(
+            f"the statement has too many subscripts: its kernel would take {len(words):,} words"
+        )
     return struct.pack(f"<{len(words)}Q", *(word % 2**64 for word in words))
 
 

@@ -1,7 +1,7 @@
 """The kernel in which a team of several blocks runs each entry of the batch, or a few entries at once.
 
-Blocks wait for one another after each phase. That is safe only because the launch is cooperative, with at most
-one block for each multiprocessor.
+Blocks wait for one another after each phase. That is safe only because the launch is cooperative, with at
+most one block for each multiprocessor.
 """
 
 from dataclasses import dataclass
@@ -137,7 +137,10 @@ def _packed(
     for number, (phase, spread) in enumerate(zip(short.spec.phases, spreads, strict=True), 1):
         for at, (fold, folding) in enumerate(zip(phase.folds, spread.foldings, strict=True)):
             for matrix, expr in enumerate(folding.packed):
-                tiles, turns = ceil_div(sweep.most(phase.cells), width), ceil_div(sweep.most(fold.loops), WARP)
+                tiles, turns = (
+                    ceil_div(sweep.most(phase.cells), width),
+                    ceil_div(sweep.most(fold.loops), WARP),
+                )
                 name = packed_name(fold_label(number, at), matrix)
                 found.append((name, machine_dtype(expr), tiles * turns * share))
     return found

@@ -18,7 +18,7 @@ _UNROLL = 8
 
 @dataclass(frozen=True)
 class FoldWriter:
-    """A fold, whose variables and constants end in `label`. The thread is number `lane` of the cell's `lanes`."""
+    """A fold, whose names end in `label`. The thread is number `lane` of the cell's `lanes`."""
 
     out: SweepModule
     fold: Fold
@@ -101,7 +101,9 @@ class FoldWriter:
 
 
 @contextmanager
-def rolled_turns(out: SweepModule, loop: Loop, known: Known, lanes: int = 1, unroll: int = 1) -> Iterator[None]:
+def rolled_turns(
+    out: SweepModule, loop: Loop, known: Known, lanes: int = 1, unroll: int = 1
+) -> Iterator[None]:
     """The turns of a loop that fall to the thread, as one of so many `lanes`."""
     count, index = length_of(out, loop, known), loop.index.value
     if lanes == 1:

@@ -107,7 +107,7 @@ class SweepModule(Body):
             self.set_index(loops[0], number)
 
     def find_entry(self, number: str) -> None:
-        """Sets the indices of the batch. Threads beyond its end are not `present`, and take its last entry."""
+        """Sets the indices of the batch. A thread past its end is not `present`, and takes its last entry."""
         self.takes("ENTRIES")
         self(f"present, entry = {number} < ENTRIES, minimum({number}, ENTRIES - 1)")
         lengths = self.values(loop.count for loop in self.spec.batch)

@@ -147,7 +147,9 @@ class PhaseWriter:
                 counts = (loop.count for loop in fold.loops)
                 for result in results_in([fold.guard, *counts, fold.valid, *fold.term]):
                     first = f"thread & {WARP - spread.lanes}"
-                    out(f"{result.value} = from_lane({result.value}, {first})  # lanes may have rounded apart")
+                    out(
+                        f"{result.value} = from_lane({result.value}, {first})  # lanes may have rounded apart"
+                    )
             out("taken = False")
             with out.block("if active:"):
                 out.assign([*writer.results, "taken"], [*fold.otherwise, fold.guard], known)

@@ -7,7 +7,6 @@ An int64 expression that is proved to fit 32 bits gets the dtype `SHORT`:
 
 from collections.abc import Iterable
 from dataclasses import replace
-
 from typing import NamedTuple
 
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store, Sweep, SweepSpec
@@ -124,7 +123,9 @@ class Bounds:
             return _ANY if isinstance(value, str) else (int(value), int(value))
         if expr.op == "cast":
             source = expr.args[0].dtype
-            return (0, 1) if source == "bool" else dtypes.limits(source) if dtypes.is_integer(source) else _ANY
+            return (
+                (0, 1) if source == "bool" else dtypes.limits(source) if dtypes.is_integer(source) else _ANY
+            )
         return _combined(expr.op, args) if expr.op in _BOUNDED else _ANY
 
 

@@ -1,8 +1,8 @@
 """Writes a fold that multiplies each entry's vector by a matrix that the batch shares, as a tile.
 
-A warp has 32 cells: `TILE_CELLS` of each of `TILE_ENTRIES` entries. Every lane takes one term in 32 for all of
-them, so an element of the matrix serves several entries, and one of a vector serves several cells. The lanes
-then exchange halves of their tiles, until each is left with the whole state of its own cell.
+A warp has 32 cells: `TILE_CELLS` of each of `TILE_ENTRIES` entries. Every lane takes one term in 32 for all
+of them, so an element of the matrix serves several entries, and one of a vector serves several cells. The
+lanes then exchange halves of their tiles, until each is left with the whole state of its own cell.
 
 Each thread packs its share of the matrix once, before the steps, in the order in which it will read it.
 """
@@ -78,10 +78,14 @@ class ProductWriter:
             out(f"half = {WARP // 2} >> level")
             with out.block("if i < half:"):
                 out("is_upper = (place & half) != 0")
-                for own, other, tile in zip(writer.state.values(), others.values(), tiles.values(), strict=True):
+                for own, other, tile in zip(
+                    writer.state.values(), others.values(), tiles.values(), strict=True
+                ):
                     out(f"{own} = where(is_upper, {tile}[i + half], {tile}[i])")
                     out(f"{other} = shuffle(where(is_upper, {tile}[i], {tile}[i + half]), half)")
-                out.assign([f"{name}[i]" for name in tiles.values()], accumulator.merge, writer.state | others)
+                out.assign(
+                    [f"{name}[i]" for name in tiles.values()], accumulator.merge, writer.state | others
+                )
         out(*(f"{writer.state[field]} = {name}[0]" for field, name in tiles.items()))
 
     @contextmanager

@@ -55,7 +55,9 @@ class Spread:
 class Spreader:
     """Spreads phases over `size` threads for each entry, of which `entries` run at once."""
 
-    def __init__(self, sweep: Sweep, short: Shortened, size: int, lanes: int | None, entries: int = 1) -> None:
+    def __init__(
+        self, sweep: Sweep, short: Shortened, size: int, lanes: int | None, entries: int = 1
+    ) -> None:
         self._sweep, self._short, self._size, self._lanes, self._entries = sweep, short, size, lanes, entries
 
     def spreads(self, spare: int) -> tuple[Spread, ...]:
@@ -119,7 +121,10 @@ class Spreader:
         for at, (fold, folding) in enumerate(zip(phase.folds, spread.foldings, strict=True)):
             if folding.turns and len(fold.loops) == 1:
                 loops, needs = (*outer, *fold.loops), Needs([fold.valid, *fold.term], changing)
-                for is_fetched, found in ((False, needs.held(loops)), (True, needs.fetched(loops, spec.steps))):
+                for is_fetched, found in (
+                    (False, needs.held(loops)),
+                    (True, needs.fetched(loops, spec.steps)),
+                ):
                     yield from (Early(expr, is_fetched, at) for expr in found if needs.uses(expr, fold.loops))
 
     def _length(self, loop: Loop) -> int:

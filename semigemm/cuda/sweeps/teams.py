@@ -87,7 +87,9 @@ def write_steps(out: SweepModule, phases: list[PhaseWriter], wait: Callable[[], 
 def grid(sweep: Sweep, short: Shortened, schedule: Team, device: Device) -> SweepGrid:
     size, entries = schedule.size, sweep.sizes[0]
     require_powers_of_two(lanes=schedule.lanes or 1)
-    require(size % WARP == 0 or WARP % size == 0, f"size must divide {WARP} or be a multiple of it, not {size}")
+    require(
+        size % WARP == 0 or WARP % size == 0, f"size must divide {WARP} or be a multiple of it, not {size}"
+    )
     threads = size if size > WARP else FEWEST_THREADS
     slots = threads // size
 
