@@ -1,5 +1,6 @@
-"""The CPU back end. The name here is the schedule that `schedule=` takes."""
+"""The CPU back end. The names here are the schedules that `schedule=` takes."""
 
 from semigemm.cpu.schedule import Schedule
+from semigemm.cpu.sweeps.schedule import SweepSchedule
 
-__all__ = ["Schedule"]
+__all__ = ["Schedule", "SweepSchedule"]

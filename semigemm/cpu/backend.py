@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from semigemm.cpu import blas, choice, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
-from semigemm.cpu.sweeps import SweepLaunch
+from semigemm.cpu.sweeps.launch import SweepLaunch
+from semigemm.cpu.sweeps.schedule import SweepSchedule
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime.backend import Backend, Launch, Preferences
+
+S = TypeVar("S")
 
 
 @dataclass(eq=False)
@@ -31,9 +34,7 @@ class CpuBackend:
     shares_host_memory: bool = True
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch:
-        schedule = preferences.schedule
-        if not isinstance(schedule, Schedule | None):
-            raise DeviceError(f"the CPU takes a semigemm.cpu.schedule.Schedule, not {schedule!r}")
+        schedule = _given(preferences, Schedule)
         if schedule and schedule.family == "blas":
             if reason := blas.obstacle(step):
                 raise DeviceError(f"BLAS cannot run {step.title or 'this step'}: {reason}")
@@ -50,7 +51,8 @@ class CpuBackend:
         return KernelLaunch(step.transposed() if transposed else step, kernel)
 
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch:
-        return SweepLaunch(sweep, self.processor)
+        schedule = _given(preferences, SweepSchedule)
+        return SweepLaunch(sweep, None if sweep.auxiliary else schedule, self.processor)
 
     def _choose(self, step: Step, schedule: Schedule | None) -> choice.Choice:
         loops = replace(step.layout, origins=())
@@ -77,6 +79,14 @@ class CpuBackend:
     def free_memory(self) -> int:
         """All of the machine's memory: what the file cache holds is given up on demand."""
         return sys.maxsize if os.name == "nt" else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _given(preferences: Preferences, kind: type[S]) -> S | None:
+    """The user's schedule, if it is for this kind of step."""
+    schedule = preferences.schedule
+    if not isinstance(schedule, Schedule | SweepSchedule | None):
+        raise DeviceError(f"the CPU takes a semigemm.cpu.Schedule or SweepSchedule, not {schedule!r}")
+    return schedule if isinstance(schedule, kind) else None
 
 
 @lru_cache(maxsize=1024)

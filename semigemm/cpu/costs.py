@@ -47,10 +47,12 @@ def work_of(spec: KernelSpec) -> Work:
     return Work(left, right, max(update, 1), max(tiled, 1), merge, stores, width, loaded, tuple(stored(spec)))
 
 
-def _instructions(roots: Iterable[Expr]) -> int:
-    def weight(op: str) -> int:
-        return _INSTRUCTIONS.get(op, _LIBRARY_CALL if is_costly(op) else 1)
+def weight(op: str) -> int:
+    """The instructions that an operation takes, for a register of lanes."""
+    return _INSTRUCTIONS.get(op, _LIBRARY_CALL if is_costly(op) else 1)
 
+
+def _instructions(roots: Iterable[Expr]) -> int:
     return sum(weight(expr.op) for expr in walk(roots) if expr.args and expr.op != "load")
 
 

@@ -1,7 +1,7 @@
 """Runs a step with a generated kernel."""
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import ceil
@@ -22,8 +22,8 @@ from semigemm.runtime.backend import Frame
 from semigemm.scalar.dtypes import is_float, is_signed, itemsize
 
 THREAD_CYCLES = 300_000  # the least work that pays for waking a thread
-_CHUNK_CYCLES = 30_000_000  # the most work that the calling thread does between two looks for Ctrl-C
-_NEVER_SET = threads.Stop()
+CHUNK_CYCLES = 30_000_000  # the most work that the calling thread does between two looks for Ctrl-C
+NEVER_SET = threads.Stop()
 
 
 @dataclass(frozen=True)
@@ -90,18 +90,15 @@ class KernelLaunch:
         """Compiles, and works out all that does not depend on the call."""
         step, kernel, tasks, scratch = self._step, self._kernel, self._tasks, self.scratch
         (compute, finish), operands = _entries(kernel.variant, kernel.processor), _operands(step)
-        codes = (
-            "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
-            for dtype in step.spec.parameters
-        )
-        pack = struct.Struct(f"={Call.OPERANDS + len(step.buffers)}Q{''.join(codes)}").pack
+        codes = parameter_codes(step.spec.parameters)
+        pack = struct.Struct(f"={Call.OPERANDS + len(step.buffers)}Q{codes}").pack
         fixed, groups = kernel.setup
         self._groups.append(groups)
         setup = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
         size = kernel.panel_bytes + (0 if finish or kernel.variant.whole else kernel.state_bytes)
 
-        never = _NEVER_SET.address
-        long_tasks = kernel.cycles > tasks * _CHUNK_CYCLES
+        never = NEVER_SET.address
+        long_tasks = kernel.cycles > tasks * CHUNK_CYCLES
 
         def briefly(frame: Frame) -> None:
             compute(pack(0, tasks, workspaces.small, 0, never, *operands(frame)), setup)
@@ -114,17 +111,25 @@ class KernelLaunch:
                 compute(pack(first, last, address, partials, stop, *words), setup)
 
             crew = 1 if step.spec.scatter else min(int(kernel.cycles / THREAD_CYCLES), threads.count())
-            if crew <= 1 and kernel.cycles < _CHUNK_CYCLES:
+            if crew <= 1 and kernel.cycles < CHUNK_CYCLES:
                 work(0, tasks, never)
             else:
                 shares = min(8 * crew, int(kernel.cycles / THREAD_CYCLES))
-                chunks = min(tasks, max(shares, ceil(kernel.cycles / _CHUNK_CYCLES)))
+                chunks = min(tasks, max(shares, ceil(kernel.cycles / CHUNK_CYCLES)))
                 threads.share(work, tasks, chunks, crew, long_tasks)
             if finish:
                 finish(pack(0, kernel.blocking.blocks, 0, partials, never, *words), setup)
 
         brief = not finish and size <= SMALL_WORKSPACE and kernel.cycles < 2 * THREAD_CYCLES
         return briefly if brief else in_chunks
+
+
+def parameter_codes(dtypes: Iterable[str]) -> str:
+    """How `struct` packs parameters of these dtypes, a word each."""
+    return "".join(
+        "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
+        for dtype in dtypes
+    )
 
 
 def _operands(step: Step) -> Callable[[Frame], tuple[Any, ...]]:

@@ -48,7 +48,7 @@ def load(source: Pointer, offset: types.Type, extent: types.Type | None = None) 
 
     def write(builder: ir.IRBuilder, base: ir.Value, at: Value, live: Any = None) -> Value:
         count = live if isinstance(extent, Prefix) else None
-        stored = _Access(base, _in_memory(dtype), at, lanes, count).read()
+        stored = _Access(base, in_memory(dtype), at, lanes, count).read()
         return widened(stored, dtype) if dtype in HALVES else stored.cast(dtype)
 
     return numba_type(computed_in(dtype), lanes), write
@@ -60,7 +60,7 @@ def store(target: Pointer, offset: types.Type, value: types.Type, extent: Prefix
 
     def write(builder: ir.IRBuilder, base: ir.Value, at: Value, x: Value, live: Any = None) -> None:
         x = x.cast(computed_in(dtype)).broadcast(lanes)
-        stored = narrowed(x, dtype) if dtype in HALVES else x.cast(_in_memory(dtype))
+        stored = narrowed(x, dtype) if dtype in HALVES else x.cast(in_memory(dtype))
         _Access(base, stored.dtype, at, lanes, live).write(stored)
 
     return types.none, write
@@ -92,7 +92,7 @@ def prefetch(source: Pointer, offset: types.Type, lanes: types.IntegerLiteral) -
     return types.none, write
 
 
-def _in_memory(dtype: str) -> str:
+def in_memory(dtype: str) -> str:
     return "uint16" if dtype in HALVES else "uint8" if dtype == "bool" else dtype
 
 

@@ -1,0 +1,1 @@
+"""Kernels for recurrences: `choice` picks a `Variant`, `emit` writes it and `launch` runs it."""
