@@ -9,10 +9,12 @@ from semigemm.errors import HostMemoryError, NotationError
 from semigemm.notation.script import Script, parse_script
 from semigemm.notation.traps import check_traps
 from semigemm.problem.scripts import semiring_of
+from semigemm.problem.walk import SEED
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Call, Key, Request, signatures_in
-from semigemm.runtime.direct import Direct
+from semigemm.runtime.direct import Direct, WithPaths
+from semigemm.runtime.draws import count_of, seed_from
 from semigemm.runtime.eager import eager, is_traced, untraced
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.forks import imported
@@ -63,10 +65,40 @@ class Program:
 
     @eager
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
-        """The output, and for each index that the last statement reduces, the values that won or -1."""
+        """The output, and for each index that the last statement reduces, the values that won or -1.
+
+        Under the name of each array of a recurrence are the positions of its cells on the winning path.
+
+        >>> text = "a[0,j] := E[0,j];  a[t,j] := a[t-1,i] * A[i,j] * E[t,j];  z := a[-1,j]"
+        >>> viterbi = sg.compile(text, semiring="max_plus")
+        >>> viterbi.arg(A=[[0, -1], [-1, 0]], E=[[0, -5], [0, -1], [-5, 0]])[1]["a"][:, 1]
+        array([0, 0, 1])
+        """
         values, winners = self._arg(operands)
-        last = self._script.statements[-1]
-        return values, dict(zip((last.labels.get(name, name) for name in last.reduced), winners, strict=True))
+        return values, self._named(winners, operands)
+
+    @eager
+    def sample(self, size: Any = None, rng: Any = None, /, **operands: Any) -> dict[Hashable, Any]:
+        """Draws `size` paths through the recurrences, each in proportion to its weight, as `arg` gives one.
+
+        `rng` is a seed or anything else that `numpy.random.default_rng` takes.
+
+        >>> text = "a[0,j] := E[0,j];  a[t,j] := a[t-1,i] * A[i,j] * E[t,j];  z := a[-1,j]"
+        >>> sg.compile(text).sample(2, 0, A=[[0.0, 1], [1, 0]], E=[[1.0, 0], [1, 1], [1, 1]])["a"][:, :, 1]
+        array([[0, 1, 0],
+               [0, 1, 0]])
+        """
+        if size is None and "size" not in self._script.mentions:
+            size = operands.pop("size", None)
+        if rng is None and "rng" not in self._script.mentions:
+            rng = operands.pop("rng", None)
+        self._check_one_result("sample")
+        arguments = self._arguments(operands)
+        if not self._script.recurrent_for(arguments.given):
+            raise NotationError("sample draws paths through a recurrence, and this program has none")
+        call = self._call(arguments, Request(samples=count_of(size)))
+        arguments.scalars[SEED] = seed_from(rng)
+        return self._named(self._run(call, arguments)[1], operands)
 
     @eager
     def grad(self, /, *names: str, **operands: Any) -> tuple[Any, dict[str, Any]]:
@@ -124,12 +156,20 @@ class Program:
         return self._bind(self._script, arguments.key, request, current)
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
-        if self._script.returns:
-            message = "arg gives the winners of the last statement, so it takes no return"
-            advice = "for a position among several results, write a statement with (argmin) or (argmax)"
-            raise NotationError(self._script.pointing(message, self._script.returns[:1], advice))
+        self._check_one_result("arg")
         arguments = self._arguments(operands)
         return self._run(self._call(arguments, _WINNERS), arguments)
+
+    def _check_one_result(self, method: str) -> None:
+        if self._script.returns:
+            message = f"{method} gives the winners of the last statement, so it takes no return"
+            advice = "for a position among several results, write a statement with (argmin) or (argmax)"
+            raise NotationError(self._script.pointing(message, self._script.returns[:1], advice))
+
+    def _named(self, indices: list[Any], operands: Mapping[str, Any]) -> dict[Hashable, Any]:
+        last, given = self._script.statements[-1], [self._script.aliases.get(name, name) for name in operands]
+        names = *(last.labels.get(name, name) for name in last.reduced), *self._script.recurrent_for(given)
+        return dict(zip(names, indices, strict=True))
 
     def _run(self, call: Call, arguments: Arguments) -> Any:
         try:
@@ -137,7 +177,9 @@ class Program:
                 return call(arguments)
             with call.bound.streams.made_current():
                 # Viewing may copy an operand, as it does a conjugated tensor, so it is redone on this stream.
-                return call(self._arguments(arguments.given))
+                viewed = self._arguments(arguments.given)
+                viewed.scalars = arguments.scalars
+                return call(viewed)
         except MemoryError as error:
             raise HostMemoryError.of(error) from error
 
@@ -157,7 +199,9 @@ def _bind(
     bound = Bound(script, options, key, _backend, method, request)
     if bound.unsized is not None:
         return Unsized(bound, lambda sized: _bind(options, method, sized, key, request, current))
-    if any(signature.tracked for signature in signatures):
+    if any(signature.tracked for signature in signatures) and request.samples is None:
+        if request.arg and bound.has_recurrence:
+            return WithPaths(_bind(options, method, script, key, _VALUES, current), bound)
         return imported("semigemm.frameworks.torch.call").Tracked(bound)
     return Direct(bound)
 

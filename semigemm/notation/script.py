@@ -53,6 +53,10 @@ class Script:
             return (Group(self.statements, is_recurrence=True),)
         return self.groups
 
+    def recurrent_for(self, given: Collection[str]) -> list[str]:
+        """The names of the arrays that a call's recurrences define."""
+        return [name for group in self.groups_for(given) if group.is_recurrence for name in group.names]
+
     @cached_property
     def mentions(self) -> dict[str, Node]:
         """Each name that a keyword may give, at its first mention: arrays, scalars and functions."""

@@ -18,6 +18,7 @@ from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Recurrence
+from semigemm.problem.walk import Walk
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import rebuilt, substitute
 from semigemm.scalar.expr import Expr, fold, indices_in
@@ -55,7 +56,7 @@ def _movable(graph: Graph) -> list[Problem]:
     for statement in graph.statements:
         if isinstance(statement, Either):
             fixed.update(array.name for array in statement.makes)
-        elif isinstance(statement, Recurrence):
+        elif isinstance(statement, Recurrence | Walk):
             fixed.update(statement.reads)
         elif statement.assignment != ":=":
             fixed.update(array.name for array in statement.outputs)

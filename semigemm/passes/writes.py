@@ -15,8 +15,8 @@ from semigemm.problem.problem import Problem
 
 def with_writes_last(graph: Graph) -> Graph:
     """A lone write just moves to the end. Several go to copies, which are written back when all are done."""
-    made = [statement for statement in graph.leaves if statement.assignment == ":="]
     writes = [statement for statement in graph.problems if statement.assignment != ":="]
+    made = [statement for statement in graph.statements if statement not in writes]
     if len(writes) < 2:
         return Graph((*made, *writes), graph.outputs)
     copies: dict[Array, Array] = {}

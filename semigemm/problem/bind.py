@@ -89,6 +89,7 @@ def bind(
         checks=tuple(dict.fromkeys(translator.checks)),
         arrives=arrives,
         unmeasured=ends,
+        joins=tuple(translator.joins),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Recurrence
+from semigemm.problem.walk import Walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Either:
 
 
 Leaf = Problem | Recurrence
-Statement = Leaf | Either
+Statement = Leaf | Either | Walk
 
 
 class Uses(Protocol):
@@ -70,11 +71,11 @@ class Graph:
 
     @property
     def leaves(self) -> Iterator[Leaf]:
-        """Every statement that is not a choice, those in branches included."""
+        """Every statement that is not a choice or a walk, those in branches included."""
         for statement in self.statements:
             if isinstance(statement, Either):
                 yield from Graph((*statement.then, *statement.otherwise), ()).leaves
-            else:
+            elif not isinstance(statement, Walk):
                 yield statement
 
     @property

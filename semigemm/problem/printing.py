@@ -13,6 +13,7 @@ from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.problem import Check, Factor, Problem, arg_outputs
 from semigemm.problem.recurrence import Recurrence, Table, Tap, whole_taps
 from semigemm.problem.spelling import INFIX, Spelling, Text, spelled_name, subscripted
+from semigemm.problem.walk import Walk
 from semigemm.scalar.affine import Affine
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr
@@ -35,6 +36,8 @@ def printed_statement(statement: Statement) -> str:
         return _either(statement)
     if isinstance(statement, Recurrence):
         return _recurrence(statement)
+    if isinstance(statement, Walk):
+        return f"walk from {spelled_name(statement.stops[statement.root].name)}  # {statement.title}"
     return _problem(statement)
 
 

@@ -9,7 +9,7 @@ from semigemm.errors import SemigemmError
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import affine
 from semigemm.scalar.build import TRUE, rebuilt
-from semigemm.scalar.expr import Expr, fold, loads_in, variables
+from semigemm.scalar.expr import Expr, fold, loads_in, variables, walk
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra
 
@@ -19,6 +19,15 @@ class Factor(NamedTuple):
 
     element: Element
     valid: Expr = TRUE
+
+
+class Join(NamedTuple):
+    """Says that the `result` in a term is the plus or the times of two elements, which a path must know."""
+
+    is_sum: bool
+    result: Element
+    first: Element
+    second: Element
 
 
 class Check(NamedTuple):
@@ -61,6 +70,7 @@ class Problem:
     inner: tuple["Problem", ...] = ()  # make arrays that only it reads, anew for each of its slices
     # The ends of a range that must be measured first, each with where it counts: see `problem.lengths`.
     unmeasured: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
+    joins: tuple[Join, ...] = ()  # each ⊕ and ⊗ inside its factors and its finaliser
 
     @property
     def result(self) -> Element:
@@ -106,6 +116,8 @@ class Problem:
 
     def rewritten(self, rewrite: Callable[[Sequence[Expr]], tuple[Expr, ...]]) -> "Problem":
         """The problem with each group of its expressions rewritten."""
+        live = set(walk(self.expressions)) if self.joins else set()
+        joins = (join for join in self.joins if not live.isdisjoint(join.result))
         return replace(
             self,
             factors=tuple(Factor(rewrite(element), *rewrite([valid])) for element, valid in self.factors),
@@ -113,6 +125,7 @@ class Problem:
             subscripts=rewrite(self.subscripts),
             checks=tuple(check.rewritten(rewrite) for check in self.checks),
             arrives=rewrite([self.arrives])[0],
+            joins=tuple(Join(join.is_sum, *map(rewrite, join[1:])) for join in joins),
         )
 
     def with_arrays(self, arrays: Mapping[str, Array]) -> "Problem":

@@ -63,7 +63,10 @@ def bind_script(
 ) -> BoundScript:
     """With `arg`, the last statement also finds its winners."""
     binder, final, last = _Binder(script, operands, semiring, dtype_of, pad), script.statements[-1], None
-    for group in script.groups_for(operands):
+    groups = script.groups_for(operands)
+    if not final.reduced and any(group.is_recurrence for group in groups):
+        arg = False  # it has none, and its plus need not select for a path to pass through it
+    for group in groups:
         if group.is_recurrence:
             leaf: Leaf = binder.add_recurrence(group)
         else:

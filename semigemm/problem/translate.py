@@ -11,7 +11,7 @@ from semigemm.problem.absence import Value
 from semigemm.problem.arithmetic import Arithmetic
 from semigemm.problem.functions import CONSTANTS, function_of
 from semigemm.problem.operands import Number, Operand, arrays_of
-from semigemm.problem.problem import Check
+from semigemm.problem.problem import Check, Join
 from semigemm.problem.promotion import Promotion
 from semigemm.problem.subscripts import position, position_counted_back, with_sizes_known
 from semigemm.scalar import affine, dtypes
@@ -50,6 +50,7 @@ class Translator:
         self.dependent = frozenset(dependent)  # the indices whose ranges depend on indices or arrays
         self.guard = TRUE  # where what is being translated is worked out; elsewhere no check of it can fail
         self.checks: list[Check] = []
+        self.joins: list[Join] = []
         self.masks: list[Expr] = []  # where each value that was asked for is present, for the caller to take
         self._is_sum = promotion.semiring.traits.is_sum
         self._linear = absence.linear_parts(statement.term) if self._is_sum else set()
@@ -260,6 +261,7 @@ class Translator:
         a, b = (arg._replace(element=self.arithmetic.admitted(arg.element, algebra)) for arg in args)
         combine = add if part.value == "⊕" else multiply
         element = tuple(map(cast, combine(semiring, a.element, b.element), algebra.dtypes))
+        self.joins.append(Join(part.value == "⊕", element, a.element, b.element))
         if part.value == "⊕":
             return absence.choosing(element, a, b, partial(self._selected, self.arithmetic))
         return absence.spreading(element, args)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Protocol
 from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
+from semigemm.passes.derivations.tracing import traced
 from semigemm.passes.sharing import shared
+from semigemm.problem.bind import title_of
 from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array, Operand, arrays_of
 from semigemm.problem.problem import Problem
@@ -32,10 +34,15 @@ Key = tuple[tuple[str, Hashable], ...]
 
 
 class Request(NamedTuple):
-    """What a call returns beside its values: the winners, or the gradients of some operands."""
+    """What a call returns beside its values: the winners, the gradients of some operands, or samples."""
 
     arg: bool = False
     gradients: tuple[str, ...] = ()
+    samples: int | None = None
+
+    @property
+    def has_indices(self) -> bool:
+        return self.arg or self.samples is not None
 
 
 class Call(Protocol):
@@ -110,9 +117,8 @@ class Bound:
         names = [node.value for node in script.returns or [script.statements[-1].target]]
         self.results = [bound.results[name] for name in names]
         self.winners: tuple[Array, ...] = ()
-        if request.arg:
-            if not isinstance(bound.last, Problem):
-                raise NotationError("arg is not defined for a recurrence")
+        if request.arg and not self.has_recurrence:
+            assert isinstance(bound.last, Problem)
             self.winners = method.winners(bound.last)
         self.wanted = [self._wanted(name) for name in request.gradients]
         returned = (*(array for result in self.results for array in result.arrays), *self.winners)
@@ -124,6 +130,8 @@ class Bound:
         )
         self.as_written = graph
         self.graph: Graph = shared(graph) if len(self.statements) > 1 else graph
+        if request.has_indices and self.has_recurrence:
+            self._add_walk(len(returned))
         self._laws = [
             check for p in self.problems if (check := LawCheck(p, options.check, method.laws)).is_due
         ]
@@ -152,7 +160,7 @@ class Bound:
         rest = iter(outputs)
         values = [pack(result.fields, list(islice(rest, len(result.arrays)))) for result in self.results]
         value = named_results([result.name for result in self.results], values) if values[1:] else values[0]
-        if self.request.arg:
+        if self.request.has_indices:
             return value, list(islice(rest, len(self.winners)))
         if not self.request.gradients:
             return value
@@ -165,6 +173,15 @@ class Bound:
         keyword, field = self.given_outputs[name]
         given = arguments.given[keyword]
         return given[field] if isinstance(given, tuple) else given
+
+    def _add_walk(self, place: int) -> None:
+        """The walk's winners, and then its paths, become the graph's outputs from this place on."""
+        last = self.script.statements[-1]
+        title = title_of(last, semiring_of(last, self.options.semiring))
+        graph, walk = traced(self.graph, last.target.value, title, len(last.reduced), self.request.samples)
+        paths = {path.name: listing for path, listing in zip(walk.paths, walk.listings, strict=True)}
+        self.winners = (*walk.winners, *(paths[name] for name in self.script.recurrent_for(self._operands)))
+        self.graph = replace(graph, outputs=(*graph.outputs[:place], *self.winners, *graph.outputs[place:]))
 
     def _given_outputs(self) -> dict[str, tuple[str, int]]:
         """For each array that is written into, its keyword and its place in that keyword's tuple."""

@@ -10,7 +10,7 @@ from semigemm.problem.graph import Graph
 from semigemm.runtime import mappings
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Frame
-from semigemm.runtime.bound import Bound
+from semigemm.runtime.bound import Bound, Call
 from semigemm.runtime.gradients import with_gradients
 from semigemm.runtime.overlap import OverlapFinder, Overlaps
 from semigemm.runtime.runs import APART, Run
@@ -77,6 +77,24 @@ class Direct:
         )
         self.run(frame, overlaps)
         return frame
+
+
+class WithPaths:
+    """Gives the values from a call that autograd records, and the paths from one that it does not see."""
+
+    def __init__(self, values: Call, bound: Bound) -> None:
+        self.bound, self._values = bound, values
+        indices = Graph(bound.graph.statements, bound.winners)
+        self._indices = Direct(bound, indices.pruned())
+
+    def __call__(self, arguments: Arguments) -> Any:
+        frame = self._indices.finished_frame(arguments)  # first, since the other call may write an operand
+        result = self.bound.site.library.result
+        indices = [result(frame.owners[array.name], frame.stream) for array in self.bound.winners]
+        return self._values(Arguments(self.bound.script, self.bound.options.semiring, arguments.given)), indices
+
+    def resolved(self, arguments: Arguments) -> Self:
+        return self
 
 
 def _graph_of(bound: Bound) -> Graph:

@@ -1,23 +1,27 @@
 """Runs a graph: one statement after another, with each temporary freed when its last reader is done."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from semigemm.errors import NotationError
 from semigemm.passes.blocks import in_blocks, largest_kept
 from semigemm.passes.recurrent.pipeline import recurrent_passes
 from semigemm.planning.plan import Settings
 from semigemm.planning.sweeps.planner import plan_recurrence
+from semigemm.planning.walks.planner import plan_walk
 from semigemm.problem.bounding import bounded
 from semigemm.problem.graph import Either, Graph, with_last_uses
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.recurrence import Recurrence
+from semigemm.problem.walk import Walk
 from semigemm.runtime import fitting, staging
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.overlap import Overlaps
 from semigemm.runtime.stage import CONTRACTION, Method, Site, Stage
+from semigemm.runtime.walking import Measurer
 
 APART = Overlaps()
 
@@ -36,6 +40,9 @@ class Run:
                 self.steps.append(_Branching(statement, site, held + size_of(live)))
             elif isinstance(statement, Recurrence):
                 self.steps.append(_Sweeping(Stage(statement, site, held=held + size_of(live)), temporaries))
+            elif isinstance(statement, Walk):
+                walking = _Measuring if statement.is_measured else _Walking
+                self.steps.append(walking(Stage(statement, site, held=held + size_of(live))))
             else:
                 problem = bounded(statement, site.options.check, statement.arg)
                 self.steps.append(Step(Stage(problem, site, method, held + size_of(live)), temporaries))
@@ -142,6 +149,35 @@ class _Sweeping(Step):
             given = {*recurrence.reads, *(array.name for array in recurrence.makes)}
             self._executables[APART] = Executable.of(plan, given, self._site.backend, options.preferences)
         return self._executables[APART]
+
+
+class _Walking(Step):
+    """A walk of the sizes that it has. It too fits its memory whole or not at all."""
+
+    def __init__(self, stage: Stage[Walk]) -> None:
+        super().__init__(stage, {stage.problem.tallies.name})
+
+    def executable(self, overlaps: Overlaps) -> Executable:
+        if APART not in self._executables:
+            walk, site = self.stage.problem, self._site
+            given = {*walk.reads, *(array.name for array in walk.outputs)}
+            executable = Executable.of(plan_walk(walk), given, site.backend, site.options.preferences)
+            self._executables[APART] = executable
+        return self._executables[APART]
+
+
+class _Measuring(_Walking):
+    """A walk that must find its sizes as it runs."""
+
+    def __init__(self, stage: Stage[Walk]) -> None:
+        super().__init__(stage)
+        self._measurer = Measurer(stage.problem, stage.site, self._resized)
+
+    def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
+        self._measurer(frame)
+
+    def _resized(self, walk: Walk) -> Callable[[Frame], None]:
+        return partial(_Walking(replace(self.stage, problem=walk)), overlaps=APART)
 
 
 class _Branching:

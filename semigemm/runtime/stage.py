@@ -13,6 +13,7 @@ from semigemm.planning.planner import plan
 from semigemm.problem.graph import Leaf
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Problem, arg_outputs
+from semigemm.problem.walk import Walk
 from semigemm.runtime import layouts
 from semigemm.runtime.backend import Backend, Frame
 from semigemm.runtime.executable import Executable
@@ -34,7 +35,7 @@ class Method(NamedTuple):
 
 
 CONTRACTION = Method(can_be_sliced=True)
-L = TypeVar("L", bound=Leaf)
+L = TypeVar("L", bound=Leaf | Walk)
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,16 @@ class Site:
 
     def number_in(self, array: Array, frame: Frame) -> Any:
         """The one element of an array that a statement has made. On a GPU, this waits for it."""
-        address, number = frame.addresses[array.name], np.empty((), array.dtype)
-        if self.device == "cpu":
-            return layouts.host_view(array, address).view(array.dtype).item()
-        self.backend.read(address, number, frame.stream)
-        return number.item()
+        return self.numbers_in(array, frame).item()
+
+    def numbers_in(self, array: Array, frame: Frame) -> np.ndarray:
+        """A copy, on the host, of an array that a statement has made. On a GPU, this waits for it."""
+        address, numbers = frame.addresses[array.name], np.empty(array.shape, array.dtype)
+        if self.device != "cpu" and numbers.size:
+            self.backend.read(address, numbers, frame.stream)
+        elif numbers.size:
+            numbers[...] = layouts.host_view(array, address).view(array.dtype)
+        return numbers
 
     def for_backward(self) -> "Site":
         """The user's schedule was chosen for the forward pass, and their limit leaves out the gradients."""
@@ -84,7 +90,7 @@ class Stage(Generic[L]):
     @cached_property
     def new_outputs(self) -> tuple[Array, ...]:
         values = self.problem.outputs if self.problem.assignment == ":=" else ()
-        problem: Leaf = self.problem
+        problem: Leaf | Walk = self.problem
         if isinstance(problem, Problem) and problem.arg:
             return (*values, *self.method.winners(problem))
         return values

@@ -67,6 +67,7 @@ def bind_piece(scope: PieceScope) -> Piece:
         assignment=":=",
         checks=tuple(check for check in dict.fromkeys(scope.checks) if check not in placing),
         arrives=FALSE if scope.is_idle else both(in_ranges, *scope.covers),
+        joins=tuple(scope.joins),
     )
     return Piece(problem, scope, tuple(placing))
 
