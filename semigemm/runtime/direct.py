@@ -91,7 +91,9 @@ class WithPaths:
         frame = self._indices.finished_frame(arguments)  # first, since the other call may write an operand
         result = self.bound.site.library.result
         indices = [result(frame.owners[array.name], frame.stream) for array in self.bound.winners]
-        return self._values(Arguments(self.bound.script, self.bound.options.semiring, arguments.given)), indices
+        return self._values(
+            Arguments(self.bound.script, self.bound.options.semiring, arguments.given)
+        ), indices
 
     def resolved(self, arguments: Arguments) -> Self:
         return self

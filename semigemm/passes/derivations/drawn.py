@@ -20,7 +20,10 @@ from semigemm.scalar.noise import gumbel, substream
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import values_in
 
-_OPERATIONS = {True: ("logaddexp", "add", "sub"), False: ("add", "mul", "div")}  # plus, times, and its inverse
+_OPERATIONS = {
+    True: ("logaddexp", "add", "sub"),
+    False: ("add", "mul", "div"),
+}  # plus, times, and its inverse
 
 
 class Drawn:

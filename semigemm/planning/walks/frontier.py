@@ -41,7 +41,7 @@ def _fields(link: Link) -> Element:
 
 
 class Chain:
-    """A visit to the cell `here` stores its links to `found`. That cell `is_new` unless it was just listed."""
+    """A visit to the cell `here` stores its links to `found`. That cell `is_new` unless just listed."""
 
     def __init__(self, axes: int) -> None:
         cell = local("cell", 1 + axes)
@@ -94,7 +94,9 @@ class Tournament(Chain):
         latest = _link_in(self._waiting, slot)
         is_known = apply("eq", rank, self._rank) if self._walk.samples is None else FALSE
         state = {self._slot: slot, self._used: used, self._rank: rank, self._earlier: self._rank}
-        state |= zip(_fields(self.here), (where(is_known, _NOWHERE, latest.stop), *latest.position), strict=True)
+        state |= zip(
+            _fields(self.here), (where(is_known, _NOWHERE, latest.stop), *latest.position), strict=True
+        )
         state |= {link.stop: _NOWHERE for link in self.found}
         return [*phases, assigning("next", self.is_unfinished, list(state), list(state.values()))]
 

@@ -56,10 +56,14 @@ class _Outliner:
 
     def outline(self) -> Outline:
         walk, frontier = self._walk, self._frontier
-        visits = (self._visit(number) for number in reversed(range(len(walk.stops))) if self._has_cells(number))
+        visits = (
+            self._visit(number) for number in reversed(range(len(walk.stops))) if self._has_cells(number)
+        )
         phases = self._start(), *visits, *frontier.advance(), *self._endings()
         steps = replace(_loop("steps", walk.steps), index=STEP)
-        return Outline(walk.title, self._batch, steps, phases, (*frontier.locals, self._listed, *self._trails))
+        return Outline(
+            walk.title, self._batch, steps, phases, (*frontier.locals, self._listed, *self._trails)
+        )
 
     def _has_cells(self, stop: int) -> bool:
         return all(self._walk.stops[stop].extents.values())
@@ -100,8 +104,8 @@ class _Outliner:
             stores.append(Store(self._listed.at(const(at)), apply("add", row, 1), is_listed))
         for array, winner in zip(walk.winners, visit.winners, strict=False):
             stores.append(Store(array.at(*self._entry), winner, apply("eq", STEP, 0)))
-        for target, link in zip(frontier.found, visit.links, strict=True):
-            stores += map(Store, (target.stop, *target.position), (link.stop, *link.position))
+        for kept, link in zip(frontier.found, visit.links, strict=True):
+            stores += map(Store, (kept.stop, *kept.position), (link.stop, *link.position))
         return Phase((), apply("eq", frontier.here.stop, number), (*reading, *folds), tuple(stores))
 
     def _stream(self, stop: int) -> Expr:
@@ -114,7 +118,9 @@ class _Outliner:
     def _endings(self) -> Iterable[Phase]:
         walk = self._walk
         is_last = apply("eq", STEP, size("last step", walk.steps - 1))
-        for at, (path, listing, trail) in enumerate(zip(walk.paths, walk.listings, self._trails, strict=True)):
+        for at, (path, listing, trail) in enumerate(
+            zip(walk.paths, walk.listings, self._trails, strict=True)
+        ):
             rows = _loop(f"rows of the path of {path.name}", path.length)
             listed = apply("min", self._listed.at(const(at)), rows.count)
             row, stores = apply("sub", apply("sub", listed, 1), rows.index), []
@@ -125,6 +131,9 @@ class _Outliner:
             if stores:
                 yield Phase((replace(rows, count=where(is_last, rows.count, 0)),), TRUE, (), tuple(stores))
         if walk.is_measured:
-            values = [*(self._listed.at(const(at)) for at in range(len(walk.paths))), self._frontier.is_unfinished]
+            values = [
+                *(self._listed.at(const(at)) for at in range(len(walk.paths))),
+                self._frontier.is_unfinished,
+            ]
             targets = [walk.tallies.at(*self._entry, const(at)) for at in range(len(values))]
             yield assigning("tally", is_last, targets, values)

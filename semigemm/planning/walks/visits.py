@@ -115,8 +115,12 @@ class _WayTracer:
         else:
             algebra, term, valid = _term_of(piece)
             plus = algebra.accumulator
-        fold = reduction(piece, piece.reduced, (*term, cast(number, "int64")), valid, _placed(plus), self._facts)
-        return self._added("winner", replace(fold, guard=self.counts, outputs=fold.outputs[-1:]), (_NOWHERE,))[0]
+        fold = reduction(
+            piece, piece.reduced, (*term, cast(number, "int64")), valid, _placed(plus), self._facts
+        )
+        return self._added(
+            "winner", replace(fold, guard=self.counts, outputs=fold.outputs[-1:]), (_NOWHERE,)
+        )[0]
 
     def _unravelled(self, number: Expr) -> list[Expr]:
         """The reduced indices of a term. The first is negative if the number is."""
