@@ -51,6 +51,7 @@ class Ranges:
         uses = [use for use in self.on_operands if self.narrowed(use[2]) == [index]]
         if not uses:
             raise Unbounded(index)
+        uses = [use for use in uses if self.piece.indices(use[2]) == [index]] or uses
         reach = max(self.shapes[read.name][axis] for read, axis, _ in uses) + 9
         return [value for value in range(-reach, reach) if self.in_bounds(uses, at | {index: value})]
 
@@ -108,12 +109,8 @@ class Ranges:
         """Each cell that the piece could define, with the values of its free indices there."""
         piece, shape = self.piece, self.shapes[self.piece.name]
         narrowing = [use for use in self.on_group if not use[0].is_in_branch and self.narrowed(use[2])]
-        fixed = [
-            use for use in self.on_operands if self.narrowed(use[2]) and not self.depends_on_data(use[2])
-        ]
+        self.check_operands()
         for at in self.points(piece.free, {}):
-            if not self.in_bounds(fixed, at):
-                raise IndexError(f"a range of {piece.name} leaves an operand")
             cell = []
             for node, length in zip(piece.target, shape, strict=True):
                 cell.append(self.value(node, at) + (length if is_from_the_end(node) else 0))
@@ -122,6 +119,17 @@ class Ranges:
             is_inside = all(0 <= place < length for place, length in zip(cell, shape, strict=True))
             if is_inside and self.in_bounds(narrowing, at) and not self.reads_an_empty_operand():
                 yield tuple(cell), at
+
+    def check_operands(self):
+        """As in any statement, an operand's affine subscripts stay in bounds, and its bare ones agree."""
+        lengths = {}
+        for use in self.on_operands:
+            read, axis, node = use
+            if self.piece.indices(node) and not self.depends_on_data(node) and not self.in_bounds([use], {}):
+                raise IndexError(f"a range of {self.piece.name} leaves {read.name}")
+            length = self.shapes[read.name][axis]
+            if isinstance(node, ast.Name) and lengths.setdefault(node.id, length) != length:
+                raise IndexError(f"index {node.id} has two lengths")
 
     def depends_on_data(self, subscript):
         return not is_affine(subscript) or any(map(self.piece.is_dependent, self.piece.indices(subscript)))
