@@ -79,7 +79,7 @@ def check_pieces(group: Group) -> None:
     whole: dict[str, Node] = {}  # the arrays of which a piece has defined every cell
     for statement in group.statements:
         target = statement.target
-        if target.value in whole:
+        if target.value in whole and not _may_extend(statement):
             advice = "the first statement defines every cell; give each result its own name"
             nodes = [whole[target.value], target]
             raise NotationError(statement.pointing(f"{target.value} is defined twice", nodes, advice))
@@ -95,6 +95,13 @@ def check_pieces(group: Group) -> None:
         is_plain = all(map(statement.is_index, subscripts)) and not statement.ranges
         if is_plain and len(statement.free) == len(target.children):
             whole[target.value] = target
+
+
+def _may_extend(statement: Contraction) -> bool:
+    """Whether the piece may write beyond a whole array, as the second of `f[i] := x[i]; f[i+n] := y[i]`."""
+    subscripts = statement.target.children
+    is_shifted = any(statement.indices_in(node) and not statement.is_index(node) for node in subscripts)
+    return is_shifted or any(given.index.value in statement.free for given in statement.ranges)
 
 
 def _check_piece(statement: Contraction, names: Collection[str]) -> None:

@@ -32,6 +32,7 @@ class Scope(Protocol):
     ranges: Mapping[str, range]
     loops: Mapping[str, range]
     dependent: frozenset[str]
+    unfitted: frozenset[Node]
     masks: list[Expr]
     zeros: Mapping[str, tuple[complex, ...]]
 
@@ -90,7 +91,7 @@ def position(translator: Scope, access: Node, axis: int, length: int) -> Expr:
     extent = size(f"{access.value}.shape[{axis}]", length)
     if counts_from_end(subscript):
         return apply("add", extent, wanted)
-    is_inferred = _is_kept_in_bounds(translator, access, wanted, length)
+    is_inferred = _is_kept_in_bounds(translator, access, axis, wanted, length)
     if not boundary and is_inferred:
         return wanted
     with translator.blaming(subscript):
@@ -139,11 +140,14 @@ def position_counted_back(translator: Scope, access: Node, axis: int, length: in
     return apply("min", apply("max", at, 0), last), apply("le", 0, at)
 
 
-def _is_kept_in_bounds(translator: Scope, access: Node, wanted: Expr, length: int) -> bool:
+def _is_kept_in_bounds(translator: Scope, access: Node, axis: int, wanted: Expr, length: int) -> bool:
     """Whether a subscript needs no check, since the ranges of its indices were made to fit it."""
     if not (form := affine(wanted)):
         return False
-    if translator.dependent.isdisjoint(form.coefficients):
+    if (
+        translator.dependent.isdisjoint(form.coefficients)
+        and access.children[axis] not in translator.unfitted
+    ):
         return True
     low, high = form.bounds(translator.loops)
     return access is not translator.statement.target and low >= 0 and high < length

@@ -48,6 +48,7 @@ class Translator:
         self.ranges: Mapping[str, range] = {}
         self.loops: Mapping[str, range] = {}  # each index's range in the expressions, which starts at 0
         self.dependent = frozenset(dependent)  # the indices whose ranges depend on indices or arrays
+        self.unfitted = frozenset[Node]()  # affine subscripts that the ranges were not made to fit
         self.guard = TRUE  # where what is being translated is worked out; elsewhere no check of it can fail
         self.checks: list[Check] = []
         self.joins: list[Join] = []

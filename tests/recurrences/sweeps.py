@@ -4,6 +4,7 @@ A read of the arrays being defined keeps the outer axes, steps back along one, a
 along the inner ones. Or it reads the same cell of an earlier array. So an order always exists.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,8 @@ class Sweep:
         lines = [self.base(name, edge) for edge in edges if edge.length]
         lines += [self.step(name, is_partial=True) for _ in range(rng.random() < 0.15)]
         lines.append(self.step(name))
-        if rng.random() < 0.25:
+        is_whole = not re.search(r"[-+(]|\[\w*\[|\b\d", lines[-1])
+        if not is_whole and rng.random() < 0.25:
             everywhere = [axis.index for axis in axes]
             weights = self.arithmetic.weights(everywhere, self.shapes[name])
             lines.append(f"{self.arithmetic.reducer}{subscripted(name, everywhere)} := {weights}")
@@ -102,10 +104,10 @@ class Sweep:
         else:
             terms = [arithmetic.product([read, self.weights()]) for read in reads]
             term = arithmetic.sum(terms + [self.weights() for _ in range(rng.random() < 0.4)])
-        if self.lengths:  # an operand must say how long the ragged axis is
-            term = arithmetic.product(
-                [term, self.weights(self.first.index, self.first.length - self.first.offset)]
-            )
+        self.bound(axes, is_partial)
+        for axis in axes:  # only an operand can give a length to a ragged axis, or to a band
+            if any(sign in self.ranges.get(axis.index, "") for sign in "[("):
+                term = arithmetic.product([term, self.weights(axis.index, axis.length - axis.offset)])
         if self.guards:
             term = f"where({' & '.join(self.guards)}, {term}, {self.weights()})"
         elif arithmetic.is_ordinary and rng.random() < 0.1:
@@ -113,7 +115,6 @@ class Sweep:
         if arithmetic.is_ordinary and rng.random() < 0.2:
             self.may_reduce = False
             term += arithmetic.finaliser(self.read(is_plain=True) if rng.random() < 0.4 else self.weights())
-        self.bound(axes, is_partial)
         for axis in axes:
             is_anchored = any(f"{left}{axis.index}{right}" in term for left in "[," for right in "],")
             if axis.index not in self.ranges and (axis.offset or not is_anchored or rng.random() < 0.3):

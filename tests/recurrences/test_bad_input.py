@@ -82,6 +82,11 @@ def test_a_scatter_is_refused():
     assert marked(caught.value)[0].startswith("i]] :=")
 
 
+def test_a_piece_after_one_that_covers_everything_is_refused():
+    with pytest.raises(sg.NotationError, match="defines every cell"):
+        sg.contract("f[i] := x[i];  f[0] := 9", x=x)
+
+
 def test_a_name_is_not_both_given_and_defined():
     with pytest.raises(sg.NotationError, match=r"\bf\b"):
         sg.contract("f[0] := 1;  f[i] := f[i-1] + x[i]", f=x, x=x)
@@ -128,6 +133,7 @@ def test_a_length_or_a_symbol_beyond_its_axis_raises_and_the_next_call_works(on,
     "text",
     [
         "f[i] := where(i < 1, x[i], f[i-1] + f[i-2])",
+        "f[i] := where(i < 1, x[i], f[i-1] + x[i-2])",
         "f[0] := 1;  f[i] := f[k] * x[i]  (k in i-2:i)",
         "f[0] := 1;  f[i] := f[i-1] + x[i];  z := f[5]",
         "f[0] := 1;  f[i] := f[i-1] + x[i]  (i in 1:6)",

@@ -34,6 +34,11 @@ CASES = {
     "a read of the base": ("f[0] := 3;  f[i] := f[0] * x[i]  (i in 1:4)", {}, [3, 6, 12, 24]),
     "a padded read is absent": ("f[i] := max(f[pad(i-1,1,0)], -x[i])", {}, [-1, -1, -1, -1]),
     "a padded read has a value": ("f[i] := f[pad(i-1,1,0)] * x[i]", {"pad": 3}, [3, 6, 24, 192]),
+    "a shift in a branch": ("f[i] := where(i == 0, 9, f[i-1] + x[i] - x[i-1])", {}, [9, 10, 12, 16]),
+    "the same in a range": ("f[i] := where(i == 4, 0, f[i+1] + x[i+0])  (i in 0:5)", {}, [15, 14, 12, 8, 0]),
+    "a branch gives the length": ("f[i] := where(i == 0, 9, f[i-1] + x[i-1])", {}, [9, 10, 12, 16, 24]),
+    "end to end": ("f[i] := x[i];  f[i+4] := -x[i]", {}, [1, 2, 4, 8, -1, -2, -4, -8]),
+    "an operand starts it": ("f[i] := x[i];  f[i] := f[i-1] + f[i-4]  (i in 4:6)", {}, [1, 2, 4, 8, 9, 11]),
     "a heap": ("f[i] := f[2i+1] + f[2i+2]  (i in 0:3);  f[i+3] := x[i]", {}, [15, 3, 12, 1, 2, 4, 8]),
     "a cell decides": ("f[0] := 1;  f[i] := where(f[i-1] > 2, 0, f[i-1] + x[i])", {}, [1, 3, 0, 8]),
     "any function": (
@@ -80,6 +85,28 @@ def test_rule(on, case):
 )
 def test_an_array_has_the_dtype_of_all_its_pieces(on, text, given, dtype):
     assert_same(on.contract(text, x=x.astype(given)), [0, 2, 6, 14], dtype)
+
+
+def test_edit_distance_as_one_statement(on):
+    text = """
+        D[i,j] := where(i == 0, j, where(j == 0, i,
+                        min(D[i-1,j] + 1, D[i,j-1] + 1, D[i-1,j-1] + (a[i-1] != b[j-1]))))
+        distance := D[-1,-1]
+    """
+    entry = GALLERY["edit_distance"]
+    a, b = entry.operands(9).values()
+    for words in ({"a": a, "b": b}, {"a": a[:0], "b": b}, {"a": a, "b": b[:0]}):
+        assert on.contract(text, **words) == entry.reference(**words)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8"])
+def test_a_cell_can_be_a_position(on, dtype):
+    text = "state[0] := start[0];  state[t+1] := moves[state[t],word[t]]"
+    operands = {"start": np.array([0], dtype), "word": np.array([1, 1, 0, 1, 1])}
+    moves = np.array([[0, 1], [1, 2], [2, 0]], dtype)
+    assert_same(on.contract(text, moves=moves, **operands), [0, 1, 2, 2, 0, 1], dtype)
+    with pytest.raises(IndexError, match="moves"):
+        on.contract(text, moves=moves * 100, **operands)
 
 
 def test_a_long_float32_sum_does_not_drift(on):

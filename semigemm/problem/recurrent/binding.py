@@ -65,7 +65,7 @@ class GroupBinder:
 
     def bind(self, carried: Mapping[str, Operand]) -> BoundGroup:
         """`carried` has the operands that earlier recurrences hold in wider dtypes than users see."""
-        kinds: Kinds = {name: ("bool",) * len(self._context.zeros[name]) for name in self._last}
+        kinds: Kinds = {name: self._lowest(name, len(self._context.zeros[name])) for name in self._last}
         self._shapes = shapes_of(self._scopes(kinds))
         self._context = replace(self._context, has_shapes=True)
         kinds, pieces = self._settled(kinds)
@@ -84,6 +84,16 @@ class GroupBinder:
             recurrence = replace(recurrence, is_widened=is_single)
         seen = {name: self._arrays(name, kinds) for name in kinds}
         return BoundGroup(recurrence, seen, self._context.zeros, dict(self._bounds(kinds)))
+
+    def _lowest(self, name: str, fields: int) -> tuple[str, ...]:
+        """Dtypes that yield to any other: booleans, or small integers if the cells serve as positions."""
+        places = (
+            place
+            for statement in self._statements
+            for place in (*statement.ends, *(at for access in statement.accesses for at in access.children))
+        )
+        is_position = any(node.value == name for place in places for node in place.walk())
+        return ("int8" if is_position else "bool",) * fields
 
     def _arrays(self, name: str, kinds: Kinds) -> tuple[Array, ...]:
         fields = self._semiring_of(self._last[name]).fields
@@ -124,12 +134,8 @@ class GroupBinder:
             strong = [piece for piece in pieces if self._is_strong(piece.scope, typed)]
             known = typed.union(piece.scope.statement.target.value for piece in strong)
             joined = {name: _joined(name, pieces, strong) for name in self._last}
-            if (
-                known != typed
-            ):  # the others stay booleans, which yield to any dtype, until nothing more is known
-                joined = {
-                    name: own if name in known else ("bool",) * len(own) for name, own in joined.items()
-                }
+            if known != typed:  # the others wait until nothing more is known
+                joined |= {name: self._lowest(name, len(joined[name])) for name in joined.keys() - known}
             if (joined, known) == (kinds, typed):
                 return kinds, pieces
             kinds, typed = joined, known

@@ -51,11 +51,27 @@ class PieceScope(Translator):
 
         self.uses = list(affine_uses(self, statement.accesses))
         given = [use for use in self.uses if use.access.value not in self.names]
+        self.unfitted = frozenset(use.subscript for use in given if self._is_optional(use))
+        given = [use for use in given if use.subscript not in self.unfitted]
         self.is_idle = any(not use.allowed and not use.position.coefficients for use in given)
         self._infer_ranges([use for use in given if use.allowed or use.position.coefficients])
 
     def always_reads(self, access: Node) -> bool:
         return False  # an earlier piece may cover the cell
+
+    def _is_optional(self, use: Use) -> bool:
+        """Whether this is a shift such as the `x[i-1]` of `where(i > 0, x[i-1], 0)`, which leaves `i` its 0.
+
+        It is checked where its branch is taken. It still gives a length to an index that has no other.
+        """
+        statement, names = self.statement, set(use.position.coefficients)
+        if use.access not in self.in_branches or use.subscript.kind == "name" or names & self.dependent:
+            return False
+        bounded = {given.index.value for given in statement.ranges}
+        bare = (other.subscript.value for other in self.uses if other.subscript.kind == "name")
+        bounded.update(name for name in bare if name in statement.reduced)
+        bounded.update(statement.free if self._has_shapes else ())
+        return names <= bounded and not names.isdisjoint(statement.free)
 
     def _infer_ranges(self, uses: list[Use]) -> None:
         explicit = {
@@ -77,16 +93,10 @@ class PieceScope(Translator):
         An axis holds the writes as they are before reads narrow them, so reads wait until it has a length.
         """
         for use in (use for use in self.uses if use.access.value in self.names):
-            dependent = self.dependent.intersection(use.position.coefficients)
-            is_ragged = use.access is not self.statement.target and dependent.intersection(
-                self.statement.free
-            )
+            free = use.position.coefficients.keys() & self.statement.free
+            is_ragged, waits = free & self.dependent, free and not self._has_shapes
             is_optional = use.access in self.in_branches and use.subscript.kind != "name"
-            is_read = use.access is not self.statement.target
-            waits = (
-                is_read and not self._has_shapes and use.position.coefficients.keys() & self.statement.free
-            )
-            if not (is_ragged or is_optional or waits):
+            if use.access is self.statement.target or not (is_ragged or is_optional or waits):
                 yield use
 
     def note_loads(self, access: Node, loads: list[Expr]) -> None:

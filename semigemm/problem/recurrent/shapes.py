@@ -15,7 +15,7 @@ from semigemm.problem.limits import conjuncts
 from semigemm.problem.ranges import Use
 from semigemm.problem.recurrent.scope import PieceScope
 from semigemm.problem.subscripts import has_array, integer
-from semigemm.scalar.affine import affine
+from semigemm.scalar.affine import Affine, affine
 from semigemm.scalar.facts import Facts
 
 OPEN = 2**58
@@ -91,11 +91,25 @@ def _last_writes(scope: PieceScope) -> Iterator[float]:
         if form is None:
             yield -1
             continue
+        if any(not scope.loops[name] for name in form.coefficients):
+            yield _before_empty_range(scope, form)
+            continue
         # An empty batch, or an empty row of a triangle, leaves the other axes their lengths.
         inside = conjuncts(*(mask for name, mask in masks.items() if name in form.coefficients))
-        extents = {name: len(scope.loops[name]) for name in statement.free}
-        nonempty = {name: n if name in form.coefficients else max(n, 1) for name, n in extents.items()}
-        yield max(-1, Facts.within(nonempty).given(*inside).greatest(form))
+        extents = {name: max(len(scope.loops[name]), 1) for name in statement.free}
+        yield max(-1, Facts.within(extents).given(*inside).greatest(form))
+
+
+def _before_empty_range(scope: PieceScope, form: Affine) -> int:
+    """The position before a piece's first write, if an empty operand has left it none; or else -1.
+
+    Beside `a[i-1]`, `D[i]` has one cell more than `a` has, and that holds for an empty `a` too.
+    """
+    name, *others = form.coefficients
+    span = scope.ranges[name]
+    is_written = any(given.index.value == name for given in scope.statement.ranges)
+    is_plain = form.coefficients[name] == 1 and span.start == span.stop
+    return form.constant - 1 if is_plain and not (others or is_written) else -1
 
 
 def _same_subscripts(scope: PieceScope) -> Iterator[tuple[Use, Use]]:

@@ -20,6 +20,10 @@ class Ranges:
         axes = [(read, axis, node) for read in piece.reads for axis, node in enumerate(read.subscripts)]
         self.on_operands = [use for use in axes if use[0].name not in group]
         self.on_group = [use for use in axes if use[0].name in group]
+        # A shift in a branch of `where` is checked where it is read, and does not bind its index.
+        self.binding = [
+            use for use in self.on_operands if not use[0].is_in_branch or isinstance(use[2], ast.Name)
+        ]
 
     def written_length(self, subscript):
         """The length of an axis that holds these writes, or None if operands and ranges do not bound them."""
@@ -36,10 +40,10 @@ class Ranges:
         length = self.bare_length(index, self.on_operands)
         if self.piece.is_dependent(index) and length is not None:
             return range(length)
-        return self.bounded(index, at)
+        return self.bounded(index, at, self.on_operands)
 
-    def bounded(self, index, at):
-        """The values that a written range or the operands give to an index."""
+    def bounded(self, index, at, uses):
+        """The values that a written range, or else these subscripts of operands, give to an index."""
         piece = self.piece
         if index in piece.ranges:
             return range(*(self.value(end, at) for end in piece.ranges[index]))
@@ -48,7 +52,7 @@ class Ranges:
             if length is None:
                 raise Unbounded(index)
             return range(length)
-        uses = [use for use in self.on_operands if self.narrowed(use[2]) == [index]]
+        uses = [use for use in uses if self.narrowed(use[2]) == [index]]
         if not uses:
             raise Unbounded(index)
         uses = [use for use in uses if self.piece.indices(use[2]) == [index]] or uses
@@ -58,7 +62,7 @@ class Ranges:
     def values(self, index, at):
         """The same, but an index with no other bound takes the axis that it writes."""
         try:
-            return self.bounded(index, at)
+            return self.bounded(index, at, self.binding)
         except Unbounded:
             axes = zip(self.piece.target, self.shapes[self.piece.name], strict=True)
             lengths = [length for node, length in axes if index in self.piece.indices(node)]
@@ -123,7 +127,7 @@ class Ranges:
     def check_operands(self):
         """As in any statement, an operand's affine subscripts stay in bounds, and its bare ones agree."""
         lengths = {}
-        for use in self.on_operands:
+        for use in self.binding:
             read, axis, node = use
             if self.piece.indices(node) and not self.depends_on_data(node) and not self.in_bounds([use], {}):
                 raise IndexError(f"a range of {self.piece.name} leaves {read.name}")
