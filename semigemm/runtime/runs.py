@@ -115,6 +115,7 @@ class Step:
         executable = self._executables.get(overlaps) or self.executable(overlaps)
         if not executable.fits:
             fitting.require(self.stage, executable)
+            executable.fits = True
         return executable
 
     def executable(self, overlaps: Overlaps) -> Executable:
