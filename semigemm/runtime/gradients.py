@@ -1,13 +1,16 @@
 """The graphs of a call with gradients, for any array library."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from semigemm.passes.blocks import large_statements, largest_kept
 from semigemm.passes.gradient import chain
+from semigemm.passes.gradient.activity import dependents
+from semigemm.passes.gradient.ledger import Thresholds
 from semigemm.planning.step import MOST_TERMS
 from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 from semigemm.runtime.stage import Site
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import const
@@ -16,13 +19,15 @@ WORTH_SHIFTING = {"cpu": 1 << 20, "cuda": 1 << 28}  # terms; on a GPU, the surve
 WORTH_LOOKING = {"cpu": 1 << 14, "cuda": 1 << 28}  # terms, for a look at a gradient; likewise
 
 
-def thresholds_of(graph: Graph, site: Site) -> chain.Thresholds:
+def thresholds_of(graph: Graph, site: Site, held: int = 0) -> Thresholds:
+    """Of `memory_limit`, so many bytes are `held` by the results."""
     kind, options = "cpu" if site.backend.name == "cpu" else "cuda", site.options
-    return chain.Thresholds(
+    return Thresholds(
         shifting=WORTH_SHIFTING[kind] if options.check else MOST_TERMS,
         looking=WORTH_LOOKING[kind],
         may_wait=options.check or kind == "cpu",
         large=largest_kept(chain.completed(graph), options.memory_limit),
+        room=math.inf if options.memory_limit is None else options.memory_limit - held,
     )
 
 
@@ -34,7 +39,8 @@ def with_gradients(graph: Graph, wanted: Sequence[Array], site: Site, chooses: b
     output = next(array for array in graph.outputs if dtypes.kind(array.dtype) > 1)
     seeds = {output.name: output._replace(name=f"ones like {output.name}")}
     ones = [elementwise("start the gradient", seed, lambda *at: const(1)) for seed in seeds.values()]
-    backward = chain.backward(graph, wanted, seeds, thresholds_of(graph, site), chooses)
+    thresholds = thresholds_of(graph, site, size_of((*wanted, *graph.outputs, *seeds.values())))
+    backward = chain.backward(graph, wanted, seeds, thresholds, chooses)
     statements, outputs = [*graph.statements, *ones, *backward.statements], list(graph.outputs)
     for array, gradient in zip(wanted, backward.outputs, strict=True):
         if gradient in outputs:  # two gradients are equal, but each must be an array of its own
@@ -57,7 +63,7 @@ class Passes:
         self._prefix = "seed of "
         while any(name.startswith(self._prefix) for name in graph.inputs):  # it is a backward pass itself
             self._prefix += "seed of "
-        self.differentiable = chain.dependents(graph, [array.name for array in wanted])
+        self.differentiable = dependents(graph, [array.name for array in wanted])
         reached = graph.reached_from(array.name for array in wanted)  # if only through a step function
         self.differentiable.update(
             array.name for array in graph.outputs if array.name in reached and dtypes.kind(array.dtype) > 1

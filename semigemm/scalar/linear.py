@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import apply, const, rebuilt, substitute
+from semigemm.scalar.build import apply, cast, const, rebuilt, substitute
+from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr, fold, indices_in
 
 Terms = dict[Expr, int]
@@ -66,6 +67,36 @@ def isolated(expr: Expr, name: str) -> tuple[int, Expr] | None:
     terms = terms_of(expr)
     multiple = terms.pop(index(name), 0)
     return (multiple, summed(terms)) if multiple and name not in indices_in(terms) else None
+
+
+def as_position(expr: Expr) -> Expr:
+    """An exact integer as a sum of positions: its indices, and all the rest as one term.
+
+    That term is cut off far beyond any axis, so the sum is right wherever it lies on one.
+    """
+
+    def visit(part: Expr, args: list[Terms]) -> Terms:
+        if part.op == "decode" and part.args[0].dtype == "int":
+            return terms_of(part.args[0])
+        if not args:
+            return {part: 1}
+        if part.op == "mul":
+            scale, scaled = part.args if part.args[0].op == "const" else reversed(part.args)
+            return _sum((args[part.args.index(scaled)], scale.value))
+        return _sum(*zip(args, {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[part.op], strict=True))
+
+    def is_term(part: Expr) -> bool:
+        is_scaling = part.op == "mul" and any(
+            arg.op == "const" and abs(arg.value) < 2**8 for arg in part.args
+        )
+        return not (is_scaling or part.op in ("add", "sub", "neg"))
+
+    if is_position(expr):
+        return expr
+    (terms,) = fold([expr], visit, is_term)
+    own = {part: multiple for part, multiple in terms.items() if part.op == "index"}
+    rest = cast(summed({part: multiple for part, multiple in terms.items() if part not in own}), EXACT)
+    return summed(own | {cast(apply("min", apply("max", rest, -(2**61)), 2**61), "int64"): 1})
 
 
 class Solution(NamedTuple):

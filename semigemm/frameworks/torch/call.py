@@ -9,7 +9,7 @@ import torch
 
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError
 from semigemm.frameworks.torch.function import Differentiable
-from semigemm.passes.gradient.chain import depends_on
+from semigemm.passes.gradient.activity import depends_on
 from semigemm.passes.gradient.splitting import in_stages
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
@@ -75,7 +75,7 @@ class Tracked:
             for name, signature in bound.signatures.items()
             if signature.library is NUMPY  # see `_as_tensor`
         }
-        graph = graph.mapped(lambda problem: problem.with_arrays(copies))
+        graph = Graph(tuple(leaf.with_arrays(copies) for leaf in graph.leaves), graph.outputs)
         if wanted:
             graph = with_gradients(graph, wanted, bound.site, chooses=False)
         return Differentiable(graph, bound.site)

@@ -9,6 +9,7 @@ from semigemm.passes.gradient.problems import contraction, elements_held, extent
 from semigemm.passes.gradient.shifts import as_gather
 from semigemm.planning.network import network_of
 from semigemm.planning.order import find_order
+from semigemm.problem.graph import Leaf
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
@@ -36,9 +37,9 @@ class Adjoint(NamedTuple):
 
 
 class Backward(NamedTuple):
-    prelude: tuple[Problem, ...]  # whose outputs the adjoints read
+    prelude: tuple[Leaf, ...]  # whose outputs the adjoints read
     adjoints: tuple[Adjoint, ...]
-    is_finite: bool = False  # whether no factor of an adjoint can be infinite
+    is_finite: bool = False  # whether the adjoints need no guard against zero times infinity
 
 
 def seed_of(problem: Problem, field: int = 0) -> Expr:

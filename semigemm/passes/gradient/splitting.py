@@ -1,17 +1,21 @@
 """Readies a graph for the chain rule: every statement makes new arrays, and has a rule for its gradient."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from semigemm.errors import NotationError
-from semigemm.passes.gradient.chain import depends_on
+from semigemm.passes.gradient.activity import active_in, depends_on
 from semigemm.passes.gradient.overwrites import added_to_old, keeps_old_values, laid_over_old, old_name
+from semigemm.passes.gradient.recurrent.reductions import check_differentiable
 from semigemm.passes.gradient.stages import stages_of
-from semigemm.planning.network import MOST_FUSED
+from semigemm.passes.recurrent.factoring import factored
+from semigemm.passes.recurrent.taps import with_narrow_taps
+from semigemm.planning.network import MOST_FUSED, network_of
+from semigemm.planning.order import order_of_factors
 from semigemm.problem.copies import copying, elementwise
-from semigemm.problem.graph import Graph
+from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem, arg_outputs
+from semigemm.problem.recurrence import Recurrence
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import size
 from semigemm.scalar.build import apply, where
@@ -21,13 +25,16 @@ from semigemm.scalar.expr import Expr
 
 def in_stages(graph: Graph, wanted: Collection[str]) -> Graph:
     """The graph in stages, for gradients of the wanted inputs. A given output becomes a new array."""
-    active, statements = set(wanted), list[Problem]()
+    active, statements = set(wanted), list[Leaf]()
     made: dict[str, Array] = {}  # what now stands for each array that a statement makes
     written: dict[str, Array] = {}  # and the latest value of each that one writes into
-    for number, problem in enumerate(graph.leaves):
-        if not isinstance(problem, Problem):
-            raise NotationError("a recurrence has no gradient")
-        problem = problem.with_arrays(made)
+    for number, leaf in enumerate(_readied(graph)):
+        problem = leaf.with_arrays(made)
+        if isinstance(problem, Recurrence):
+            active.update(active_in(problem, active))
+            check_differentiable(problem, active)
+            statements.append(problem)
+            continue
         is_write = problem.assignment != ":="
         old = [written.get(array.name, array) for array in problem.outputs if is_write]
         if depends_on(problem, active) or any(array.name in active for array in old):
@@ -47,6 +54,24 @@ def in_stages(graph: Graph, wanted: Collection[str]) -> Graph:
             continue
         (written if is_write else made).update(zip((a.name for a in problem.outputs), results, strict=True))
     return Graph(tuple(statements), tuple((made | written).get(array.name, array) for array in graph.outputs))
+
+
+def _readied(graph: Graph) -> Iterator[Leaf]:
+    """The statements, with recurrences whose seeds are small and whose costly pieces are cut into steps."""
+    for leaf in with_narrow_taps(graph).leaves:
+        if isinstance(leaf, Recurrence) and any(map(_is_network, leaf.pieces)):
+            yield from Graph(tuple(factored(leaf)), ()).leaves
+        else:
+            yield leaf
+
+
+def _is_network(piece: Problem) -> bool:
+    """Whether a good order of the piece's factors saves at least half of its work."""
+    if len(piece.factors) <= 2 or 0 in piece.extents.values():
+        return False
+    network = network_of(piece)
+    order = order_of_factors(network, "auto", piece.algebra.semiring.commutative)
+    return 2 * network.cost(order) <= network.volume((*piece.free, *piece.reduced))
 
 
 def _stages(problem: Problem, number: int, old: list[Array], active: Collection[str]) -> list[Problem]:

@@ -7,6 +7,7 @@ z[b] := a[b,L[b]-1,j]         -->       z[b] := last[b,j]
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from semigemm.problem.graph import Graph, Statement
 from semigemm.problem.operands import Array, size_of
@@ -51,9 +52,9 @@ def _narrowed(
             if not unmade.isdisjoint(inner.value.name for inner in loads_in(load.args)):
                 return None  # its position is not known while the recurrence runs
             names = indices_in(load.args)
-            copy = Array.contiguous(
-                f"{array.name} part {len(taps)}", array.dtype, [reader.extents[n] for n in names]
-            )
+            name = next(each for n in count() if (each := f"{array.name} part {n}") not in unmade)
+            copy = Array.contiguous(name, array.dtype, [reader.extents[n] for n in names])
+            unmade.add(name)
             if not (tap := _tap(table, load, copy, reader.extents)):
                 return None
             taps.append(tap)

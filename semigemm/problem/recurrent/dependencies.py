@@ -48,7 +48,7 @@ def dependencies_of(tables: Sequence[Table]) -> list[Dependency]:
     for table in tables:
         for piece in table.pieces:
             parts = _parts(piece)
-            for load, conditions in _needs(piece).items():
+            for load, conditions in needs_of(piece).items():
                 if load.op == "load" and (source := owners.get(load.value.name)):
                     position, inside = _position(load)
                     wheres = (part.given(*conditions).including(inside) for part in parts)
@@ -71,7 +71,7 @@ def _parts(piece: Problem) -> list[Facts]:
     return parts
 
 
-def _needs(piece: Problem) -> dict[Expr, frozenset[Expr]]:
+def needs_of(piece: Problem) -> dict[Expr, frozenset[Expr]]:
     """For each part of the piece, the conditions that hold wherever its value counts."""
     masks = [valid for _, valid in piece.factors]
     counting = _in_loops(piece, piece.reduced).union(conjuncts(*masks))

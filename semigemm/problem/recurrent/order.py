@@ -38,7 +38,7 @@ class NoOrder(Exception):
 def ordered(tables: Sequence[Table]) -> tuple[tuple[Table, ...], Order]:
     """The tables in the order in which they take turns, and the order of their cells."""
     pending = dependencies_of(tables)
-    dimensions = _dimensions(tables, pending)
+    dimensions = dimensions_of(tables, pending)
     batch = [d for d in dimensions if len(d) == len(tables) and all(_stays(each, d) for each in pending)]
     dimensions = [dimension for dimension in dimensions if dimension not in batch]
     times: list[Time] = []
@@ -70,7 +70,7 @@ def simultaneous(dependencies: Sequence[Dependency], time: Time) -> list[Depende
     return left
 
 
-def _dimensions(tables: Sequence[Table], dependencies: Sequence[Dependency]) -> list[Dimension]:
+def dimensions_of(tables: Sequence[Table], dependencies: Sequence[Dependency]) -> list[Dimension]:
     """Joins the axes that one table reads of another at its own index, and then those of one name."""
     dimensions = [{table.name: axis} for table in tables for axis in table.axes]
     pairs = [

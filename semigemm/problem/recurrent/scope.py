@@ -17,7 +17,7 @@ from semigemm.problem.translate import Translator
 from semigemm.problem.validate import check_operands
 from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.bounds import Bounds
-from semigemm.scalar.build import apply, const, substitute
+from semigemm.scalar.build import apply, cast, const, substitute
 from semigemm.scalar.expr import Expr, indices_in
 from semigemm.scalar.machine import both
 from semigemm.semiring.definition import Semiring
@@ -112,13 +112,15 @@ class PieceScope(Translator):
             is_boundary(subscript) and subscript.value,
         )
         inner = subscript.children[0] if boundary else subscript
+        if boundary == "clamp" and length:  # see `unguarded`
+            last = size(f"{array.name}.last[{axis}]", length - 1)
+            inside = apply("max", apply("min", integer(self, inner), last), 0)
+            return inside if inside.dtype == "int" else cast(inside, "int64")
         if boundary == "mod" or has_array(inner) or inner.value == "_":
             return super().position(access, axis, length)
         wanted = integer(self, inner)
         if not affine(wanted):
             return super().position(access, axis, length)
-        if boundary == "clamp":  # see `unguarded`
-            return apply("max", apply("min", wanted, size(f"{array.name}.last[{axis}]", length - 1)), 0)
 
         def starts(at: Expr, low: int) -> Expr:
             return apply("le", -low, at)
