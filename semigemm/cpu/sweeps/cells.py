@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 
 from semigemm.cpu.sweeps.lanes import Lanes
 from semigemm.cpu.sweeps.printer import SCALAR, Place, Printer
-from semigemm.cpu.sweeps.tidying import combined, is_plain
+from semigemm.cpu.sweeps.tidying import is_safe
+from semigemm.cpu.sweeps.unrolling import combined, is_plain
 from semigemm.cpu.sweeps.variant import Form
-from semigemm.planning.sweeps.sweep import Fold, Loop, Phase
+from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store
 from semigemm.problem.limits import conjuncts
 from semigemm.scalar.build import TRUE, all_of, apply
 from semigemm.scalar.expr import Expr
@@ -16,6 +18,15 @@ LOOK_FOR_STOP = """
     if is_set(stop):
         return
 """
+
+
+def _grouped(stores: Sequence[Store]) -> Iterator[tuple[Expr, list[Store]]]:
+    """Runs of stores with one condition, which they cannot change."""
+    for condition, run in groupby(stores, lambda store: store.condition):
+        if is_safe([condition]):
+            yield condition, list(run)
+        else:
+            yield from ((condition, [store]) for store in run)
 
 
 class CellWriter:
@@ -33,9 +44,10 @@ class CellWriter:
             for number, each in enumerate(phase.folds):
                 self._fold(each, inside, number in self._form.folds)
                 inside = inside._replace(lanes=inside.lanes.after(each))
-            for target, value, condition in phase.stores:
+            for condition, stores in _grouped(phase.stores):
                 with self.provided(condition, inside) as storing:
-                    self._printer.store(target, value, storing)
+                    for store in stores:
+                        self._printer.store(store.target, store.value, storing)
 
     @contextmanager
     def provided(self, condition: Expr, place: Place) -> Iterator[Place]:
@@ -79,8 +91,11 @@ class CellWriter:
         return self._narrowed(Place(lanes), f"mask(prefix({count}, {lanes.width}))")
 
     def _narrowed(self, place: Place, condition: str) -> Place:
-        mask = self._printer.fresh("live")
-        self._out(f"{mask} = {place.mask} & ({condition})" if place.mask else f"{mask} = {condition}")
+        mask, operand = (
+            self._printer.fresh("live"),
+            condition if condition.isidentifier() else f"({condition})",
+        )
+        self._out(f"{mask} = {place.mask} & {operand}" if place.mask else f"{mask} = {condition}")
         return place._replace(mask=mask)
 
     def _fold(self, each: Fold, place: Place, along_terms: bool) -> None:

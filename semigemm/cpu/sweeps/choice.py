@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from semigemm.cpu.launch import CHUNK_CYCLES
 from semigemm.cpu.processor import Processor
 from semigemm.cpu.sweeps import forms
-from semigemm.cpu.sweeps.costs import Costs
+from semigemm.cpu.sweeps.costs import Costs, is_fallback
 from semigemm.cpu.sweeps.lanes import Lanes
+from semigemm.cpu.sweeps.packing import packed
 from semigemm.cpu.sweeps.schedule import MOST_LANES, MOST_PARTS, SweepSchedule
-from semigemm.cpu.sweeps.tidying import is_plain, tidied
+from semigemm.cpu.sweeps.tidying import holds_once, tidied
+from semigemm.cpu.sweeps.unrolling import is_plain
 from semigemm.cpu.sweeps.variant import Form, Variant
 from semigemm.errors import DeviceError
-from semigemm.planning.sweeps.sweep import Phase, Sweep
+from semigemm.planning.sweeps.sweep import Loop, Phase, Sweep
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 
@@ -57,28 +59,34 @@ def choose(sweep: Sweep, schedule: SweepSchedule | None, processor: Processor, c
 
 def _candidates(costs: Costs) -> Iterator[list[Form]]:
     """The best form of each phase by itself, and then all with their lanes along the batch."""
-    sweep, widths = costs.sweep, _widths(costs)
+    sweep = costs.sweep
 
     def best(phase: Phase) -> Form:
         found = [Form(phase)]
-        for lanes in widths:
+        for lanes in _widths(
+            [phase], [*phase.cells, *(x for each in phase.folds for x in each.loops)], costs
+        ):
             found += [*forms.cell_forms(phase, lanes, sweep), *forms.term_forms(phase, lanes, costs)]
         return min(found, key=costs.step)
 
     yield [best(phase) for phase in sweep.spec.phases]
     held = sum(array.nbytes for array in sweep.locals)
-    for lanes in widths:
-        if sweep.spec.batch and lanes <= sweep.sizes[0] and lanes * held <= _MOST_INTERLEAVED:
+    for lanes in _widths(sweep.spec.phases, sweep.spec.batch[-1:], costs):
+        if lanes * held <= _MOST_INTERLEAVED:
             yield [forms.batch_form(phase, lanes, sweep) for phase in sweep.spec.phases]
 
 
-def _widths(costs: Costs) -> list[int]:
-    """The numbers of lanes to try: up to four registers of the results, or fewer for a long formula."""
-    folds = [each for phase in costs.sweep.spec.phases for each in phase.folds]
-    size = max((itemsize(each.results[0].dtype) for each in folds), default=8)
-    is_simple = all(is_plain(each) for each in folds if each.loops) and any(f.loops for f in folds)
-    most = min((4 if is_simple else 2) * costs.processor.vector_bytes // size, MOST_LANES)
-    return [1 << power for power in range(1, most.bit_length())]
+def _widths(phases: Sequence[Phase], loops: Sequence[Loop], costs: Costs) -> list[int]:
+    """The numbers of lanes to try along some loops: one register or two, and four for plain reductions."""
+    folds = [each for phase in phases for each in phase.folds if not is_fallback(each, phase)]
+    reductions = [each for each in folds if each.loops]
+    sizes = [itemsize(each.results[0].dtype) for each in reductions or folds]
+    register = costs.processor.vector_bytes // min(sizes, default=8)
+    wide = [register, 2 * register]
+    if reductions and all(map(is_plain, reductions)):
+        wide.append(4 * register)
+    enough = {1 << (most - 1).bit_length() for loop in loops if (most := costs.sweep.most((loop,))) > 1}
+    return sorted({min(lanes, most, MOST_LANES) for lanes in wide for most in enough})
 
 
 def _forced(costs: Costs, schedule: SweepSchedule) -> list[Form]:
@@ -110,7 +118,8 @@ def _kernel(chosen: Sequence[Form], costs: Costs, parts: int, least_shared: floa
     sweep, cycles = costs.sweep, _cycles(chosen, costs)
     longest = max(chosen, key=costs.step, default=None)
     is_watchful = any(_most_terms(form.phase, sweep) > _LONG_STEP for form in chosen)
-    finished = []
+    chosen, sweep = packed(chosen, sweep)
+    costs, finished = replace(costs, sweep=sweep), []
     for form in chosen:
         is_shared = parts > 1 and _can_be_cut(form, sweep) and costs.step(form) >= least_shared
         finished.append(forms.with_short_folds_unrolled(replace(form, is_shared=is_shared), sweep))
@@ -122,7 +131,11 @@ def _kernel(chosen: Sequence[Form], costs: Costs, parts: int, least_shared: floa
     variant = Variant(spec, tuple(finished), frozenset(sizes), _batch_lanes(chosen), is_watchful)
     parts = parts if variant.is_shared else 1
     schedule = SweepSchedule(longest.family, longest.lanes, parts) if longest else SweepSchedule("scalar")
-    terms = sweep.sizes[0] * sweep.sizes[1] * sum(_most_terms(form.phase, sweep) for form in chosen)
+    entries, steps, _, _ = sweep.sizes
+    phases = (form.phase for form in chosen)
+    terms = entries * sum(
+        _most_terms(p, sweep) * (1 if holds_once(p.guard, sweep) else steps) for p in phases
+    )
     return Kernel(sweep, variant, schedule, cycles, cycles > CHUNK_CYCLES or terms > 2 * CHUNK_CYCLES)
 
 

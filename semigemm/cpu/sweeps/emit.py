@@ -10,11 +10,11 @@ from semigemm.cpu.sweeps.cells import LOOK_FOR_STOP, CellWriter
 from semigemm.cpu.sweeps.interior import Interior, interior_of
 from semigemm.cpu.sweeps.lanes import Lanes
 from semigemm.cpu.sweeps.printer import SCALAR, Place, Printer
-from semigemm.cpu.sweeps.tidying import ZERO
+from semigemm.cpu.sweeps.tidying import ZERO, is_safe
 from semigemm.cpu.sweeps.variant import IS_FIRST_ENTRY, LANE_ZERO, Call, Form, Variant
 from semigemm.planning.sweeps.sweep import Phase
 from semigemm.problem.limits import conjuncts
-from semigemm.scalar.build import all_of
+from semigemm.scalar.build import TRUE, all_of
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, walk
 
@@ -51,10 +51,16 @@ class _Emitter:
                     printer.bind([steps.index], [steps.index.value])
                     out(LOOK_FOR_STOP)
                     for number, form in enumerate(variant.forms):
-                        out("", f"# {number + 3}. {form.title}.")
+                        out("", f"# {number + 3}. Work out {self._made_by(form.phase)}.")
                         with printer.scope():
                             self._phase(form, self._width(number), place)
         return out.text()
+
+    def _made_by(self, phase: Phase) -> str:
+        """The names of what a phase stores to in every cell, or else of all that it stores to."""
+        stores = [store for store in phase.stores if store.condition is TRUE] or phase.stores
+        names = (self._printer.names.buffers[store.target.value].removesuffix("_ptr") for store in stores)
+        return ", ".join(dict.fromkeys(names))
 
     def _width(self, number: int) -> str:
         widths = {form.lanes for form in self._variant.forms if form.lanes > 1}
@@ -98,9 +104,8 @@ class _Emitter:
             inner = {loop.index for loop in phase.cells}
             parts = conjuncts(phase.guard)
             early = [
-                p for p in parts if not any(x in inner or x.op in ("load", "quot", "rem") for x in walk([p]))
+                p for p in parts if is_safe([p]) and inner.isdisjoint(walk([p])) and not place.lanes.vary(p)
             ]
-            early = [part for part in early if not place.lanes.vary(part)]
             blocks.enter_context(writer.provided(all_of(early), place))
             phase = replace(phase, guard=all_of(part for part in parts if part not in early))
             if self._variant.is_shared:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from semigemm.cpu.sweeps.costs import Costs
+from semigemm.cpu.sweeps.costs import Costs, is_fallback
 from semigemm.cpu.sweeps.schedule import Family
-from semigemm.cpu.sweeps.tidying import changed, is_plain, simplified, tidied, unrolled
+from semigemm.cpu.sweeps.tidying import changed, simplified, tidied
+from semigemm.cpu.sweeps.unrolling import is_plain, unrolled
 from semigemm.cpu.sweeps.variant import LANE_ZERO, Form
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.scalar.build import apply, rebuilt
@@ -70,7 +71,11 @@ def _own_terms(phase: Phase, family: Family, lanes: int, sweep: Sweep) -> Form:
 
 def with_short_folds_unrolled(form: Form, sweep: Sweep) -> Form:
     def written_out(each: Fold) -> Fold:
-        if len(each.loops) != 1 or each.loops[0].count is not each.loops[0].most:
+        if (
+            len(each.loops) != 1
+            or each.loops[0].count is not each.loops[0].most
+            or is_fallback(each, form.phase)
+        ):
             return each
         turns = sweep.most(each.loops)
         is_short = 0 < turns <= _UNROLLED_TURNS and turns * len(walk(each.update)) <= _UNROLLED_NODES

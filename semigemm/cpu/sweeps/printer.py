@@ -10,14 +10,14 @@ from semigemm.codegen.scalars import literal, spell
 from semigemm.codegen.sweep_names import SweepNames
 from semigemm.codegen.writer import Writer
 from semigemm.cpu.sweeps.lanes import Lanes
+from semigemm.cpu.sweeps.tidying import TRAPPING
 from semigemm.scalar.dtypes import is_integer
 from semigemm.scalar.expr import Expr, fold, node, walk
 from semigemm.scalar.operations import OPERATIONS
 
 _LONGEST_INLINE = 60
 _SUMS = ("add", "sub")
-_TRAPPING = ("load", "quot", "rem")  # may be worked out only where the nest does
-_ALWAYS_NAMED = (*_TRAPPING, "load_lanes", "gather", "ramp")
+_ALWAYS_NAMED = (*TRAPPING, "load_lanes", "gather", "ramp")
 
 
 class Place(NamedTuple):
@@ -106,10 +106,11 @@ class Printer:
         """Names the largest parts that need only what is known here, and are safe to work out anywhere."""
         order, ready = walk(roots, self._known.__contains__), set(self._known)
         for expr in order:
-            if expr.op not in ("var", *_TRAPPING) and ready.issuperset(expr.args):
+            if expr.op not in ("var", *TRAPPING) and ready.issuperset(expr.args):
                 ready.add(expr)
         largest = (arg for expr in order if expr not in ready for arg in expr.args if arg in ready)
-        self.name(expr for expr in largest if expr.args and expr.dtype == "int64")
+        # One addition costs nothing where it is, and reads better there.
+        self.name(x for x in largest if x.dtype == "int64" and len(walk([x], self._known.__contains__)) > 3)
 
     def name(self, roots: Iterable[Expr]) -> list[str]:
         """A name or a literal for each of these scalars."""

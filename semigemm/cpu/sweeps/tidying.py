@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import reduce
-from math import inf
 
-from semigemm.planning.sweeps.sweep import Fold, Phase, Store
+from semigemm.planning.sweeps.sweep import Fold, Phase, Store, Sweep
+from semigemm.problem.limits import conjuncts
+from semigemm.scalar import dtypes
 from semigemm.scalar.build import FALSE, TRUE, apply, cast, const, rebuilt, substitute
 from semigemm.scalar.expr import Expr, fold, walk
 from semigemm.scalar.linear import ONE, Terms, terms_of
 
 Change = Callable[[Iterable[Expr]], tuple[Expr, ...]]
 ZERO = const(0, "int64")
+TRAPPING = ("load", "quot", "rem")  # may be worked out only where the nest does
 _LARGEST_MULTIPLE = 1 << 48
 
 
@@ -27,6 +28,10 @@ def simplified(roots: Iterable[Expr]) -> tuple[Expr, ...]:
         expr = rebuilt(expr, args)
         if expr.op in ("and", "or") and (decisive := const(expr.op == "or")) in expr.args:
             return decisive
+        if expr.op in ("min", "max") and dtypes.is_integer(expr.dtype) and expr.args[1].op == "const":
+            lowest, highest = dtypes.limits(expr.dtype)
+            if expr.args[1].value == (highest if expr.op == "min" else lowest):
+                return expr.args[0]
         if expr.op == "load" or _is_result(expr) or not has_data.isdisjoint(expr.args):
             has_data.add(expr)
             addends = [arg for arg in expr.args if arg is not ZERO]
@@ -64,6 +69,17 @@ def _is_result(expr: Expr) -> bool:
     return expr.op == "var" and expr.value[0] in "rs" and expr.value[1:].isdigit()
 
 
+def holds_once(condition: Expr, sweep: Sweep) -> bool:
+    """Whether a condition says that the step is one particular step."""
+    step = sweep.spec.steps.index
+    for part in conjuncts(condition):
+        if part.op == "eq" and part.args[0].dtype == "int64":
+            terms = terms_of(apply("sub", *part.args))
+            if terms.pop(step, 0) and not any(x.op in ("var", "load") for x in walk(terms)):
+                return True
+    return False
+
+
 def changed_fold(each: Fold, change: Change) -> Fold:
     guard, valid = change([each.guard, each.valid])
     loops = tuple(replace(loop, count=change([loop.count])[0]) for loop in each.loops)
@@ -87,8 +103,7 @@ def replacing(replacements: Mapping[Expr, Expr]) -> Change:
 
 def tidied(phase: Phase) -> Phase:
     """The phase simplified, with constant results put in their place and nothing that no store needs."""
-    constants: dict[Expr, Expr] = {}
-    folds = []
+    phase, constants, folds = _with_plain_count(phase), dict[Expr, Expr](), []
     for given in phase.folds:
         each = changed_fold(given, replacing(constants))
         if each.guard is FALSE:
@@ -104,6 +119,22 @@ def tidied(phase: Phase) -> Phase:
     return replace(phase, folds=_needed(folds, stores), stores=stores)
 
 
+def _with_plain_count(phase: Phase) -> Phase:
+    """A count of `where(step == last, n, 0)` becomes `n`, and its condition a guard."""
+    if not (phase.cells and phase.cells[0].count.op == "where"):
+        return phase
+    condition, count, otherwise = phase.cells[0].count.args
+    if otherwise is not ZERO or not is_safe([condition, phase.guard, *(x.count for x in phase.cells)]):
+        return phase
+    cells = (replace(phase.cells[0], count=count), *phase.cells[1:])
+    return replace(phase, cells=cells, guard=apply("and", condition, phase.guard))
+
+
+def is_safe(roots: Iterable[Expr]) -> bool:
+    """Whether these may be worked out anywhere."""
+    return not any(expr.op in TRAPPING for expr in walk(roots))
+
+
 def _needed(folds: list[Fold], stores: Iterable[Store]) -> tuple[Fold, ...]:
     read, kept = set(walk(expr for store in stores for expr in store)), []
     for each in reversed(folds):
@@ -113,36 +144,3 @@ def _needed(folds: list[Fold], stores: Iterable[Store]) -> tuple[Fold, ...]:
             kept.append(replace(each, results=results, outputs=outputs, otherwise=otherwise))
             read.update(walk(kept[-1].expressions))
     return tuple(reversed(kept))
-
-
-def is_plain(each: Fold) -> bool:
-    """Whether every term counts, and one operation combines any two."""
-    return bool(each.accumulator and each.accumulator.operation and each.valid is TRUE)
-
-
-def combined(each: Fold, positions: Iterable[Expr]) -> Expr:
-    """A plain fold's terms at these positions of its innermost loop, as one term."""
-    assert each.accumulator
-    op = each.accumulator.step[0].op
-    terms = [replacing({each.loops[-1].index: at})(each.term)[0] for at in positions]
-    if op == "add":  # a chain, in which each product is fused with its sum
-        return reduce(lambda a, b: apply(op, a, b), terms)
-    while len(terms) > 1:
-        terms = [*terms[2:], apply(op, terms[0], terms[1])]
-    return terms[0]
-
-
-def unrolled(each: Fold, turns: int) -> Fold:
-    """A fold of one loop of so many turns, with no loop."""
-    assert each.accumulator
-    (loop,), state = each.loops, each.accumulator.state
-    positions, now = [const(at, "int64") for at in range(turns)], each.accumulator.init
-    if is_plain(each):
-        op, term = each.accumulator.step[0].op, combined(each, positions)
-        is_neutral = each.accumulator.extremum and now[0] is const(-inf if op == "max" else inf, term.dtype)
-        now = (term if is_neutral else apply(op, *now, term),)
-    else:
-        for at in positions:
-            now = substitute(replacing({loop.index: at})(each.update), dict(zip(state, now, strict=True)))
-    outputs = substitute(each.outputs, dict(zip(state, now, strict=True)))
-    return Fold(each.guard, each.results, outputs, each.otherwise)

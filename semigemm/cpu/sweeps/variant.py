@@ -37,7 +37,6 @@ class Form:
     is_short: bool = False  # whether too few vectors of cells are whole to earn code of their own
     group: int = 1  # the terms that are combined with one another before they meet a fold's state
     is_shared: bool = False  # whether its outermost loop is cut into parts
-    title: str = "Make the cells of this step"
 
 
 @dataclass(frozen=True)
