@@ -1,0 +1,1 @@
+"""Tests of the CPU's kernels for recurrences."""
