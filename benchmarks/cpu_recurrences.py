@@ -54,19 +54,35 @@ def viterbi(length: int, states: int, *targets: Target) -> Case:
     return Case(call, check, 2 * length * states**2, peers={"hmmlearn": decode}, targets=targets)
 
 
+def chain_loop(plus: Any, start: torch.Tensor, moves: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    first, *others = scores.unbind(1)
+    row = start + first
+    for own in others:
+        row = plus(row[:, :, None] + moves, 1) + own
+    return plus(row, 1)
+
+
 def chains(semiring: str, batch: int, length: int, states: int) -> Case:
     operands = recurrences.chains(batch, length, states)
-    start, moves, scores = map(torch.from_numpy, operands.values())
     plus = torch.logsumexp if semiring == "log" else torch.amax
-
-    def loop() -> torch.Tensor:
-        row = start + scores[:, 0]
-        for t in range(1, length):
-            row = plus(row[:, :, None] + moves, 1) + scores[:, t]
-        return plus(row, 1)
-
+    loop = partial(chain_loop, plus, *map(torch.from_numpy, operands.values()))
     call = partial(sg.compile(recurrences.CHAINS, semiring=semiring), **operands)
     return Case(call, close_to(loop(), 1e-4), 2 * batch * length * states**2, peers={"PyTorch loop": loop})
+
+
+def marginals(batch: int, length: int, states: int) -> Case:
+    operands = recurrences.chains(batch, length, states)
+    tensors = [torch.from_numpy(array).requires_grad_() for array in operands.values()]
+
+    def loop() -> tuple[torch.Tensor, ...]:
+        return torch.autograd.grad(chain_loop(torch.logsumexp, *tensors).sum(), tensors)
+
+    def check(found: Any) -> None:
+        for name, expected in zip(operands, loop(), strict=True):
+            np.testing.assert_allclose(found[1][name], expected, rtol=2e-3, atol=1e-5)
+
+    call = partial(sg.compile(recurrences.CHAINS, semiring="log").grad, *operands, **operands)
+    return Case(call, check, peers={"PyTorch loop": loop})
 
 
 def warping(length: int) -> Case:
@@ -165,6 +181,7 @@ TIMED = {
         for name, semiring in (("forward", "log"), ("Viterbi score", "max_plus"))
         for batch, length, states in ((1024, 256, 4), (256, 128, 32), (16, 32, 512))
     },
+    "forward with gradients f32, 256 × 128 × 32 states": partial(marginals, 256, 128, 32),
     "DTW, 2000 × 2000": partial(warping, 2000),
     "DTW, 256 pairs of 256": partial(warpings, 256, 256),
     "DTW, 4096 pairs of 24": partial(warpings, 4096, 24),

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import sqrt
 
-from semigemm.cpu.launch import CHUNK_CYCLES
+from semigemm.cpu.launch import CHUNK_CYCLES, THREAD_CYCLES
 from semigemm.cpu.processor import Processor
 from semigemm.cpu.sweeps import forms
 from semigemm.cpu.sweeps.costs import Costs, is_fallback
@@ -21,6 +22,7 @@ from semigemm.scalar.dtypes import itemsize
 _SMALL = 20_000  # cycles, below which plain loops serve, since they compile fastest
 _PART = 15_000  # cycles of a step: the least that pay for a thread's wait
 _LONG_STEP = 1 << 21  # terms, beyond which a look for Ctrl-C in each step is not enough
+_USUAL_CORES = 16
 _LARGEST_SIZE = 1 << 44
 _MOST_INTERLEAVED = 1 << 20  # bytes of locals, for all the lanes of a batch
 
@@ -49,7 +51,7 @@ def choose(sweep: Sweep, schedule: SweepSchedule | None, processor: Processor, c
         return _kernel(_forced(costs, schedule), costs, schedule.parts)
     chosen = [Form(phase) for phase in phases]
     if _cycles(chosen, costs) > _SMALL:
-        chosen = min(_candidates(costs), key=lambda each: _cycles(each, costs))
+        chosen = min(_candidates(costs), key=lambda each: _score(each, costs))
 
     # Threads share the steps only where the batch leaves half of them idle.
     parts = min(int(max(map(costs.step, chosen), default=0) / _PART), cores, MOST_PARTS)
@@ -151,6 +153,16 @@ def _most_terms(phase: Phase, sweep: Sweep) -> int:
 
 def _cycles(chosen: Sequence[Form], costs: Costs) -> float:
     return _tasks(costs.sweep, _batch_lanes(chosen)) * costs.sweep.sizes[1] * sum(map(costs.step, chosen))
+
+
+def _score(chosen: Sequence[Form], costs: Costs) -> float:
+    """The cycles, less some credit for leaving tasks to threads.
+
+    It does not depend on how many threads there are, so that any number of them gives the same bits.
+    """
+    cycles = _cycles(chosen, costs)
+    crew = min(_tasks(costs.sweep, _batch_lanes(chosen)), cycles / THREAD_CYCLES, _USUAL_CORES)
+    return cycles / sqrt(max(crew, 1))
 
 
 def _batch_lanes(chosen: Sequence[Form]) -> int:

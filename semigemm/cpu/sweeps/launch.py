@@ -50,7 +50,7 @@ class SweepLaunch:
 
     def sources(self) -> list[str]:
         sweep = self._kernel.sweep
-        heading = f"{sweep.title}\n{self.schedule}".strip()
+        heading = f"{sweep.statements or sweep.title}\n{self.schedule}".strip()
         return [emit.module(self._kernel.variant, SweepNames.shown(sweep), heading)]
 
     @cached_property

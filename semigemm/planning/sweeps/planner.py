@@ -36,6 +36,7 @@ def plan_recurrence(recurrence: Recurrence, settings: Settings) -> Plan:
 def _plan_sweep(check: bool, recurrence: Recurrence) -> Plan:
     outliner = _Outliner(recurrence, check)
     sweep = lower_outline(outliner.outline(), in_single_precision if recurrence.is_widened else tuple)
+    sweep = replace(sweep, statements=recurrence.title)
     check_countable(recurrence.title, sweep.sizes[0] * sweep.sizes[1])
     if not outliner.faults:
         return [sweep]

@@ -141,6 +141,7 @@ class Sweep:
     parameter_names: tuple[str, ...] = field(default=(), compare=False)  # for the source that users see
     auxiliary: bool = False  # if so, `schedule=` does not apply to it
     label: str = field(default="", compare=False)  # a short title
+    statements: str = field(default="", compare=False)  # what it works out, as the heading of its source
     reaches: tuple[range, ...] = ()  # for each buffer and local, offsets at which any load is harmless
 
     def most(self, loops: tuple[Loop, ...]) -> int:
