@@ -16,8 +16,8 @@ from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.schedules import Batched, Schedule, SweepSchedule
-from semigemm.cuda.sweeps import choice as sweep_choice
-from semigemm.cuda.sweeps.launch import SWEEP_FAMILIES, SweepLaunch
+from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
+from semigemm.cuda.sweeps.launch import SweepLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
@@ -72,7 +72,7 @@ class CudaBackend:
         schedule = preferences.schedule
         _require_known(schedule)
         if not isinstance(schedule, SweepSchedule):
-            return SweepLaunch(sweep, sweep_choice.best(sweep, self.device), self.device, self.runner)
+            return SweepLaunch(sweep, best_schedule(sweep, self.device), self.device, self.runner)
         try:
             return SweepLaunch(sweep, schedule, self.device, self.runner)
         except Unfit as limit:

@@ -13,7 +13,7 @@ from semigemm.cuda.schedules import WARP, Cooperative
 from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padded
 from semigemm.cuda.sweeps.module import SweepGrid, SweepModule, machine_dtype
 from semigemm.cuda.sweeps.phases import fold_label
-from semigemm.cuda.sweeps.positions import Shortened
+from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.products import packed_name
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
 from semigemm.cuda.sweeps.teams import local_elements, phase_writers, spare_registers, write_steps
@@ -84,8 +84,8 @@ class CooperativeKernel:
             self._find_own_entry(out)
 
 
-def grid(sweep: Sweep, short: Shortened, schedule: Cooperative, device: Device) -> SweepGrid:
-    blocks, threads, together = schedule.blocks, schedule.threads, schedule.entries
+def grid(sweep: Sweep, schedule: Cooperative, device: Device) -> SweepGrid:
+    short, blocks, threads, together = shortened(sweep), schedule.blocks, schedule.threads, schedule.entries
     _require_fit(schedule, device)
     warps, groups = blocks * threads // WARP, ceil_div(sweep.sizes[0], together)
     size = warps // together * WARP

@@ -8,17 +8,11 @@ from semigemm.codegen.sweep_names import SweepNames
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import require_launchable
 from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
-from semigemm.cuda.schedules import Cooperative, SweepSchedule, Team
-from semigemm.cuda.sweeps import cooperative, teams
-from semigemm.cuda.sweeps.module import SweepGrid, clamp_words, compiled_source, written
-from semigemm.cuda.sweeps.positions import shortened
+from semigemm.cuda.schedules import SweepSchedule
+from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES
+from semigemm.cuda.sweeps.module import clamp_words, compiled_source, written
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime.backend import Frame
-
-SWEEP_FAMILIES: dict[type, Callable[..., SweepGrid]] = {
-    Team: teams.grid,
-    Cooperative: cooperative.grid,
-}
 
 
 class SweepLaunch:
@@ -28,9 +22,9 @@ class SweepLaunch:
         self, sweep: Sweep, schedule: SweepSchedule, device: Device, runner: Callable[[], Runner]
     ) -> None:
         self._sweep, self.schedule, self._runner = sweep, schedule, runner
-        self.grid = SWEEP_FAMILIES[type(schedule)](sweep, shortened(sweep), schedule, device)
+        self.grid = SWEEP_FAMILIES[type(schedule)](sweep, schedule, device)
         require_launchable(self.grid.geometry, device)
-        self._is_empty = 0 in sweep.sizes[:2] or not any(p.stores for p in self.grid.kernel.sweep.spec.phases)
+        self._is_empty = 0 in sweep.sizes[:2]
         self.scratch = 0 if self._is_empty else self.grid.scratch
         self._parameters = list(zip(sweep.parameters, sweep.spec.parameters, strict=True))
         parameters = "".join(PACKED[dtype] for dtype in sweep.spec.parameters)

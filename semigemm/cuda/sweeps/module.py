@@ -11,7 +11,9 @@ from semigemm.codegen.sweep_names import SweepNames
 from semigemm.cuda.kernels.module import Body, Geometry, Source
 from semigemm.cuda.sweeps.positions import SHORT, Shortened
 from semigemm.planning.sweeps.sweep import Loop, Store, Sweep
+from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import TRUE
+from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, node
 
 Known = Mapping[Expr, str]
@@ -49,7 +51,7 @@ class SweepModule(Body):
 
     def __init__(self, sweep: Shortened, names: SweepNames) -> None:
         super().__init__()
-        self.spec, self.names, self._risky = sweep.spec, names, sweep.risky
+        self.spec, self.names, self._sweep = sweep.spec, names, sweep
         self.subscripts: dict[int, str] = {}  # for a local that shares its memory, the index of offset `{}`
         self._buffers: set[int] = set()
         self._parameters: dict[int, str] = {}  # the source that sets each
@@ -121,6 +123,8 @@ class SweepModule(Body):
         return f"{self.names.buffers[buffer]}[{self.subscripts.get(buffer, '{}').format(offset)}]"
 
     def _spell(self, expr: Expr, args: list[str]) -> str:
+        if expr.op == "load" and self._is_speculative and expr.value in self._sweep.empty:
+            return scalars.literal(zero_like(expr))
         if expr.op == "load":
             return self._element(expr.value, self._offset(expr, args[0]))
         if expr.op == "parameter":
@@ -138,7 +142,7 @@ class SweepModule(Body):
 
     def _offset(self, load: Expr, source: str) -> str:
         [offset] = load.args
-        if self._is_speculative and load.value in self._risky:
+        if self._is_speculative and load.value in self._sweep.risky:
             stem, is_short = self.names.buffers[load.value].removesuffix("ptr"), offset.dtype == SHORT
             ends = [f"{end}_{'SHORT' if is_short else 'LONG'}" for end in ("FIRST", "LAST")]
             self._words |= {f"{end} {load.value}": stem + end for end in ends}
@@ -190,6 +194,10 @@ def index_source(loop: Loop, source: str) -> str:
 
 def machine_dtype(expr: Expr) -> str:
     return "int32" if expr.dtype == SHORT else expr.dtype
+
+
+def register_words(expr: Expr) -> int:
+    return ceil_div(itemsize(machine_dtype(expr)), 4)
 
 
 def zero_like(expr: Expr) -> Expr:

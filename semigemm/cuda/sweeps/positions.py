@@ -7,9 +7,10 @@ An int64 expression that is proved to fit 32 bits gets the dtype `SHORT`:
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store, Sweep, SweepSpec
+from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Stencil, Store, Sweep, SweepSpec
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import cast
 from semigemm.scalar.expr import Expr, fold, node
@@ -32,7 +33,8 @@ class Shortened(NamedTuple):
 
     spec: SweepSpec
     risky: frozenset[int]  # the buffers whose speculative loads must have their offsets clamped
-    changing: frozenset[int]  # the buffers that cannot be loaded ahead: those stored to, and empty ones
+    empty: frozenset[int]  # those that have no element to clamp them to
+    changing: frozenset[int]  # those that are stored to, and so cannot be loaded ahead
 
 
 class _Bounded(NamedTuple):
@@ -40,12 +42,22 @@ class _Bounded(NamedTuple):
     interval: Interval = _ANY
 
 
+@lru_cache(maxsize=16)
 def shortened(sweep: Sweep) -> Shortened:
     """Phases that can have no cell are left out."""
     spec, bounds = sweep.spec, Bounds(sweep)
     batch, (steps,) = bounds.loops(spec.batch), bounds.loops([spec.steps])
     phases = tuple(bounds.phase(phase) for phase in spec.phases if sweep.most(phase.cells))
-    return bounds.of(replace(spec, batch=batch, steps=steps, phases=phases))
+    return bounds.of(replace(spec, batch=batch, steps=steps, phases=phases, stencil=None))
+
+
+def shortened_stencil(sweep: Sweep, stencil: Stencil, spare_columns: int) -> Shortened:
+    """A spec that has only the stencil, whose columns may run so far beyond their end."""
+    bounds = Bounds(sweep)
+    batch, (rows, columns) = bounds.loops(sweep.spec.batch), stencil.phase.cells
+    cells = (*bounds.loops([rows]), *bounds.loops([columns], spare_columns))
+    phase = replace(bounds.phase(replace(stencil.phase, cells=())), cells=cells)
+    return bounds.of(replace(sweep.spec, batch=batch, phases=(), stencil=replace(stencil, phase=phase)))
 
 
 def is_short(interval: Interval) -> bool:
@@ -64,7 +76,7 @@ class Bounds:
         stored = {store.target.value for phase in self._sweep.spec.phases for store in phase.stores}
         stored.update(range(len(spec.buffers), len(spec.buffers) + len(spec.locals)))
         empty = (buffer for buffer, reach in enumerate(self._sweep.reaches) if not reach)
-        return Shortened(spec, frozenset(self._risky), frozenset(stored.union(empty)))
+        return Shortened(spec, frozenset(self._risky), frozenset(empty), frozenset(stored))
 
     def loops(self, loops: Iterable[Loop], beyond: int = 0) -> tuple[Loop, ...]:
         """The indices may run `beyond` their ends."""

@@ -7,16 +7,15 @@ from typing import NamedTuple
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.early import Needs
-from semigemm.cuda.sweeps.module import machine_dtype
+from semigemm.cuda.sweeps.module import register_words
 from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, Shortened
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, loads_in, walk
 
 _MOST_UNROLLED = 64  # turns
 _MOST_UNROLLED_NODES = 2400  # in all the turns together, which bounds the time of a compile
-_TERMS_A_LANE = 4  # at least, since a merge costs more than a term
+TERMS_A_LANE = 4  # at least, since a merge costs more than a term
 _WIDEST_TILED_STATE = 2  # registers, of which a tile has 32 times as many
 
 
@@ -81,7 +80,7 @@ class Spreader:
         if any(packed):
             return Spread(1, False, is_short, tuple(Folding(packed=each) for each in packed))
         longest = max((self._length(loop) for fold in phase.folds for loop in fold.loops), default=0)
-        wanted = (self._lanes if longest else 1) or longest // _TERMS_A_LANE
+        wanted = (self._lanes if longest else 1) or longest // TERMS_A_LANE
         lanes = 1 << max(1, min(wanted, WARP, self._size // cells)).bit_length() - 1
         foldings = tuple(self._folding(fold, lanes) for fold in phase.folds)
         return Spread(lanes, cells <= self._size, is_short, foldings)
@@ -142,6 +141,5 @@ def is_rare(fold: Fold) -> bool:
 
 
 def _registers(early: Early, spread: Spread) -> int:
-    words = ceil_div(itemsize(machine_dtype(early.expr)), 4)
     copies = 1 if early.fold is None else spread.foldings[early.fold].turns
-    return words * copies * (2 if early.is_fetched else 1)
+    return register_words(early.expr) * copies * (2 if early.is_fetched else 1)

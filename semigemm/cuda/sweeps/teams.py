@@ -12,7 +12,7 @@ from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padd
 from semigemm.cuda.sweeps.folds import rolled_turns
 from semigemm.cuda.sweeps.module import SweepGrid, SweepModule
 from semigemm.cuda.sweeps.phases import PhaseWriter
-from semigemm.cuda.sweeps.positions import Shortened
+from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
@@ -84,8 +84,8 @@ def write_steps(out: SweepModule, phases: list[PhaseWriter], wait: Callable[[], 
             wait()
 
 
-def grid(sweep: Sweep, short: Shortened, schedule: Team, device: Device) -> SweepGrid:
-    size, entries = schedule.size, sweep.sizes[0]
+def grid(sweep: Sweep, schedule: Team, device: Device) -> SweepGrid:
+    short, size, entries = shortened(sweep), schedule.size, sweep.sizes[0]
     require_powers_of_two(lanes=schedule.lanes or 1)
     require(
         size % WARP == 0 or WARP % size == 0, f"size must divide {WARP} or be a multiple of it, not {size}"

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
 from semigemm.planning.lowering import expanded_accumulator, flat
-from semigemm.planning.sweeps.sweep import Fold, Loop, Outline, Phase, Store, Sweep, SweepSpec
+from semigemm.planning.sweeps.sweep import (
+    Fold,
+    Loop,
+    Neighbour,
+    Outline,
+    Phase,
+    Stencil,
+    Store,
+    Sweep,
+    SweepSpec,
+)
 from semigemm.problem.operands import Array
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import apply, cast, const, rebuilt
@@ -19,6 +29,7 @@ def lower_outline(outline: Outline, rewrite: Rewrite = tuple) -> Sweep:
     lowering = _Lowering(outline, rewrite)
     batch, (steps,) = lowering.loops(outline.batch, "b"), lowering.loops([outline.steps], "step")
     phases = tuple(map(lowering.phase, outline.phases))
+    stencil = outline.stencil and lowering.stencil(outline.stencil)
     kinds = [_part_dtype(array) for array in lowering.arrays.values()]
     count = len(kinds) - len(outline.locals)
     parameters = list(lowering.parameters)
@@ -29,6 +40,7 @@ def lower_outline(outline: Outline, rewrite: Rewrite = tuple) -> Sweep:
         batch,
         steps,
         phases,
+        stencil,
     )
     values, names = tuple(value for _, _, value in parameters), tuple(name for _, name, _ in parameters)
     stored = dict.fromkeys(store.target.value for phase in outline.phases for store in phase.stores)
@@ -73,6 +85,13 @@ class _Lowering:
                 Store(*pair, condition) for pair in zip(targets, self._lowered([store.value]), strict=True)
             )
         return Phase(cells, guard, folds, tuple(stores))
+
+    def stencil(self, stencil: Stencil) -> Stencil:
+        phase, neighbours = self.phase(stencil.phase), list[Neighbour]()
+        for value, result, up, left in stencil.neighbours:
+            parts = zip(self._lowered([value]), self._lowered([result]), strict=True)
+            neighbours += (Neighbour(*pair, up, left) for pair in parts)
+        return Stencil(phase, tuple(neighbours))
 
     def _fold(self, given: Fold) -> Fold:
         loops, accumulator = self.loops(given.loops, "k"), given.accumulator

@@ -14,6 +14,7 @@ from semigemm.planning.sweeps import folds
 from semigemm.planning.sweeps.integers import plan_by_growth
 from semigemm.planning.sweeps.lowering import lower_outline
 from semigemm.planning.sweeps.placing import Placing, batch_loops, placing_of, step_loop
+from semigemm.planning.sweeps.stencils import Placer, stencil_of
 from semigemm.planning.sweeps.storage import storage_of
 from semigemm.planning.sweeps.sweep import Outline, Phase, Store
 from semigemm.problem.problem import Check
@@ -60,6 +61,7 @@ class _Outliner:
         self._recurrence, dependencies = recurrence, dependencies_of(recurrence.tables)
         self._tables = [table for table in recurrence.tables if all(table.extents.values())]
         self._storages = {table: storage_of(recurrence, table, dependencies) for table in self._tables}
+        self._dependencies = dependencies
         for time in recurrence.order.times:
             dependencies = simultaneous(dependencies, time)
         self._simultaneous = dependencies
@@ -84,7 +86,8 @@ class _Outliner:
         kept = (replace(p, stores=tuple(s for s in p.stores if s.target.value not in idle)) for p in phases)
         recurrence, needed = self._recurrence, tuple(array for array in own if array in read)
         title = f"the recurrence of {', '.join(table.name for table in recurrence.tables)}"
-        return Outline(title, batch_loops(recurrence), step_loop(recurrence), tuple(kept), needed)
+        stencil = stencil_of(recurrence, self._cells, self._dependencies, self._copies)
+        return Outline(title, batch_loops(recurrence), step_loop(recurrence), tuple(kept), needed, stencil)
 
     def _can_join(self, table: Table, placing: Placing, phase: Phase) -> bool:
         made = {load.value for load in self._fresh}
@@ -104,6 +107,12 @@ class _Outliner:
         self._fresh.update(zip(element, cell.value, strict=True))
 
         stores = list(map(Store, map(storage.holding, element), cell.value)) if storage.is_local else []
+        stores += self._copies(table, placed)
+        return replace(phase, folds=(*phase.folds, *own), stores=(*phase.stores, *stores))
+
+    def _copies(self, table: Table, placed: Placer) -> list[Store]:
+        """The stores by which a table's cell, and its faults, leave the sweep."""
+        cell, stores = self._cells[table], []
         for tap in (tap for tap in self._recurrence.taps if tap.table == table.name):
             parts = Facts.within(table.extents).simplified([tap.value, tap.condition, *tap.target.args])
             value, condition, *subscripts = placed(parts)
@@ -113,7 +122,7 @@ class _Outliner:
             stores.append(Store(self.report.at(row, const(0)), const(1, "int64"), condition))
             if fault.witness:
                 stores.append(Store(self.report.at(row, const(1)), fault.witness, condition))
-        return replace(phase, folds=(*phase.folds, *own), stores=(*phase.stores, *stores))
+        return stores
 
     def _located(self, expr: Expr, args: list[Expr]) -> Expr:
         """A load of a table becomes one of the place where that cell is."""

@@ -101,6 +101,28 @@ class Phase:
         yield from (x for store in self.stores for x in (store.condition, store.value, *store.target.args))
 
 
+class Neighbour(NamedTuple):
+    """`value` is what `result` was, so many rows `up` and so many columns to the `left`."""
+
+    value: Expr
+    result: Expr
+    up: int
+    left: int
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """Another way to run all of an entry's steps, which needs no locals.
+
+    The cells of `phase` are rows and columns, whose counts are parameters, and its folds have no loops. Each
+    cell reads others only as its `neighbours`, and so must come after them. A neighbour that would lie outside
+    the table may have any value.
+    """
+
+    phase: Phase
+    neighbours: tuple[Neighbour, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Outline:
     """A sweep over named indices and arrays. Each entry of the batch has its own copy of the `locals`."""
@@ -110,6 +132,7 @@ class Outline:
     steps: Loop
     phases: tuple[Phase, ...]
     locals: tuple[Array, ...]
+    stencil: Stencil | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +149,7 @@ class SweepSpec:
     batch: tuple[Loop, ...]  # whose counts are parameters, as that of `steps` is
     steps: Loop
     phases: tuple[Phase, ...]
+    stencil: Stencil | None = None
 
 
 @dataclass(frozen=True)
