@@ -1,6 +1,6 @@
 """One small schedule for each CUDA kernel family and variant, and which steps each must take."""
 
-from semigemm.cuda import Batched, Generic, Mma, Tiled
+from semigemm.cuda import Batched, Cooperative, Generic, Mma, Strips, Team, Tiled
 
 PATHS = {
     "generic": Generic(threads=8),
@@ -45,3 +45,18 @@ def accepts(path, step):
         tensor = [{"float16"}, {"bfloat16"}, {"float64"}]
         return plain and summed and max(axes[1:]) <= 1 and {spec.buffers[s.value] for s in sides} in tensor
     return True
+
+
+SWEEP_PATHS = {
+    "thread": Team(1),
+    "thread, in scratch": Team(1, shared=False),
+    "part of a warp": Team(2, shared=False),
+    "warp": Team(32, lanes=2),
+    "block": Team(64, lanes=4),
+    "blocks": Cooperative(2, 32, lanes=2),
+    "blocks, tiled": Cooperative(2, 32, entries=2),
+}
+"""Small schedules that run any recurrence."""
+
+STRIP_PATHS = {"one lane": Strips(1, 2), "bands": Strips(2, 2), "one band": Strips(8, 3)}
+"""Those that run only stencils."""

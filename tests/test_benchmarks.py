@@ -47,3 +47,22 @@ def test_a_wrong_result_is_not_timed_and_loses_no_other_row(report):
     assert (status, list(rows)) == (1, ["wrong", "figure"])
     assert "seconds" not in rows["wrong"]
     assert rows["figure"]["targets"] == [{"target": "≤ 2 s", "met": False}]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("build", "sizes"),
+    [
+        ("forward", (3, 9, 5)),
+        ("forward_gradients", (3, 9, 5)),
+        ("viterbi", (3, 9, 5)),
+        ("long_chain", (12, 3)),
+        ("ctc", (2, 12, 3, 5)),
+        ("warpings", (9, 6)),
+    ],
+)
+def test_the_gpus_rows_of_recurrences_run_at_tiny_sizes(build, sizes):
+    pytest.importorskip("jax")
+    suite = pytest.importorskip("benchmarks.gpu_recurrences")
+    record = harness.measure(getattr(suite, build)(*sizes, ms=1, device="cpu"), gpu=False, repeats=1)
+    assert [peer.get("error") for peer in record["peers"].values()] == [None]

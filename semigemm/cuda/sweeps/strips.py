@@ -12,7 +12,7 @@ global memory for the next. A lane works out cells that lie outside the table to
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from semigemm.cuda.device import Device
@@ -87,9 +87,7 @@ class _StripWriter:
         with out.block("for band in loop(BANDS, 1):"):
             out("first_column = (band * TEAM + member) * COLUMNS")
             if self._strip.columns.index.dtype == SHORT:
-                out(
-                    f"first_column &= {LONGEST_SHORT_LOOP - 1:#x}  # shows the compiler that it is not negative"
-                )
+                out(f"first_column &= {LONGEST_SHORT_LOOP - 1:#x}  # so the compiler knows its sign")
             yield
             out("sync_warp()")
 
@@ -164,14 +162,14 @@ class _StripWriter:
         out, strip, columns = self._out, self._strip, self._strip.columns
         known: dict[Expr, str] = self._known | {x: f"kept_{x.value}[j]" for x in strip.kept}
         for at, (gate, is_alarm, stores) in enumerate(strip.stores):
-            with out.block(f"if is_live & alarm{at}:" if is_alarm else "if is_live:"):
-                with (
-                    nullcontext() if is_alarm or gate is TRUE else out.only_if(gate, known),
-                    self._each_column(),
-                ):
-                    with out.block(f"if {columns.index.value} < {out.value(columns.count)}:"):
-                        for store in stores:
-                            out.store(store, known)
+            with (
+                out.block(f"if is_live & alarm{at}:" if is_alarm else "if is_live:"),
+                out.only_if(TRUE if is_alarm else gate, known),
+                self._each_column(),
+                out.block(f"if {columns.index.value} < {out.value(columns.count)}:"),
+            ):
+                for store in stores:
+                    out.store(store, known)
         for result, _, left in self._edges:
             with out.block("if is_live & (member == TEAM - 1):"), out.unrolled("j", left):
                 out(

@@ -115,8 +115,8 @@ class Stencil:
     """Another way to run all of an entry's steps, which needs no locals.
 
     The cells of `phase` are rows and columns, whose counts are parameters, and its folds have no loops. Each
-    cell reads others only as its `neighbours`, and so must come after them. A neighbour that would lie outside
-    the table may have any value.
+    cell reads others only as its `neighbours`, and so must come after them. A neighbour that would lie
+    outside the table may have any value.
     """
 
     phase: Phase
