@@ -29,7 +29,8 @@ _TILE_ENTRIES, _TILE_THREADS = 8, 512
 
 def best_schedule(sweep: Sweep, device: Device) -> SweepSchedule:
     costs: dict[SweepSchedule, float] = {}
-    for schedule in dict.fromkeys([*_teams(sweep, device), *_cooperatives(sweep, device), *_strips(sweep)]):
+    proposed: list[SweepSchedule] = [*_teams(sweep, device), *_cooperatives(sweep, device), *_strips(sweep)]
+    for schedule in dict.fromkeys(proposed):
         with suppress(Unfit):
             costs[schedule] = cycles(sweep, SWEEP_FAMILIES[type(schedule)](sweep, schedule, device), device)
     return min(costs, key=costs.__getitem__)

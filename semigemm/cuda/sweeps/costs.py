@@ -141,8 +141,8 @@ class _Steps:
         assert fold.accumulator
         terms, merge = self._sweep.most(fold.loops), _instructions(fold.accumulator.merge, self._device)
         if folding.packed:
-            term = _instructions(fold.update, self._device, [x for x in walk(fold.term) if is_load(x)]) + 1
-            return _Cost(terms * term + WARP * (merge + 3), _FAR * ceil_div(terms, 4 * WARP))
+            each = _instructions(fold.update, self._device, [x for x in walk(fold.term) if is_load(x)]) + 1
+            return _Cost(terms * each + WARP * (merge + 3), _FAR * ceil_div(terms, 4 * WARP))
         length = max(1, self._sweep.most(fold.loops[folding.divided :][:1]))
         own, term = terms // length * ceil_div(length, lanes), self._of(fold.update, known)
         levels = lanes.bit_length() - 1
