@@ -39,6 +39,7 @@ CASES = {
     "a branch gives the length": ("f[i] := where(i == 0, 9, f[i-1] + x[i-1])", {}, [9, 10, 12, 16, 24]),
     "end to end": ("f[i] := x[i];  f[i+4] := -x[i]", {}, [1, 2, 4, 8, -1, -2, -4, -8]),
     "an operand starts it": ("f[i] := x[i];  f[i] := f[i-1] + f[i-4]  (i in 4:6)", {}, [1, 2, 4, 8, 9, 11]),
+    "a shift by 0": ("f[0] := 1;  f[i] := f[i-1] + x[i+$k]  (i in 1:2)", {"k": 0}, [1, 3]),
     "a heap": ("f[i] := f[2i+1] + f[2i+2]  (i in 0:3);  f[i+3] := x[i]", {}, [15, 3, 12, 1, 2, 4, 8]),
     "a cell decides": ("f[0] := 1;  f[i] := where(f[i-1] > 2, 0, f[i-1] + x[i])", {}, [1, 3, 0, 8]),
     "any function": (

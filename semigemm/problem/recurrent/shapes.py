@@ -113,10 +113,18 @@ def _before_empty_range(scope: PieceScope, form: Affine) -> int:
 
 
 def _same_subscripts(scope: PieceScope) -> Iterator[tuple[Use, Use]]:
-    """Each subscript of an array being defined, with each other subscript that is the same."""
+    """Each subscript of an array being defined, with each other subscript that is the same.
+
+    `i+$k` is not `i` even if `k` is 0, so that a shape does not jump with the value of a scalar.
+    """
+
+    def meaning(use: Use) -> tuple[Affine, set[str]]:
+        names = {node.value for node in use.subscript.walk() if node.kind in ("name", "given")}
+        return use.position, names if use.subscript.value != "pad" else set(use.position.coefficients)
+
     for use in scope.uses:
         if use.access.value in scope.names and use.position.coefficients:
-            yield from ((use, other) for other in scope.uses if other.position == use.position)
+            yield from ((use, other) for other in scope.uses if meaning(other) == meaning(use))
 
 
 def _axis_of(use: Use) -> Axis:
