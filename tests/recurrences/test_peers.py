@@ -1,8 +1,11 @@
 """Recurrences give what other libraries' hand-written algorithms do."""
 
+import copy
+
 import numpy as np
 import pytest
 
+import semigemm as sg
 from tests.devices import assert_same
 from tests.recurrences import gallery, inputs
 
@@ -134,3 +137,43 @@ def test_biopython_affine_gaps(on, mode, dtype):
     for a, b in [(protein, relative), (protein[:40], protein[45:]), (protein[:1], relative)]:
         expected = aligner.score(*("".join(blosum.alphabet[code] for code in word) for word in (a, b)))
         assert on.contract(text, a=a, b=b, **costs, semiring="max_plus") == expected
+
+
+def test_hmmlearn_path(on, hmm):
+    model, samples, operands = hmm
+    scores, indices = on.argcontract(HMM, **operands, semiring="max_plus")
+    for b, sample in enumerate(samples):
+        score, states = model.decode(sample)
+        assert_same(scores[b], score, tolerance=1e-12)
+        assert_same(indices["a"][b, : len(sample), 2], states)
+        assert (indices["a"][b, len(sample) :] == -1).all()
+
+
+def test_hmmlearn_baum_welch_step(device, hmm):
+    """The gradients of the log-likelihood are the expected counts."""
+    model, samples, operands = hmm
+    _, counts = sg.compile(HMM, semiring="log", device=device).grad("p", "A", "B", **operands)
+    fitted = copy.deepcopy(model).fit(np.concatenate(samples), LENGTHS)
+    for name, expected in zip(
+        "pAB", (fitted.startprob_, fitted.transmat_, fitted.emissionprob_), strict=True
+    ):
+        assert_same(counts[name] / counts[name].sum(-1, keepdims=True), expected, tolerance=1e-10)
+
+
+def test_pytorch_ctc_gradient(device, ctc):
+    """PyTorch's gradient has that of a softmax folded in: a frame's probabilities less its marginals."""
+    operands, _, gradient = ctc
+    marginals = sg.compile(gallery.CTC_RAGGED, semiring="log", device=device).grad("p", **operands)[1]["p"]
+    assert_same(
+        np.exp(operands["p"]) * marginals.sum(2, keepdims=True) - marginals, gradient, tolerance=1e-10
+    )
+
+
+def test_dtaidistance_path(on):
+    from dtaidistance import dtw
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=57), rng.normal(size=41)
+    _, indices = on.argcontract(gallery.WARPING.replace("abs(", "abs2("), x=x, y=y, semiring="min_plus")
+    cells = indices["D"][indices["D"][:, 0] > 0]
+    assert_same(cells - 1, dtw.warping_path(x, y))

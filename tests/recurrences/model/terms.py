@@ -10,7 +10,10 @@ from tests.recurrences.model import traced
 from tests.recurrences.model.pieces import called
 
 ABSENT = None
-ALGEBRAS = algebras.ALGEBRAS | {"log": algebras.ALGEBRAS["log"]._replace(plus=traced.log_add_exp)}
+ALGEBRAS = algebras.ALGEBRAS | {
+    "log": algebras.ALGEBRAS["log"]._replace(plus=traced.log_add_exp),
+    "max_min": algebras.ALGEBRAS["max_min"]._replace(times=traced.bottleneck),
+}
 REDUCERS = {"*": Algebra(operator.mul, operator.mul, 1, 1)} | {
     reducer: ALGEBRAS[name]._replace(times=operator.mul)
     for reducer, name in {"+": "plus_times", "max": "max_plus", "min": "min_plus", "logsumexp": "log"}.items()

@@ -79,3 +79,11 @@ def log_add_exp(a, b):
     if not (isinstance(a, Traced) or isinstance(b, Traced)) or not math.isfinite(total):
         return total
     return Traced(total, *((math.exp(plain(x) - total), x) for x in (a, b)))
+
+
+def bottleneck(a, b):
+    """The smaller number, as a semiring's times: it has the slopes of one, but is derived from both."""
+    smaller = oracle.minimum(a, b)
+    if not (isinstance(a, Traced) or isinstance(b, Traced)):
+        return smaller
+    return Traced(plain(smaller), (1, smaller), (0, a), (0, b))
