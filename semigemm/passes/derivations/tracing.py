@@ -111,11 +111,12 @@ class _Tracer:
     def way(self, source: Source, given: Problem, is_reported: bool) -> Way:
         rules, is_table = self._rules, isinstance(source.statement, Recurrence)
         piece = given if is_table else by_position(given, source.extents)
+        if isinstance(rules, Drawn) and not _has_weights(piece):
+            rules.require_choice(piece)
         linker = Linker(piece, self._stops, rules)
         selects = bool(piece.reduced) and (is_reported or bool(linker.term))
         if isinstance(rules, Drawn):
-            is_copy = len(piece.factors) == 1 and not piece.reduced and not piece.joins
-            if selects or (linker.term and not is_copy) or not (is_copy or _has_weights(piece)):
+            if selects or (linker.term and piece.factors[1:]):
                 rules.require_choice(piece)
             self._changed[given] = rules.checked(given)
         elif selects:
