@@ -4,7 +4,7 @@ A `Chain` has one such cell at a time. A `Tournament` has any number, and gives 
 cell is visited only after all that are derived from it, and its repeats come together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store, register
 from semigemm.problem.operands import Array
@@ -22,12 +22,12 @@ def local(name: str, *shape: int, dtype: str = "int64") -> Array:
     return Array.contiguous(f"#{name}", dtype, shape)
 
 
-def assigning(name: str, guard: Expr, targets: Sequence[Expr], values: Sequence[Expr]) -> Phase:
-    """The phase that works out all of the values, and then stores each to its target."""
-    results = tuple(register(f"{name} {at}", target.dtype) for at, target in enumerate(targets))
-    outputs = tuple(cast(value, result.dtype) for value, result in zip(values, results, strict=True))
+def assigning(name: str, guard: Expr, values: Mapping[Expr, Expr]) -> Phase:
+    """The phase that works out all of the values, and then stores each to the load that is its key."""
+    results = tuple(register(f"{name} {at}", target.dtype) for at, target in enumerate(values))
+    outputs = tuple(cast(value, result.dtype) for value, result in zip(values.values(), results, strict=True))
     fold = Fold(TRUE, results, outputs, tuple(const(0, result.dtype) for result in results))
-    return Phase((), guard, (fold,), tuple(map(Store, targets, results)))
+    return Phase((), guard, (fold,), tuple(map(Store, values, results)))
 
 
 def _link_in(array: Array, *row: Expr) -> Link:
@@ -98,7 +98,7 @@ class Tournament(Chain):
             _fields(self.here), (where(is_known, _NOWHERE, latest.stop), *latest.position), strict=True
         )
         state |= {link.stop: _NOWHERE for link in self.found}
-        return [*phases, assigning("next", self.is_unfinished, list(state), list(state.values()))]
+        return [*phases, assigning("next", self.is_unfinished, state)]
 
     def _placing(self, number: int, link: Link, slot: Expr, used: Expr, guard: Expr) -> Phase:
         """Puts a link in a slot. Each node above it is then the best of it and of the siblings on the way."""

@@ -15,7 +15,7 @@ from semigemm.problem.limits import conjuncts
 from semigemm.problem.problem import Problem
 from semigemm.problem.walk import HAS_WINNER, NOWHERE, STREAM, Link, Stop, Walk, Way
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import FALSE, TRUE, all_of, apply, cast, const, substitute, where
+from semigemm.scalar.build import FALSE, all_of, apply, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, var, walk
 from semigemm.scalar.facts import Facts
 from semigemm.scalar.machine import both
@@ -43,14 +43,15 @@ def visit_of(plan: Walk, stop: Stop, axes: int) -> Visit:
     folds: list[Fold] = []
     for number, way in enumerate(stop.ways):
         tracer = _WayTracer(way, f"{stop.name} {number}", stop, plan.samples is not None)
-        outputs = [TRUE]
+        outputs = [way.counts]
         for link in way.links:
-            outputs += *tracer.resolved([link.stop, *link.position]), *nowhere[1 + len(link.position) :]
+            leads_to, *position = tracer.resolved([link.stop, *link.position])
+            outputs += where(way.counts, leads_to, _NOWHERE), *position, *nowhere[1 + len(position) :]
         outputs += nowhere * (branches - len(way.links))
         outputs += tracer.winners() if way.piece is plan.reported[0] else [_NOWHERE] * reported
         results = tuple(register(f"{tracer.name} found {at}", x.dtype) for at, x in enumerate(found))
         typed = tuple(cast(output, result.dtype) for output, result in zip(outputs, results, strict=True))
-        folds += *tracer.folds, Fold(tracer.counts, results, typed, found)
+        folds += *tracer.folds, Fold(tracer.arrives, results, typed, found)
         found = results
     rows = (found[1 + at * len(nowhere) :][: len(nowhere)] for at in range(branches))
     links = tuple(Link(row[0], row[1:]) for row in rows)
@@ -64,8 +65,7 @@ class _WayTracer:
         self.name, self.folds = name, list[Fold]()
         self._way, self._piece = way, way.piece
         self._facts = Facts.within(stop.extents).given(*conjuncts(way.piece.arrives))
-        arrives = Facts.within(stop.extents).simplified([way.piece.arrives])[0]
-        (self.counts,) = self._added("counts", Fold(arrives, (), (way.counts,), ()), (FALSE,))
+        (self.arrives,) = Facts.within(stop.extents).simplified([way.piece.arrives])
 
         piece, self._values = way.piece, dict[Expr, Expr]()
         if not all(piece.extents[name] for name in piece.reduced):
@@ -89,12 +89,12 @@ class _WayTracer:
         found = []
         for name in self._piece.reduced:
             value = apply("add", self._values[index(name)], size(f"{name}.start", self._piece.starts[name]))
-            found.append(where(self._values[HAS_WINNER], value, _NOWHERE))
+            found.append(where(both(self._way.counts, self._values[HAS_WINNER]), value, _NOWHERE))
         return found
 
     def _added(self, what: str, fold: Fold, otherwise: Element) -> Element:
         results = tuple(register(f"{self.name} {what} {at}", x.dtype) for at, x in enumerate(otherwise))
-        self.folds.append(replace(fold, results=results, otherwise=otherwise))
+        self.folds.append(replace(fold, guard=self.arrives, results=results, otherwise=otherwise))
         return results
 
     def _take(self, winners: Sequence[Expr]) -> None:
@@ -118,9 +118,7 @@ class _WayTracer:
         fold = reduction(
             piece, piece.reduced, (*term, cast(number, "int64")), valid, _placed(plus), self._facts
         )
-        return self._added(
-            "winner", replace(fold, guard=self.counts, outputs=fold.outputs[-1:]), (_NOWHERE,)
-        )[0]
+        return self._added("winner", replace(fold, outputs=fold.outputs[-1:]), (_NOWHERE,))[0]
 
     def _unravelled(self, number: Expr) -> list[Expr]:
         """The reduced indices of a term. The first is negative if the number is."""
@@ -139,7 +137,7 @@ class _WayTracer:
         if not piece.reduced:
             return algebra.result(tuple(map(partial(where, valid), term, algebra.zero)))
         fold = reduction(piece, piece.reduced, term, valid, algebra.accumulator, self._facts)
-        return algebra.result(self._added("total", replace(fold, guard=self.counts), algebra.zero))
+        return algebra.result(self._added("total", fold, algebra.zero))
 
 
 def _term_of(piece: Problem) -> tuple[Algebra, Element, Expr]:
