@@ -43,7 +43,8 @@ class Linker:
         self._piece, self._stops, self._rules = piece, stops, rules
         self._has_cell: dict[Expr, bool] = {}
         self._found: dict[Expr, Links] = {}
-        self.term = self._together([field for element, _ in piece.factors for field in element])
+        has_terms = all(piece.extents[name] for name in piece.reduced)
+        self.term = self._together([field for element, _ in piece.factors for field in element if has_terms])
 
     def links(self) -> Links:
         """The links of the piece's value. Those of the term count where the finaliser takes it."""

@@ -15,8 +15,8 @@ from semigemm.problem.limits import conjuncts
 from semigemm.problem.problem import Problem
 from semigemm.problem.walk import HAS_WINNER, NOWHERE, STREAM, Link, Stop, Walk, Way
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import FALSE, all_of, apply, cast, const, substitute, where
-from semigemm.scalar.expr import Expr, var, walk
+from semigemm.scalar.build import FALSE, TRUE, all_of, any_of, apply, cast, const, substitute, where
+from semigemm.scalar.expr import Expr, indices_in, var, walk
 from semigemm.scalar.facts import Facts
 from semigemm.scalar.machine import both
 from semigemm.scalar.noise import gumbel, substream
@@ -81,8 +81,9 @@ class _WayTracer:
             self._values.update(zip(piece.result, self._total(), strict=True))
 
     def resolved(self, roots: Iterable[Expr]) -> tuple[Expr, ...]:
-        """Parts of a link, in terms of the cell and of the folds' results. With no terms, nothing is read."""
-        return substitute(self._facts.simplified(roots), self._values)
+        """Parts of a link, in terms of the cell and of the folds' results."""
+        terms = Facts.within({name: max(self._piece.extents[name], 1) for name in self._piece.reduced})
+        return substitute((self._facts & terms).simplified(roots), self._values)
 
     def winners(self) -> list[Expr]:
         """The value of each reduced index, as the user counts it."""
@@ -105,7 +106,7 @@ class _WayTracer:
 
     def _search(self, draws: bool) -> Expr:
         """The winning term's number, in row-major order."""
-        piece, number = self._piece, const(0)
+        piece, number = _without_common_factors(self._piece, draws), const(0)
         for name in piece.reduced:
             number = apply("add", apply("mul", number, length_of(name, piece.extents[name])), index(name))
         if draws:
@@ -140,6 +141,18 @@ class _WayTracer:
         return algebra.result(self._added("total", fold, algebra.zero))
 
 
+def _without_common_factors(piece: Problem, draws: bool) -> Problem:
+    """The piece, less the factors that all of a cell's terms share, where those cannot change the winner.
+
+    Such a factor may be the zero, but then the cell has no path.
+    """
+    if piece.finaliser or not (draws or piece.algebra.traits.is_tropical):
+        return piece
+    reduced = set(piece.reduced)
+    kept = [f for f in piece.factors if f.valid is not TRUE or reduced.intersection(indices_in(f.element))]
+    return replace(piece, factors=tuple(kept) or piece.factors)
+
+
 def _term_of(piece: Problem) -> tuple[Algebra, Element, Expr]:
     """An algebra that kernels can work in, the piece's term in it, and where the term counts."""
     algebra = bounded(piece, check=True, arg=True).algebra
@@ -155,6 +168,12 @@ def _log_weight(piece: Problem) -> Expr:
 
 def _placed(plus: Accumulator) -> Accumulator:
     """The accumulator that also finds the first winner's number, which is the last field of each term."""
-    ranked = with_arg(plus, "int64")
-    step = substitute(ranked.step, {ranked.position: var(f"t{len(plus.init)}", "int64")})
-    return Accumulator(ranked.init, step, ranked.merge, ranked.finish)
+    if plus.extremum:  # a plain comparison is quicker, and a NaN term leaves the cell with no path anyway
+        (mine,), term = plus.state, var("t0", plus.dtypes[0])
+        wins = apply("lt", mine, term) if plus.extremum == "max" else apply("lt", term, mine)
+        values: Element = (where(wins, term, mine),)
+    else:
+        values, wins = plus.step, any_of(map(partial(apply, "ne"), plus.step, plus.state))
+    ranked, count = with_arg(plus, "int64"), len(plus.init)
+    number, earlier = var(f"t{count}", "int64"), ranked.state[count]
+    return Accumulator(ranked.init, (*values, where(wins, number, earlier)), ranked.merge, ranked.state)

@@ -58,27 +58,27 @@ def test_ragged_chains_have_a_row_for_each_time(on, check):
             assert chain_weight(cells, operands["p"], operands["A"], operands["E"][b]) == value[b]
 
 
-def test_a_backward_recurrence_is_listed_as_it_is_made(on):
-    value, indices = on.argcontract(gallery.BACKWARD, **CHAIN, semiring="max_plus")
+def test_a_backward_recurrence_is_listed_as_it_is_made(on_any):
+    value, indices = on_any.argcontract(gallery.BACKWARD, **CHAIN, semiring="max_plus")
     assert indices["r"][:, 0].tolist() == [3, 2, 1, 0]
     assert chain_weight(listed(indices["r"])[::-1], **CHAIN) == value
 
 
 @pytest.mark.parametrize("semiring", ["min_plus", "branching"])
-def test_ties_go_to_the_lowest_position_and_the_first_argument(on, semiring):
+def test_ties_go_to_the_lowest_position_and_the_first_argument(on_any, semiring):
     semiring = algebras.semiring(semiring)
     flat = {name: np.zeros_like(array) for name, array in CHAIN.items()}
-    assert not on.argcontract(gallery.FORWARD, **flat, semiring=semiring)[1]["a"][:, 1].any()
-    _, indices = on.argcontract(gallery.WARPING, x=np.zeros(2), y=np.zeros(3), semiring=semiring)
+    assert not on_any.argcontract(gallery.FORWARD, **flat, semiring=semiring)[1]["a"][:, 1].any()
+    _, indices = on_any.argcontract(gallery.WARPING, x=np.zeros(2), y=np.zeros(3), semiring=semiring)
     assert listed(indices["D"]) == ((0, 0), (1, 1), (1, 2), (2, 3))
 
 
-def test_edit_distance_needs_no_semiring(on):
+def test_edit_distance_needs_no_semiring(on_any):
     a, b = (np.array([*map(ord, word)]) for word in ("kitten", "sitting"))
-    distance, indices = on.argcontract(gallery.EDIT_DISTANCE, a=a, b=b)
+    distance, indices = on_any.argcontract(gallery.EDIT_DISTANCE, a=a, b=b)
     assert distance == 3
     assert listed(indices["D"]) == (*((i, i) for i in range(7)), (6, 7))
-    distance, indices = on.argcontract(gallery.EDIT_DISTANCE, a=a, b=a)  # 0 is no missing path here
+    distance, indices = on_any.argcontract(gallery.EDIT_DISTANCE, a=a, b=a)  # 0 is no missing path here
     assert (distance, listed(indices["D"])) == (0, tuple((i, i) for i in range(7)))
 
 
@@ -105,9 +105,9 @@ def test_where_takes_one_branch(on):
     assert operands["v"][used > 0].sum() == best
 
 
-def test_a_tree_has_just_the_rows_that_it_needs(on):
+def test_a_tree_has_just_the_rows_that_it_needs(on_any):
     operands = {"d": np.array([30, 35, 15, 5, 10, 20, 25]), "n": 6}  # ((A (B C)) ((D E) F))
-    cost, indices = on.argcontract(gallery.MATRIX_CHAIN, **operands)
+    cost, indices = on_any.argcontract(gallery.MATRIX_CHAIN, **operands)
     assert cost == 15125
     assert listed(indices["m"]) == (*((i, i) for i in range(6)), (1, 2), (3, 4), (0, 2), (3, 5), (0, 5))
     assert indices["m"].shape == (11, 2)
@@ -129,8 +129,8 @@ def test_a_shared_cell_is_listed_once(on):
     assert all(places[i - 1, j] < places[i, j] > places[i, j - 1] for i, j in cells if i and j)
 
 
-def test_the_last_statement_may_be_a_piece(on):
-    table, indices = on.argcontract(ROWS, **CHAIN, semiring="max_plus")
+def test_the_last_statement_may_be_a_piece(on_any):
+    table, indices = on_any.argcontract(ROWS, **CHAIN, semiring="max_plus")
     assert indices["a"].shape == (4, 3, 4, 2)
     for t, j in np.ndindex(table.shape):
         cells = listed(indices["a"][t, j])
@@ -161,10 +161,10 @@ def test_a_path_passes_through_statements_finalisers_and_other_recurrences(on):
     assert not any(map(listed, indices.values()))
 
 
-def test_winners_count_as_the_user_does_and_a_write_comes_after_the_walk(on):
+def test_winners_count_as_the_user_does_and_a_write_comes_after_the_walk(on_any):
     text = "s[0] := x[0];  s[i] := max(s[i-1], x[i]);  (max) x[0] = s[k+2] - k  (k in -2:2)"
     x = np.array([1.0, 5, 2, 3])
-    _, indices = on.argcontract(text, x=x)
+    _, indices = on_any.argcontract(text, x=x)
     assert x[0] == 6
     assert indices["k"].tolist() == [-1] * 4
     assert [listed(rows) for rows in indices["s"]] == [((1,),), (), (), ()]
@@ -181,12 +181,12 @@ def test_an_impossible_or_undefined_sequence_has_no_path(on, bad):
     assert not listed(on.argcontract("s[0] := 0;  s[i+1] := s[i] + x[i];  z := s[-1]", x=x)[1]["s"])
 
 
-def test_empty_axes(on):
+def test_empty_axes(on_any):
     operands = GALLERY["viterbi_batched"].operands(4, batch=0)
-    assert on.argcontract(gallery.FORWARD_BATCHED, **operands, semiring="max_plus")[1]["a"].size == 0
-    _, indices = on.argcontract(gallery.WARPING, x=np.zeros(0), y=np.zeros(0), semiring="min_plus")
+    assert on_any.argcontract(gallery.FORWARD_BATCHED, **operands, semiring="max_plus")[1]["a"].size == 0
+    _, indices = on_any.argcontract(gallery.WARPING, x=np.zeros(0), y=np.zeros(0), semiring="min_plus")
     assert listed(indices["D"]) == ((0, 0),)
-    _, indices = on.argcontract(gallery.WARPING, x=np.zeros(0), y=np.zeros(3), semiring="min_plus")
+    _, indices = on_any.argcontract(gallery.WARPING, x=np.zeros(0), y=np.zeros(3), semiring="min_plus")
     assert not listed(indices["D"])
 
 
@@ -225,17 +225,22 @@ def test_booleans_give_a_witness(on):
         )
 
 
-def test_integers_with_infinities(on):
+def test_integers_with_infinities(on_any):
     operands = GALLERY["viterbi_batched"].operands(6)
     operands["A"][0] = operands["E"][2, 3] = -np.inf
     least = np.iinfo(np.int32).min
     whole = {name: np.maximum(array, least).astype(np.int32) for name, array in operands.items()}
     found, expected = (
-        on.argcontract(gallery.FORWARD_BATCHED, **given, semiring="max_plus")[1]
+        on_any.argcontract(gallery.FORWARD_BATCHED, **given, semiring="max_plus")[1]
         for given in (whole, operands)
     )
     assert_same(found["a"], expected["a"])
     assert not listed(found["a"][2])
+
+
+def test_a_reduction_with_no_terms_has_no_links(on_any):
+    text = "s[0] := 1.0;  (max) s[i] := s[i-1] + w[k] |> max(_, 2)  (i in 1:3);  z := s[-1]"
+    assert listed(on_any.argcontract(text, w=np.zeros(0))[1]["s"]) == ((2,),)
 
 
 def test_a_long_float32_chain(on):

@@ -120,6 +120,13 @@ def test_the_seed_decides_the_draws():
     assert program.sample(0, None, **CHAIN)["a"].shape == (0, 3, 2)
 
 
+@pytest.mark.parametrize(("name", "array"), [("forward", "a"), ("cky_by_width", "c")])
+def test_every_device_draws_alike(on_any, name, array):
+    text, operands = GALLERY[name].text, GALLERY[name].operands(3)
+    expected = sg.compile(text, semiring="log").sample(4, 0, **operands)[array]
+    assert_same(drawn(on_any, text, operands, size=4, semiring="log")[array], expected)
+
+
 def test_tensors_that_require_gradients():
     torch = pytest.importorskip("torch")
     program = sg.compile(gallery.FORWARD, semiring="log")
