@@ -13,7 +13,7 @@ from semigemm.runtime.stage import Site
 
 _MOST_SHAPES = 64  # of the paths, whose plans are kept
 _GROWTH = 4
-_LEAST_VISITS = 2**20  # that a sample may always take
+_LEAST_VISITS = 2**16  # that a sample may always take
 
 
 class Measurer:

@@ -39,7 +39,8 @@ def traced(graph: Graph, last: str, title: str, indices: int, samples: int | Non
     made = (source for source in sources if source.pieces and source.pieces[0].assignment == ":=")
     numbers = {array.name: sources.index(source) for source in made for array in source.arrays}
     tracer = _Tracer(numbers, samples is not None, _is_log(sources))
-    reported = next((p for p in root.pieces if p.title == title or p is root.statement), None)
+    own_pieces = (p for p in reversed(root.pieces) if p.title == title or p is root.statement)
+    reported = next((piece for piece in own_pieces if len(piece.reduced) == indices), None)
     ways = [tuple(tracer.way(s, piece, piece is reported) for piece in s.pieces) for s in sources]
     ranks = list(ranks_of(sources))
     stops = (

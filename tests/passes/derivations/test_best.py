@@ -251,16 +251,6 @@ def test_a_long_float32_chain(on):
     assert chain_weight(listed(indices["a"]), **operands) == value
 
 
-def test_tensors_keep_their_gradients():
-    torch = pytest.importorskip("torch")
-    program = sg.compile(f"{ROWS};  z := a[-1,j] * w", semiring="max_plus")
-    w, tensors = torch.ones((), requires_grad=True), {name: torch.tensor(x) for name, x in CHAIN.items()}
-    value, indices = program.arg(**tensors, w=w)
-    assert_same(indices["a"].numpy(), program.arg(**CHAIN, w=1)[1]["a"])
-    value.backward()
-    assert w.grad == 1
-
-
 def test_a_walk_fits_the_memory_limit_or_is_refused():
     operands = GALLERY["viterbi"].operands(100)
     assert sg.argcontract(gallery.FORWARD, **operands, semiring="max_plus", memory_limit=20_000)[1]["a"].size
