@@ -177,10 +177,16 @@ class Bound:
     def _add_walk(self, place: int) -> None:
         """The walk's winners, and then its paths, become the graph's outputs from this place on."""
         last = self.script.statements[-1]
+        names = self.script.recurrent_for(self._operands)
+        for name in (name for name in last.reduced if name in names):
+            message = (
+                f"the winners of index {name} and the path of array {name} would share a key; rename one"
+            )
+            raise NotationError(last.pointing(message, [last.indices[name]]))
         title = title_of(last, semiring_of(last, self.options.semiring))
         graph, walk = traced(self.graph, last.target.value, title, len(last.reduced), self.request.samples)
         paths = {path.name: listing for path, listing in zip(walk.paths, walk.listings, strict=True)}
-        self.winners = (*walk.winners, *(paths[name] for name in self.script.recurrent_for(self._operands)))
+        self.winners = (*walk.winners, *(paths[name] for name in names))
         self.graph = replace(graph, outputs=(*graph.outputs[:place], *self.winners, *graph.outputs[place:]))
 
     def _given_outputs(self) -> dict[str, tuple[str, int]]:

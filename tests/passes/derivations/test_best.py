@@ -264,6 +264,7 @@ def test_a_walk_fits_the_memory_limit_or_is_refused():
         (f"{ROWS};  z := a[-1,0]", "log", r"that of log does not(.|\n)*pass through a\[t,j\]"),
         ("a[0] := 0;  a[t] := a[t-1] ⊕ E[t,0]", "log", "that of log does not"),
         ("a[0] := 0;  a[t] := a[t-1] * E[t,0];  y[t+u] := a[t] * E[u,0]", "max_plus", "a scatter"),
+        (f"{ROWS};  u := a[-1,0];  z := p[a] * u", "max_plus", "would share a key"),
     ],
 )
 def test_refusals(text, semiring, message):
