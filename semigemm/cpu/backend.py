@@ -16,10 +16,12 @@ from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.sweeps.launch import SweepLaunch
 from semigemm.cpu.sweeps.schedule import SweepSchedule
+from semigemm.cpu.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
 from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.planning.top.selection import Selection
 from semigemm.runtime.backend import Backend, Launch, Preferences
 
 S = TypeVar("S")
@@ -53,6 +55,9 @@ class CpuBackend:
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch:
         schedule = _given(preferences, SweepSchedule)
         return SweepLaunch(sweep, None if sweep.auxiliary else schedule, self.processor)
+
+    def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch:
+        return SelectionLaunch(selection, self.processor, _given(preferences, Schedule))
 
     def _choose(self, step: Step, schedule: Schedule | None) -> choice.Choice:
         loops = replace(step.layout, origins=())

@@ -113,6 +113,7 @@ class Contraction:
     transposed: bool = False  # whether a new output's axes are reversed, for einsum's order="F"
     labels: Mapping[str, Hashable] = field(default_factory=dict)  # einsum's label of each index
     gives_position: bool = False  # whether the reducer was written (argmin) or (argmax)
+    count: Node | None = None  # the 10 of (min 10). The last of `ranges` is then that of the rank.
     span: Span | None = None  # where the statement stands in the text; None for einsum
 
     @cached_property

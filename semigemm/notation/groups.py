@@ -109,6 +109,9 @@ def _check_piece(statement: Contraction, names: Collection[str]) -> None:
         return NotationError(statement.pointing(message, [node], *advice))
 
     target = statement.target
+    if statement.count:
+        advice = "a top-k may read a recurrence's array in a later statement"
+        raise refuse("a recurrence cannot be defined by a top-k", statement.count, advice)
     if statement.gives_position and statement.reducer:
         advice = f"define the values with ({statement.reducer.value}), and find positions with .arg"
         raise refuse("a recurrence cannot be defined by (argmin) or (argmax)", statement.reducer, advice)

@@ -14,6 +14,7 @@ from semigemm.semiring.catalogue import REDUCERS
 _TOKEN = re.compile(r"[<>=!:+]=|[\w'′]+|\S")
 _LINE_BREAK = re.compile(r"[\r\n]")
 _RETURN = re.compile(r"return(?=\s+[^\W\d]|\s*\()")
+_TOP_K = re.compile(r"(arg)?(min|max)(\s+\w|\s*\$)")
 _ASSIGNMENTS = (":=", "+=", "=")
 
 
@@ -75,7 +76,8 @@ def _first_of_left_side(before: list[_Item]) -> _Item | None:
         return None
     name = items.pop()
     if items and items[-1].text.startswith("("):
-        names_reducer = items[-1].text[1:-1].strip() in (*REDUCERS, *POSITION_REDUCERS)
+        inside = items[-1].text[1:-1].strip()
+        names_reducer = inside in (*REDUCERS, *POSITION_REDUCERS) or _TOP_K.match(inside)
         if not name.starts_line or (names_reducer and items[-1].starts_line):
             return items[-1]
     return name

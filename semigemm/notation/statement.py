@@ -20,6 +20,7 @@ from semigemm.notation.contraction import (
     without_comments,
 )
 from semigemm.notation.lines import one_a_line, statement_spans
+from semigemm.notation.ranks import with_ranks
 from semigemm.semiring.catalogue import REDUCERS
 
 _OPERATORS = ("COMPARE", "OR", "AND", "OPLUS", "OTIMES", "PLUS", "MINUS", "STAR", "DIVIDE", "POWER", "NOT")
@@ -86,6 +87,8 @@ def _statement(text: str, span: Span, parts: tuple[Any, ...]) -> Contraction:
         gives_position=gives_position,
         span=span,
     )
+    if reducer and reducer.children:
+        statement = with_ranks(statement, *reducer.children)
     _check(statement)
     _check_foreign_spellings(statement)
     if gives_position:
@@ -121,7 +124,8 @@ class _Builder(Transformer):
     def name(self, token: Token) -> Node:
         return _node("name", token, value=token.replace("′", "'"))
 
-    reducer = name
+    def reducer(self, token: Token, count: Node | None) -> Node:
+        return _node("name", token, (count,) if count else ())
 
     def given(self, token: Token) -> Node:
         return _node("given", token)

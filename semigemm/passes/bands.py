@@ -98,8 +98,11 @@ def _agreed(maker: Problem, axis: int, subscripts: set[Expr | None], last: Probl
 
 
 def runs_along(problem: Problem, axis: int) -> bool:
-    """Whether the output's subscript is an index that fills this axis, and no earlier one."""
+    """Whether the output's subscript is an index that fills this axis, and no earlier one.
+
+    A top-k finds all of its ranks at once, so a reader cannot have just some of them made.
+    """
     subscript = problem.subscripts[axis]
-    if subscript.op != "index" or subscript in problem.subscripts[:axis]:
+    if subscript.op != "index" or subscript in problem.subscripts[:axis] or subscript.value == problem.rank:
         return False
     return problem.extents[subscript.value] == problem.outputs[0].shape[axis]

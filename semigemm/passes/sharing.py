@@ -68,7 +68,8 @@ def _sum(problem: Problem) -> Hashable:
     plain, names = _anonymous(problem), (*problem.free, *problem.reduced)
     ranges = tuple((problem.starts[name], problem.extents[name]) for name in names)
     algebra = problem.algebra.semiring, problem.algebra.dtypes, problem.algebra.has_reducer
-    return plain.factors, plain.subscripts, plain.arrives, algebra, ranges, problem.outputs[0].shape
+    is_top = problem.rank is not None
+    return plain.factors, plain.subscripts, plain.arrives, algebra, ranges, problem.outputs[0].shape, is_top
 
 
 def _ending(problem: Problem) -> Hashable:

@@ -65,7 +65,8 @@ class _Output:
         self.actions: Plan = []
 
     def plan(self, table: Expr | None) -> Plan:
-        problem, algebra, depth = self.problem, self.problem.algebra, self.nest.reduced
+        problem, algebra = self.problem, self.problem.algebra
+        depth = problem.reduced if problem.rank else self.nest.reduced
         extents, entries, _ = entries_of(problem)
         if any(extents[name] == 0 for name in entries):  # an empty range leaves no output to compute
             background = self._background()
@@ -80,7 +81,7 @@ class _Output:
             pairs = zip(values, outputs, strict=True)
             values = tuple(where(self.reached, cast(new, old.dtype), old) for new, old in pairs)
             faults = tuple(fault._replace(condition=both(self.reached, fault.condition)) for fault in faults)
-        if winner and result[0].dtype == EXACT and abs(algebra.exact_zero[0].value) == inf:
+        if winner and not problem.rank and result[0].dtype == EXACT and abs(algebra.exact_zero[0].value) == inf:
             winner = narrowed([where(apply("eq", result[0], algebra.exact_zero[0]), -1, *winner)])
 
         # 1. Where the values and the winners go.

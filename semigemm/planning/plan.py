@@ -13,6 +13,7 @@ import numpy as np
 
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.planning.top.selection import Selection
 from semigemm.problem.operands import Array, size_of
 
 
@@ -80,7 +81,9 @@ class Offer(NamedTuple):
     declined: Callable[[], "Plan"]
 
 
-Action = Step | Sweep | Allocate | Free | Rebase | Host | Choice | Offer
+Work = Step | Sweep | Selection
+"""What a back end runs."""
+Action = Work | Allocate | Free | Rebase | Host | Choice | Offer
 Plan = list[Action]
 
 
@@ -122,7 +125,7 @@ def memory_profile(plan: Iterable[Action]) -> Iterator[tuple[Action, int]]:
         yield action, held
 
 
-def peak_memory(plan: Iterable[Action], scratch: Callable[[Step | Sweep], int] = lambda step: 0) -> int:
+def peak_memory(plan: Iterable[Action], scratch: Callable[[Work], int] = lambda step: 0) -> int:
     """The most bytes that the plan's temporaries hold at once."""
     profile = memory_profile(plan)
-    return max((held + (scratch(a) if isinstance(a, Step | Sweep) else 0) for a, held in profile), default=0)
+    return max((held + (scratch(a) if isinstance(a, Work) else 0) for a, held in profile), default=0)

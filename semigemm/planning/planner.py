@@ -11,6 +11,7 @@ from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.network import network_of
 from semigemm.planning.order import Groups, order_of_factors
 from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.top.planner import plan_top
 from semigemm.problem.bounding import bounded
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.build import FALSE
@@ -48,6 +49,8 @@ def _with_inner_statements(problem: Problem, settings: Settings, order: Groups |
 def _plan_bounded(order: Groups, settings: Settings, problem: Problem, widest: str) -> Plan:
     problem = bounded(problem, settings.check, settings.arg, widest)
     checks = plan_checks(problem.checks, problem.extents) if settings.check else []
+    if problem.rank:
+        return [*checks, *plan_top(problem, settings)]
     return [*checks, *plan_network(problem, order, settings)]
 
 

@@ -27,6 +27,7 @@ _ROUND = 128  # a wide slice is a multiple of this, which suits the kernels' til
 # Costs, in terms of a product.
 _LAUNCH = 50_000
 _BYTE_STORED = 8
+_RANK_KEPT = 10_000  # a top-k starts afresh in each slice, where many terms are at first among the best
 
 
 class _Sum:
@@ -93,6 +94,8 @@ class Slicer:
             *((size * _BYTE_STORED, names) for size, names in stored),
             *((size * freight, names) for size, names in loads),
         ]
+        if problem.rank:
+            work.append((_RANK_KEPT, total))
         # Squares let the largest arrays decide, and yet reward a cut that leaves one of them as it is.
         shrinking = [(size, names) for size, names in held if not set(names).isdisjoint(self._names)]
         self._memory, self._work = _Sum(shrinking, extents, 2), _Sum(work, extents, 1)

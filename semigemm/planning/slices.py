@@ -24,6 +24,7 @@ from semigemm.planning.output import entries_of, plan_output
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.precision import totalling
+from semigemm.planning.top.merging import merge_ranks
 from semigemm.planning.totals import Totals
 from semigemm.planning.windows import Mover, Position
 from semigemm.problem.operands import Array
@@ -44,7 +45,7 @@ def cuttable(problem: Problem, arg: bool) -> list[str]:
         name
         for position, length in zip(map(affine, subscripts), problem.outputs[0].shape, strict=True)
         for name, step in (position.coefficients.items() if position else ())
-        if step == uses[name] == 1 and (not arg or problem.extents[name] == length)
+        if step == uses[name] == 1 and name != problem.rank and (not arg or problem.extents[name] == length)
     }
     loops = {*problem.free, *problem.reduced}  # a network's last stage also has the extents of earlier ones
     return [name for name in problem.extents if name in loops and (name in boxes or name not in entries)]
@@ -115,10 +116,11 @@ class Slice:
         whole = slicing.problem
         self._slicing, self._cut, self.shape = slicing, cut, tuple(cut.values())
         self._settings = replace(slicing.settings, overlapping=frozenset(), identical=frozenset())
+        self._tracks_winners = self._settings.arg or bool(whole.rank)  # a top-k breaks its ties by them
         extents, entries, subscripts = entries_of(whole)
         self._extents, self._entries = {**extents, **cut}, tuple(entries)
         totalled = replace(whole, algebra=totalling(whole.algebra, slicing.per_tile))
-        self.totals = Totals.of("total", totalled, self._extents, self._entries, self._settings.arg)
+        self.totals = Totals.of("total", totalled, self._extents, self._entries, self._tracks_winners)
 
         # The sum, as a problem of its own whose output is the totals.
         inner_extents = {name: n for statement in whole.inner for name, n in statement.extents.items()}
@@ -169,7 +171,7 @@ class Slice:
     @cached_property
     def others(self) -> Totals:
         """Where `merge` finds the totals of other slices."""
-        return Totals.of("other", self.totals.problem, self._extents, self._entries, self._settings.arg)
+        return Totals.of("other", self.totals.problem, self._extents, self._entries, self._tracks_winners)
 
     @cached_property
     def alone(self) -> Plan:
@@ -178,6 +180,8 @@ class Slice:
 
     @cached_property
     def merge(self) -> Plan:
+        if self._sum.rank:
+            return merge_ranks(self.totals, self.others)
         return totals.merge(self.totals, self.others)
 
     @cached_property
@@ -209,7 +213,7 @@ class Slice:
     def _summing(self, into: Totals, assignment: str) -> Plan:
         """With `:=` the totals start afresh, and with `+=` they grow."""
         problem = replace(self._sum, outputs=into.values, assignment=assignment, totals=self._sum.algebra)
-        steps = plan(problem, self._settings, self._slicing.order)
+        steps = plan(problem, replace(self._settings, arg=self._tracks_winners), self._slicing.order)
         if into.marks:
             marking = into.marks.marking(problem, dict(zip(self._entries, problem.subscripts, strict=True)))
             steps = [*steps, *(into.marks.clearing() if assignment == ":=" else []), *marking]

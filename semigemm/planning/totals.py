@@ -12,7 +12,7 @@ from semigemm.planning.windows import first
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import all_of, any_of, apply, cast, const, where
+from semigemm.scalar.build import FALSE, all_of, any_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element, reducing
 
@@ -109,12 +109,15 @@ def merge(totals: Totals, others: Totals) -> Plan:
 
 
 def write_winners(totals: Totals, targets: Sequence[Expr]) -> Plan:
-    """Stores the user's value of each reduced index, or -1 where the total is the zero or NaN."""
+    """Stores the user's value of each reduced index, or -1 where the total is the zero or NaN.
+
+    Every term that a top-k keeps has its position, whatever its value.
+    """
     undefined = any_of(apply("ne", field, field) for field in totals.element if field.dtype[0] == "f")
     plan: Plan = []
     for at, (name, target) in enumerate(zip(totals.problem.reduced, targets, strict=False)):
         winner = totals.winner(const(at))
         value = apply("add", winner, size("start", totals.problem.starts[name]))
-        nobody = apply("or", undefined, apply("lt", winner, 0))
+        nobody = apply("or", FALSE if totals.problem.rank else undefined, apply("lt", winner, 0))
         plan += totals.setting("write the winners", (target,), (where(nobody, -1, value),))
     return plan

@@ -11,6 +11,7 @@ from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check, Factor, Problem, is_scatter, result_variables
 from semigemm.problem.promotion import Promotion
 from semigemm.problem.ranges import infer_ranges
+from semigemm.problem.ranks import check_count
 from semigemm.problem.subscripts import affine_uses, constant
 from semigemm.problem.target import output_arrays, output_subscripts
 from semigemm.problem.translate import Translator
@@ -47,6 +48,7 @@ def bind(
     dependent = dependent_ranges(statement, operands)
     promotion = Promotion.of(statement, operands, semiring, dtype, made)
     translator = Translator(statement, operands, promotion, pad, dependent, zeros)
+    check_count(translator)
     explicit = {
         given.index.value: range(*(constant(translator, end, "a range's end") for end in given.ends))
         for given in statement.ranges
@@ -66,6 +68,10 @@ def bind(
     translator.guard = in_ranges = within(masks, dependent, statement.free, translator)
     subscripts, shape = output_subscripts(translator)
     scatters = is_scatter(subscripts, statement.free)
+    if scatters and statement.count:
+        message = "a top-k cannot scatter, so each subscript of its output may have just one index"
+        advice = "mask the terms of each group with where, or give its terms a range, as in (e in p[g]:p[g+1])"
+        raise NotationError(statement.pointing(message, [statement.target], advice))
     arrives = both(in_ranges if scatters else TRUE, *translator.masks)
     translator.check_faults(statement.target, subscripts)
     reduces = bool(statement.reduced) or scatters
@@ -88,6 +94,7 @@ def bind(
         assignment=statement.assignment,
         checks=tuple(dict.fromkeys(translator.checks)),
         arrives=arrives,
+        is_top=statement.count is not None,
         unmeasured=ends,
         joins=tuple(translator.joins),
     )
@@ -122,6 +129,8 @@ def title_of(statement: Contraction, semiring: Semiring) -> str:
 def _factor_nodes(statement: Contraction) -> list[Node]:
     if not statement.reducer:
         return statement.term.terms("*", "⊗")
+    if statement.count:
+        return [statement.term]
     return statement.term.terms(REDUCERS[statement.reducer.value][1] or "")
 
 

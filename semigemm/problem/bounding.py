@@ -45,9 +45,9 @@ def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> 
     # 3. The zero. A maximum of one term or more can start from its dtype's limit instead.
     zero = extent_of(algebra.exact_zero)
     may_be_empty = not terms or problem.scatters or not _always_has_a_term(problem)
-    if may_be_empty:
+    if may_be_empty or (problem.rank and problem.extents[problem.rank] > terms):
         results = joined(results, zero)
-    if may_be_empty or arg or not (algebra.traits.is_extremum or algebra.traits.is_conjunction):
+    if may_be_empty or arg or problem.rank or not (algebra.traits.is_extremum or algebra.traits.is_conjunction):
         held = joined(held, zero)
 
     own = data_dtype(problem, widest)

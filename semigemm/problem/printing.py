@@ -96,6 +96,8 @@ def _problem(problem: Problem) -> str:
     reducer, times = _REDUCERS.get(semiring, (None, None))
     adds = problem.reduced or problem.scatters or problem.assignment == "+="
     prefix = f"({reducer}) " if reducer and adds and semiring != DEFAULT else ""
+    if problem.rank:
+        prefix = f"({reducer} {problem.extents[problem.rank]}) "
     remarks = [", ".join(array.dtype for array in problem.outputs)]
     if not reducer:
         remarks.append(f"over {semiring.name}")

@@ -67,6 +67,7 @@ class Problem:
     arg: bool = False  # whether it also writes its winners: see `arg_outputs`
     optimize: Any = "auto"  # the order of its factors, as the option of that name gives it
     shared: bool = False  # whether it is one of so many statements that they must share kernels
+    is_top: bool = False  # whether it is a top-k: see `rank`
     inner: tuple["Problem", ...] = ()  # make arrays that only it reads, anew for each of its slices
     # The ends of a range that must be measured first, each with where it counts: see `problem.lengths`.
     unmeasured: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
@@ -75,6 +76,14 @@ class Problem:
     @property
     def result(self) -> Element:
         return result_variables(self.algebra)
+
+    @property
+    def rank(self) -> str | None:
+        """The index that numbers the terms which a top-k keeps, best first, in place of their sum.
+
+        It is the last free index and the last subscript, and no term reads it. A top-k has one factor.
+        """
+        return self.free[-1] if self.is_top and self.reduced else None
 
     @property
     def scatters(self) -> bool:

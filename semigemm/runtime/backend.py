@@ -8,6 +8,7 @@ import numpy as np
 
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.planning.top.selection import Selection
 
 
 @dataclass(slots=True)
@@ -60,6 +61,8 @@ class Backend(Protocol):
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
 
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch: ...
+
+    def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch: ...
 
     def wants_signs(self, step: Step) -> bool:
         """Whether knowing `step.signs` could save more than a survey of both sides and a wait cost."""

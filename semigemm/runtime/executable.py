@@ -15,12 +15,14 @@ from semigemm.planning.plan import (
     Offer,
     Plan,
     Rebase,
+    Work,
     memory_profile,
     peak_memory,
     settled,
 )
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.planning.top.selection import Selection
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Backend, Frame, Launch, Preferences
 from semigemm.runtime.progress import with_progress
@@ -42,7 +44,7 @@ class Executable:
         self.backend, self.preferences = backend, preferences
         self.plan = plan
         self.fits = False  # set once its memory has been found to fit
-        self._launches: dict[int, tuple[Step | Sweep, Launch]] = {}
+        self._launches: dict[int, tuple[Work, Launch]] = {}
         self._runners = [self._runner(action) for action in self.plan]
         self._is_long = (
             sum(isinstance(action, Step) and not action.auxiliary for action in self.plan) >= _MANY_STEPS
@@ -68,11 +70,13 @@ class Executable:
         """The quickest way to call this."""
         return self._runners[0] if len(self._runners) == 1 else self
 
-    def launch(self, step: Step | Sweep) -> Launch:
+    def launch(self, step: Work) -> Launch:
         if id(step) not in self._launches:
             preferences = Preferences() if step.auxiliary else self.preferences
             if isinstance(step, Sweep):
                 self._launches[id(step)] = step, self.backend.prepare_sweep(step, preferences)
+            elif isinstance(step, Selection):
+                self._launches[id(step)] = step, self.backend.prepare_selection(step, preferences)
             else:
                 self._launches[id(step)] = step, self.backend.prepare(step, preferences)
         return self._launches[id(step)][1]
@@ -84,13 +88,13 @@ class Executable:
     def scheduled(self, held: int = 0) -> Iterator[Scheduled]:
         """The steps that usually run, while other arrays take `held` bytes."""
         for step, own in memory_profile(self.plan):
-            if isinstance(step, Step | Sweep):
+            if isinstance(step, Work):
                 launch = self.launch(step)
                 yield Scheduled(step.title, step, launch, held + own + launch.scratch)
 
     def _runner(self, action: Action) -> Runner:
         match action:
-            case Step() | Sweep():
+            case Step() | Sweep() | Selection():
                 return self.launch(action)
             case Allocate(arrays):
                 return partial(_allocate, [(array.name, max(1, array.nbytes)) for array in arrays])

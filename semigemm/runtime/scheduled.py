@@ -3,8 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
+from semigemm.planning.plan import Work
 from semigemm.planning.step import Step
-from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.runtime.backend import Launch
 
 
@@ -12,15 +12,15 @@ class Scheduled(NamedTuple):
     """A step, with its name in an explanation and the launch that would run it."""
 
     name: str
-    step: Step | Sweep
+    step: Work
     launch: Launch
     held: int  # bytes of temporaries while it runs
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """The batch, M, N and K. Of a recurrence, M counts the steps and N the cells of each."""
-        return self.step.sizes if isinstance(self.step, Sweep) else self.step.layout.sizes
+        return self.step.layout.sizes if isinstance(self.step, Step) else self.step.sizes
 
     @property
     def terms(self) -> int:
-        return self.step.terms if isinstance(self.step, Sweep) else prod(self.sizes)
+        return prod(self.sizes) if isinstance(self.step, Step) else self.step.terms

@@ -141,6 +141,7 @@ class _Tasks:
         return {
             name: tuple(part for chunk in self.chunks[name] for part in normalize_chunks(width, (chunk,))[0])
             for name, width in zip(names, widths, strict=True)
+            if name != self.problem.rank
         }
 
     def _aligned(self, window: Window, operand: Any) -> da.Array:

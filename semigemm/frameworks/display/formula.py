@@ -54,6 +54,8 @@ def _equation(statement: Contraction, semiring: Semiring) -> str:
         sign = _SUMS.get(semiring.traits.plus or "", r"\bigoplus")
         if statement.gives_position:
             sign = rf"\operatorname*{{arg\,{semiring.traits.plus}}}"
+        if statement.count:  # the superscript is the rank
+            sign += f"^{{({_name(statement.free[-1])})}}"
         value = _Piece(f"{sign}_{{{','.join(map(_name, statement.reduced))}}} {value.within(_PRODUCT)}", _SUM)
     definitions: list[str] = []
     for finaliser in statement.finalisers:

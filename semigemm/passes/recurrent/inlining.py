@@ -36,6 +36,7 @@ def _with_maker(recurrence: Recurrence, maker: Problem) -> Recurrence | None:
     if (
         names.isdisjoint(recurrence.reads)
         or not is_plain
+        or maker.rank
         or shape != tuple(maker.extents[n] for n in maker.free)
     ):
         return None
