@@ -56,6 +56,9 @@ class Card(Watched):
     def prepare(self, step, preferences):
         return _Queued(self.inner.prepare(step, preferences), self.queue)
 
+    def prepare_selection(self, selection, preferences):
+        return _Queued(self.inner.prepare_selection(selection, preferences), self.queue)
+
     def release(self, size, memory):
         super().release(size, memory)
         self.queue.append(lambda: memory)  # as in stream order, it lasts for what was launched before

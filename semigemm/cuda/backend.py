@@ -18,10 +18,12 @@ from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.schedules import Batched, Schedule, SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
+from semigemm.cuda.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
 from semigemm.planning.sweeps.sweep import Sweep
+from semigemm.planning.top.selection import Selection
 from semigemm.runtime import backend, forks
 from semigemm.runtime.backend import Preferences
 
@@ -77,6 +79,12 @@ class CudaBackend:
             return SweepLaunch(sweep, schedule, self.device, self.runner)
         except Unfit as limit:
             raise DeviceError(f"the schedule ({schedule}) cannot run this recurrence: {limit}") from None
+
+    def prepare_selection(self, selection: Selection, preferences: Preferences) -> backend.Launch:
+        _require_known(preferences.schedule)
+        return SelectionLaunch(
+            selection, getattr(preferences.schedule, "splits", None), self.device, self.runner
+        )
 
     def _fitting(self, step: Step) -> Iterator[Launch]:
         device = self.device

@@ -22,14 +22,18 @@ def with_ranks(statement: Contraction, count: Node) -> Contraction:
             raise refuse("the count of a top-k must be the same for every output", [node], advice)
     if not (target.children and statement.is_index(rank := target.children[-1])):
         advice = f"give it an index of its own, as in {target.value}[i,r]"
-        raise refuse("the last subscript of a top-k's output is the rank", [(target, *target.children)[-1]], advice)
+        raise refuse(
+            "the last subscript of a top-k's output is the rank", [(target, *target.children)[-1]], advice
+        )
     for node in (*statement.nodes, *(given.index for given in statement.ranges)):
         if node is not rank and statement.is_index(node) and node.value == rank.value:
             message = f"index {rank.value} is the rank of a top-k, so it cannot be used anywhere else"
             advice = f"the rank is an extra last subscript, as in (min 10) {target.value}[i,r] := D[i,j]"
             raise refuse(message, [rank, node], advice)
     if not statement.reduced:
-        raise refuse("a top-k ranks the terms of a reduced index, but every index here is on the left", [reducer])
+        raise refuse(
+            "a top-k ranks the terms of a reduced index, but every index here is on the left", [reducer]
+        )
     if statement.assignment == "+=":
         raise refuse("a top-k takes := or =, and not +=", [reducer, target])
     ranks = Range(rank, (Node("number", 0, count.span), count))

@@ -81,7 +81,12 @@ class _Output:
             pairs = zip(values, outputs, strict=True)
             values = tuple(where(self.reached, cast(new, old.dtype), old) for new, old in pairs)
             faults = tuple(fault._replace(condition=both(self.reached, fault.condition)) for fault in faults)
-        if winner and not problem.rank and result[0].dtype == EXACT and abs(algebra.exact_zero[0].value) == inf:
+        if (
+            winner
+            and not problem.rank
+            and result[0].dtype == EXACT
+            and abs(algebra.exact_zero[0].value) == inf
+        ):
             winner = narrowed([where(apply("eq", result[0], algebra.exact_zero[0]), -1, *winner)])
 
         # 1. Where the values and the winners go.

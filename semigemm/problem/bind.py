@@ -70,7 +70,9 @@ def bind(
     scatters = is_scatter(subscripts, statement.free)
     if scatters and statement.count:
         message = "a top-k cannot scatter, so each subscript of its output may have just one index"
-        advice = "mask the terms of each group with where, or give its terms a range, as in (e in p[g]:p[g+1])"
+        advice = (
+            "mask the terms of each group with where, or give its terms a range, as in (e in p[g]:p[g+1])"
+        )
         raise NotationError(statement.pointing(message, [statement.target], advice))
     arrives = both(in_ranges if scatters else TRUE, *translator.masks)
     translator.check_faults(statement.target, subscripts)

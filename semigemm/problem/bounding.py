@@ -47,7 +47,12 @@ def bounded(problem: Problem, check: bool, arg: bool, widest: str = "int64") -> 
     may_be_empty = not terms or problem.scatters or not _always_has_a_term(problem)
     if may_be_empty or (problem.rank and problem.extents[problem.rank] > terms):
         results = joined(results, zero)
-    if may_be_empty or arg or problem.rank or not (algebra.traits.is_extremum or algebra.traits.is_conjunction):
+    if (
+        may_be_empty
+        or arg
+        or problem.rank
+        or not (algebra.traits.is_extremum or algebra.traits.is_conjunction)
+    ):
         held = joined(held, zero)
 
     own = data_dtype(problem, widest)

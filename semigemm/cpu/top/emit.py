@@ -21,7 +21,9 @@ def module(spec: SelectionSpec, lanes: int, names: Sequence[str] = (), heading: 
 
     A row of one piece is stored. Otherwise each task leaves a heap of its own, for another kernel to merge.
     """
-    return _Emitter(spec, buffer_names(names or [f"x{at}" for at in range(len(spec.buffers))])).module(lanes, heading)
+    return _Emitter(spec, buffer_names(names or [f"x{at}" for at in range(len(spec.buffers))])).module(
+        lanes, heading
+    )
 
 
 class _Emitter:
@@ -73,7 +75,9 @@ class _Emitter:
                 live, term = prefix(end - first, LANES), ramp(first, LANES)
             """)
             pairs = zip(self._spec.entry, self._values(self._spec.entry), strict=True)
-            heap.assign("terms", [source if _varies(x) else f"broadcast({source}, LANES)" for x, source in pairs])
+            heap.assign(
+                "terms", [source if _varies(x) else f"broadcast({source}, LANES)" for x, source in pairs]
+            )
             out(f"found = bits({heap.precedes('terms', 'worst')} & mask(live))")
             with out.block("if found:"):
                 for pointer, vector in zip(heap.fields("lanes"), heap.fields("terms"), strict=True):

@@ -27,7 +27,9 @@ class Heap:
 
     def precedes(self, first: str, second: str) -> str:
         """The source of the condition that one entry comes before another."""
-        known = zip((*self.ranking.a, *self.ranking.b), (*self.fields(first), *self.fields(second)), strict=True)
+        known = zip(
+            (*self.ranking.a, *self.ranking.b), (*self.fields(first), *self.fields(second)), strict=True
+        )
         return self.values([self.ranking.precedes], dict(known))[0]
 
     def assign(self, name: str, sources: Sequence[str]) -> None:

@@ -41,13 +41,12 @@ class Heaps:
 class SelectionLaunch:
     """Of a user's schedule, it takes the lanes and the pieces."""
 
-    def __init__(self, selection: Selection, processor: Processor, forced: Any = None) -> None:
+    def __init__(self, selection: Selection, processor: Processor, forced: Schedule | None) -> None:
         self._selection, self._processor, kept = selection, processor, selection.kept
         admitted = kept * (2 + log2(selection.longest / kept))  # in a row of terms in random order
         self._cycles = selection.rows * (selection.longest + admitted * log2(2 * kept) * _LEVEL_CYCLES)
         self._crew = max(1, min(int(self._cycles / THREAD_CYCLES), threads.count()))
-        self.schedule = Heaps(forced.lanes, forced.pieces) if isinstance(forced, Schedule) else self._chosen()
-        self.schedule = replace(self.schedule, lanes=max(2, self.schedule.lanes))
+        self.schedule = Heaps(max(2, forced.lanes), forced.pieces) if forced else self._chosen()
         pieces = self.schedule.pieces
         self._tasks, self._crew = selection.rows * pieces, min(self._crew, selection.rows * pieces)
         self._setup = struct.pack("3q", kept, pieces, ceil_div(selection.longest, pieces))
@@ -55,8 +54,12 @@ class SelectionLaunch:
         # A thread's workspace holds the lanes of a vector, and its heap unless the tasks keep theirs.
         heaps, lanes = self._offsets(kept * (self._tasks if pieces > 1 else 1)), self._offsets(WIDEST)
         (*self._heaps, self._heap_bytes), (*self._lanes, self._lane_bytes) = heaps, lanes
-        self._merger = SelectionLaunch(of_runs(selection, pieces), processor, Schedule("depth", 4)) if pieces > 1 else None
-        self.scratch: int = self._heap_bytes + self._merger.scratch if self._merger else self._heap_bytes * self._crew
+        self._merger: SelectionLaunch | None = None
+        self.scratch = self._heap_bytes * self._crew
+        if pieces > 1:
+            whole_rows = Schedule("depth", self.schedule.lanes)
+            self._merger = SelectionLaunch(of_runs(selection, pieces), processor, whole_rows)
+            self.scratch = self._heap_bytes + self._merger.scratch
         codes = (
             "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
             for dtype in selection.spec.parameters
@@ -104,7 +107,9 @@ class SelectionLaunch:
             self._merger(replace(frame, addresses=frame.addresses | found))
 
     def identity(self) -> Hashable:
-        return emit.module(self._selection.spec, self.schedule.lanes), self._merger and self._merger.identity()
+        return emit.module(
+            self._selection.spec, self.schedule.lanes
+        ), self._merger and self._merger.identity()
 
     def sources(self) -> list[str]:
         selection, heading = self._selection, f"{self._selection.title}\n{self.schedule}"

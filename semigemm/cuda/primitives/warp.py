@@ -18,7 +18,7 @@ from semigemm.cuda.primitives.lowering import (
 )
 from semigemm.cuda.primitives.memory import address, shared_address
 
-__all__ = ["any_lane", "from_lane", "load_matrices", "mma", "shuffle", "sync_warp"]
+__all__ = ["any_lane", "ballot", "bit_count", "from_lane", "load_matrices", "mma", "shuffle", "sync_warp"]
 
 
 def _shuffled(b: Builder, mode: str, value: Value, lane: Value) -> Any:
@@ -52,6 +52,19 @@ def any_lane(b: Builder, condition: Value) -> Any:
     text = "{.reg .pred p, q; setp.ne.u32 p, $1, 0; vote.sync.any.pred q, p, -1; selp.u32 $0, 1, 0, q;}"
     [found] = b.asm(text, [I32], b.zext(b.convert(condition, types.boolean), I32), pure=False)
     return b.icmp_unsigned("!=", found, I32(0))
+
+
+@primitive(types.int32)
+def ballot(b: Builder, condition: Value) -> Any:
+    """A bit for each lane of the warp in which the condition holds."""
+    text = "{.reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.ballot.b32 $0, p, -1;}"
+    return b.asm(text, [I32], b.zext(b.convert(condition, types.boolean), I32), pure=False)[0]
+
+
+@primitive(types.int32)
+def bit_count(b: Builder, lanes: Value) -> Any:
+    """The number of lanes that a `ballot` names: of its low 32 bits, those that are set."""
+    return b.asm("popc.b32 $0, $1;", [I32], b.convert(lanes, types.int32))[0]
 
 
 @primitive(types.void)

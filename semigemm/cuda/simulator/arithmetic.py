@@ -59,6 +59,7 @@ TWINS: dict[str, Any] = {
     "add_min_pairs": _on_pairs(np.minimum),
     "paired": lambda x: np.array([x, x], np.int16).view(np.int32)[0],
     "half_of": lambda pair, which: _halves(pair)[which],
+    "bit_count": lambda lanes: (int(lanes) % 2**32).bit_count(),
     "pinned": lambda index: index,
     "unrolled": range,
     "loop": lambda count, unroll: range(count),

@@ -34,6 +34,11 @@ def any_lane(calls: Calls) -> list[Any]:
     return [any(vote for (vote,) in calls)] * len(calls)
 
 
+def ballot(calls: Calls) -> list[Any]:
+    lanes = sum(1 << lane for lane, (vote,) in enumerate(calls) if vote)
+    return [(lanes + 2**31) % 2**32 - 2**31] * len(calls)
+
+
 def load_matrices(calls: Calls) -> list[Any]:
     rows = [np.frombuffer(ctypes.string_at(tile.at(at, 16), 16), np.uint16) for _, _, tile, at, _ in calls]
     matrices = np.reshape(rows, (4, 8, 8))
@@ -65,6 +70,7 @@ def mma(calls: Calls) -> list[Any]:
 OF_A_BLOCK = {"syncthreads": syncthreads, "syncthreads_and": syncthreads_and}
 OF_A_WARP = {
     "any_lane": any_lane,
+    "ballot": ballot,
     "from_lane": from_lane,
     "load_matrices": load_matrices,
     "mma": mma,

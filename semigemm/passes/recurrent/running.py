@@ -35,7 +35,11 @@ def with_running_totals(graph: Graph) -> Graph:
         )
         unmade = {array.name for statement in later for array in statement.makes}
         for place, reader in enumerate(later, at + 1):
-            if isinstance(reader, Problem) and not reader.rank and kept.union(unmade).isdisjoint(_term_reads(reader)):
+            if (
+                isinstance(reader, Problem)
+                and not reader.rank
+                and kept.union(unmade).isdisjoint(_term_reads(reader))
+            ):
                 recurrence, statements[place] = _absorbed(recurrence, reader) or (recurrence, reader)
         statements[at] = recurrence
     return Graph(tuple(statements), graph.outputs)

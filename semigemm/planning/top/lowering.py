@@ -23,11 +23,11 @@ _FLAT = "#term"
 def lower_selection(nest: Nest, ranking: Ranking, results: Sequence[Array]) -> Selection:
     """The nest's term is an entry, which is absent where the nest is not `valid`.
 
-    Each of the `results` takes one field of the entries, and has an axis for each free index and then the rank.
+    Each of the `results` takes one field of the entries. Its axes are the free indices and the rank.
     """
     nest, count = _within_limits(nest)
 
-    # 1. As a step, the nest has its loops merged and its addresses as forms. One more store carries the count.
+    # 1. A step has merged loops, and forms for addresses. One more store carries the count through it.
     firsts = [array.at(*map(index, nest.free), const(0)) for array in results]
     writes = (*map(Write, firsts, nest.accumulator.state), Write(results[-1].at(*firsts[-1].args), count))
     step = lower(replace(nest, writes=writes))
@@ -84,7 +84,9 @@ def digits_of(number: Expr, extents: Mapping[str, int]) -> dict[str, Expr]:
 def _within_limits(nest: Nest) -> tuple[Nest, Expr]:
     """The nest with each row's terms counted from the start of its dependent range, and their count."""
     found = limits_in(conjuncts(nest.valid))
-    limits = next((each for each in found if each.name in nest.reduced and set(each.rows) <= set(nest.free)), None)
+    limits = next(
+        (each for each in found if each.name in nest.reduced and set(each.rows) <= set(nest.free)), None
+    )
     if limits is None:
         return nest, cast(size("terms", nest.volume(nest.reduced)), "int64")
     extents = {name: nest.extents[name] for name in dict.fromkeys((limits.name, *nest.reduced))}

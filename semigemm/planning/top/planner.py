@@ -47,7 +47,7 @@ def plan_selection(
     ranking: Ranking,
     auxiliary: bool = False,
 ) -> tuple[Plan, Element]:
-    """Selects into temporaries, and gives their entry at the `free` indices, of which the rank is the last."""
+    """Selects into temporaries, and gives their entry at the `free` indices, the last being the rank."""
     arrays, best = temporaries("best", extents, free, ranking.dtypes)
     nest = elementwise(title, extents, free[:-1], present_or_absent(entry.valid, entry.element, ranking))
     nest = replace(nest, reduced=tuple(reduced), valid=entry.valid, auxiliary=auxiliary)

@@ -72,7 +72,11 @@ def of_runs(selection: Selection, runs: int) -> Selection:
     return replace(
         selection,
         spec=replace(
-            spec, buffers=(*spec.buffers, *kinds), parameters=(*spec.parameters, "int64"), count=count, entry=entry
+            spec,
+            buffers=(*spec.buffers, *kinds),
+            parameters=(*spec.parameters, "int64"),
+            count=count,
+            entry=entry,
         ),
         longest=runs * selection.kept,
         buffers=(*selection.buffers, *(f"#runs.{at}" for at in range(len(kinds)))),
