@@ -61,6 +61,25 @@ def test_more_ranks_than_a_queue_holds_in_fewer_blocks_than_tasks(monkeypatch, c
     assert_same((values, winners["j"]), ranked(terms, count))
 
 
+@pytest.mark.parametrize("splits", [1, 2])
+def test_many_segments_with_more_ranks_than_shared_memory_holds(monkeypatch, splits):
+    monkeypatch.setattr(launch, "MOST_QUEUED", 32)
+    monkeypatch.setattr(launch, "_MANY_ROWS", 3)
+    x, p, e = awkward(3, 150), np.array([0, 2, 100, 150]), np.arange(150)
+    program = sg.compile(SEGMENTS, device=device_named("simulator"), schedule=Generic(splits=splits))
+    assert "queue0 = pointer(" in program.source(x=x, p=p, n=40)
+    wanted = ranked(np.tile(x, (3, 1)), 40, "max", (p[:-1, None] <= e) & (e < p[1:, None]))[0]
+    assert_same(program(x=x, p=p, n=40), wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [10, 1000])
+def test_segments_of_real_sizes(count):
+    x = awkward(4, 10**7, levels=10**5)
+    found = On("cuda").contract(SEGMENTS, x=x, p=np.arange(0, 10**7 + 1, 2000), n=count)
+    assert_same(found, ranked(x.reshape(-1, 2000), count, "max")[0])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("rows", "length", "count"),
@@ -84,7 +103,7 @@ def test_real_sizes(rows, length, count):
     ("capability", "text", "dtype"),
     [
         ((9, 0), "(min 10) d[i,r] := D[i,j]", "float32"),
-        ((7, 5), "(argmax 9) d[i,r] := D[i,j]**2 (j in i:9999)", "int64"),
+        ((7, 5), "(argmax 900) d[i,r] := D[i,j]**2 (j in i:9999)", "int64"),
     ],
 )
 def test_both_kernels_compile_and_keep_to_registers(capability, text, dtype):
@@ -93,7 +112,7 @@ def test_both_kernels_compile_and_keep_to_registers(capability, text, dtype):
     program = sg.compile(text, device=card(capability), check=False, schedule=Generic(splits=4))
     (selection,) = (
         each.launch
-        for each in program.explain(D=np.zeros((3, 9999), dtype)).steps
+        for each in program.explain(D=np.zeros((99, 9999), dtype)).steps
         if hasattr(each.launch, "rounds")
     )
     for source in selection.identity():

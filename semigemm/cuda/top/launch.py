@@ -5,14 +5,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from types import ModuleType
 from typing import NamedTuple
 
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.module import Geometry, Source
 from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
-from semigemm.cuda.top import merge, runs
-from semigemm.cuda.top.module import SelectionModule
+from semigemm.cuda.top.merge import Merge
+from semigemm.cuda.top.module import Kernel, SelectionModule
+from semigemm.cuda.top.runs import Runs, capacity_for
 from semigemm.planning.top.selection import Selection, SelectionSpec
 from semigemm.runtime.backend import Frame
 from semigemm.scalar.affine import ceil_div
@@ -22,6 +22,7 @@ MOST_QUEUED = 1024  # entries in a warp's shared memory
 _LEAST_PIECE = 16  # times the queue's capacity, so that sorting it costs little beside the piece's terms
 _WARPS = 32  # blocks of one warp that a multiprocessor holds
 _MOST_BLOCKS = 1 << 20
+_MANY_ROWS = 64  # of unequal length, for which runs that cover the longest waste more than idle warps do
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class Queues:
 
 
 class Round(NamedTuple):
-    """One launch: its kernel's module, its geometry, its words, and the entries that it leaves in scratch."""
+    """One launch: its kernel, its geometry, its words, and the entries that it leaves in scratch."""
 
-    kernel: ModuleType
+    kernel: Kernel
     geometry: Geometry
     words: dict[str, int]
     left: int
@@ -55,31 +56,38 @@ class SelectionLaunch:
         self._selection, self._runner = selection, runner
         longest, kept, kinds = selection.longest, selection.kept, selection.spec.ranking.dtypes
         width = ceil_div(longest, splits or _pieces(selection, device))
-        if runs.capacity_for(min(kept, width), width) > MOST_QUEUED:
+        is_large = capacity_for(min(kept, width), width) > MOST_QUEUED
+        in_scratch = is_large and selection.is_ragged and selection.rows >= _MANY_ROWS
+        if is_large and not in_scratch:
             width = MOST_QUEUED
         self.schedule = Queues(ceil_div(longest, width))
-        self.rounds = self._rounds(width)
+        self.rounds = self._rounds(width, Runs(in_scratch), device)
 
         # Rounds write to two areas of scratch in turn. Each area has an array for each field.
-        areas = (max((each.left for each in self.rounds[first::2]), default=0) for first in range(2))
+        areas = [max((each.left for each in self.rounds[first::2]), default=0) for first in range(2)]
+        if in_scratch:  # the first round's queues lie where the second will write
+            areas[1] = max(areas[1], self.rounds[0].words["BLOCKS"] * self.rounds[0].words["CAPACITY"])
         sizes = (16 * ceil_div(entries * itemsize(dtype), 16) for entries in areas for dtype in kinds)
         *offsets, self.scratch = accumulate(sizes, initial=0)
         self._areas = offsets[: len(kinds)], offsets[len(kinds) :]
         parameters = "".join(PACKED[dtype] for dtype in selection.spec.parameters)
         self._pack = struct.Struct(f"<{len(selection.buffers)}q{parameters}").pack
 
-    def _rounds(self, width: int) -> list[Round]:
+    def _rounds(self, width: int, first: Runs, device: Device) -> list[Round]:
         rows, kept, count = self._selection.rows, self._selection.kept, self.schedule.pieces
         length, tasks = min(kept, width), rows * count
-        capacity = runs.capacity_for(length, width)
+        capacity = capacity_for(length, width)
         shared = capacity * sum(map(itemsize, self._selection.spec.ranking.dtypes))
         words = {"TASKS": tasks, "PIECES": count, "WIDTH": width, "LENGTH": length, "CAPACITY": capacity}
-        rounds = [_round(runs, tasks, shared, words, tasks * length if count > 1 else 0)]
+        blocks, shared = (
+            (min(tasks, _WARPS * device.multiprocessors), 0) if first.in_scratch else (tasks, shared)
+        )
+        rounds = [_round(first, blocks, shared, words, tasks * length if count > 1 else 0)]
         while count > 1:
             pairs, merged = ceil_div(count, 2), min(kept, 2 * length)
             words = {"TASKS": rows * 2 * pairs * length, "RUNS": count, "LENGTH": length, "MERGED": merged}
             left = rows * pairs * merged if pairs > 1 else 0
-            rounds.append(_round(merge, ceil_div(words["TASKS"], merge.THREADS), 0, words, left))
+            rounds.append(_round(Merge(), ceil_div(words["TASKS"], Merge.threads), 0, words, left))
             count, length = pairs, merged
         return rounds
 
@@ -117,24 +125,22 @@ class SelectionLaunch:
         return [source_of(each.kernel, spec, names, f"{title}\n{role}").text for each, role in roles]
 
 
-def _round(kernel: ModuleType, blocks: int, shared: int, words: dict[str, int], left: int) -> Round:
+def _round(kernel: Kernel, blocks: int, shared: int, words: dict[str, int], left: int) -> Round:
     """A block takes several tasks if they are too many for a grid."""
-    geometry = Geometry((min(blocks, _MOST_BLOCKS), 1), kernel.THREADS, shared)
+    geometry = Geometry((min(blocks, _MOST_BLOCKS), 1), kernel.threads, shared)
     return Round(kernel, geometry, words | {"BLOCKS": geometry.blocks[0], "IS_FINAL": int(not left)}, left)
 
 
 def _pieces(selection: Selection, device: Device) -> int:
     """Enough to give every multiprocessor its warps, unless the pieces would be short."""
     wanted = _WARPS * device.multiprocessors // selection.rows
-    shortest = _LEAST_PIECE * runs.capacity_for(selection.kept, selection.longest)
+    shortest = _LEAST_PIECE * capacity_for(selection.kept, selection.longest)
     return max(1, min(wanted, selection.longest // shortest))
 
 
 @lru_cache(512)
-def source_of(
-    kernel: ModuleType, spec: SelectionSpec, names: Sequence[str] = (), heading: str = ""
-) -> Source:
+def source_of(kernel: Kernel, spec: SelectionSpec, names: Sequence[str] = (), heading: str = "") -> Source:
     """With no names and no heading, this is the source that is compiled."""
     module = SelectionModule(spec, names)
     kernel.write(module)
-    return module.finished(kernel.THREADS, heading)
+    return module.finished(kernel.threads, heading)

@@ -55,6 +55,16 @@ class Printing(Protocol):
     def values(self, roots: Iterable[Expr], known: Mapping[Expr, str] | None = None) -> list[str]: ...
 
 
+class Kernel(Protocol):
+    """All besides a spec that decides a kernel's source. It is hashable."""
+
+    @property
+    def threads(self) -> int: ...
+
+    def write(self, out: "SelectionModule") -> None:
+        """Writes the kernel's body."""
+
+
 class SelectionModule(Body):
     """Collects a kernel's body. With no `names`, the buffers are anonymous."""
 

@@ -4,11 +4,12 @@ A term joins a queue in shared memory only if it comes before the worst entry th
 When the queue is nearly full it is sorted and cut back, which makes that bar stricter.
 """
 
+from dataclasses import dataclass
+
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.top.module import SelectionModule
 from semigemm.scalar.dtypes import itemsize
 
-THREADS = WARP
 _UNROLL = 4  # terms that a lane loads before it looks at any
 TURN = WARP * _UNROLL
 
@@ -18,25 +19,36 @@ def capacity_for(length: int, width: int) -> int:
     return max(WARP, 1 << (min(width, length + length // 2 + TURN) - 1).bit_length())
 
 
-def write(out: SelectionModule) -> None:
-    out.define("a lane's terms in a turn, and the warp's", UNROLL=_UNROLL, TURN=TURN)
-    out.takes("TASKS", "BLOCKS", "PIECES", "WIDTH", "LENGTH", "CAPACITY")
-    before = 0
-    for at, dtype in enumerate(out.spec.ranking.dtypes):
-        out(f'queue{at} = shared(CAPACITY * {before}, 1, "{dtype}")')
-        out(f'loaded{at} = registers(1, UNROLL, "{dtype}")')
-        before += itemsize(dtype)
-    out("task = int64(cuda.blockIdx.x)")
-    with out.block("while task < TASKS:"):
-        _locate(out)
-        with out.block("while first < end:"):
-            _load(out)
-            _enqueue(out)
-            out("first += TURN")
-            with out.block("if held > CAPACITY - TURN or first >= end:"):
-                _sort(out)
-        _store(out)
-        out("task += BLOCKS")
+@dataclass(frozen=True)
+class Runs:
+    """A queue that shared memory cannot hold is `in_scratch`, which then has one for each block."""
+
+    in_scratch: bool
+    threads = WARP
+
+    def write(self, out: SelectionModule) -> None:
+        out.define("a lane's terms in a turn, and the warp's", UNROLL=_UNROLL, TURN=TURN)
+        out.takes("TASKS", "BLOCKS", "PIECES", "WIDTH", "LENGTH", "CAPACITY")
+        out("task = int64(cuda.blockIdx.x)")
+        before = 0
+        for at, dtype in enumerate(out.spec.ranking.dtypes):
+            if self.in_scratch:
+                out.takes(f"SOURCE{at}")
+                out(f'queue{at} = pointer(SOURCE{at} + task * CAPACITY * {itemsize(dtype)}, "{dtype}")')
+            else:
+                out(f'queue{at} = shared(CAPACITY * {before}, 1, "{dtype}")')
+            out(f'loaded{at} = registers(1, UNROLL, "{dtype}")')
+            before += itemsize(dtype)
+        with out.block("while task < TASKS:"):
+            _locate(out)
+            with out.block("while first < end:"):
+                _load(out)
+                _enqueue(out)
+                out("first += TURN")
+                with out.block("if held > CAPACITY - TURN or first >= end:"):
+                    _sort(out)
+            _store(out)
+            out("task += BLOCKS")
 
 
 def _locate(out: SelectionModule) -> None:

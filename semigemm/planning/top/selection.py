@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from semigemm.planning.step import Store
 from semigemm.problem.operands import Array
 from semigemm.scalar.build import apply
-from semigemm.scalar.expr import Expr, node, var
+from semigemm.scalar.expr import Expr, node, var, walk
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.ranking import Ranking
 
@@ -54,6 +54,11 @@ class Selection:
     def sizes(self) -> tuple[int, int, int, int]:
         """As a step's batch, M, N and K: 1, the rows, the ranks, and the terms of a row."""
         return 1, self.rows, self.kept, self.longest
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the rows may differ in their number of terms."""
+        return ROW in walk([self.spec.count])
 
     @property
     def terms(self) -> int:
