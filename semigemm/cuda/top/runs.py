@@ -64,12 +64,13 @@ def _locate(out: SelectionModule) -> None:
 
 def _load(out: SelectionModule) -> None:
     entries = out.entries
-    out("# 2. Work out a turn's terms. A lane that is past the end takes the last again.", "passing = 0")
+    out("# 2. Work out a turn's terms. A lane that is past the end takes the last again.")
+    out("passing, last = 0, narrow(minimum(end - first, TURN) - 1)")
     with out.unrolled("u", "UNROLL"):
-        out(f"wanted = first + u * {WARP} + thread", "term = minimum(wanted, end - 1)")
+        out(f"wanted = narrow(u * {WARP} + thread)", "term = first + minimum(wanted, last)")
         entries.assign(entries.fields("new"), out.values(out.spec.entry))
         entries.write("loaded", "u", "new")
-        out(f"passing |= where((wanted < end) & {entries.precedes('new', 'bar')}, 1 << u, 0)")
+        out(f"passing |= where((wanted <= last) & {entries.precedes('new', 'bar')}, 1 << u, 0)")
 
 
 def _enqueue(out: SelectionModule) -> None:
