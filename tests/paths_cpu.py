@@ -42,3 +42,10 @@ def accepts(path_name, step):
         and spec.buffers[0] in ("float32", "float64")
         and max(map(len, (step.layout.rows, step.layout.columns, step.layout.depth))) <= 1
     )
+
+
+FUSED_PATHS = {
+    "fused": Schedule("fused", lanes=4, rows=2, block=(4, 8, 8)),
+    "fused-split": Schedule("fused", lanes=32, rows=3, block=(4, 64, 6), pieces=3),
+}
+"""The same for nested reductions: see `test_nested_conformance`."""

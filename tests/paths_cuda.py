@@ -60,3 +60,6 @@ SWEEP_PATHS = {
 
 STRIP_PATHS = {"one lane": Strips(1, 2), "bands": Strips(2, 2), "one band": Strips(8, 3)}
 """Those that run only stencils."""
+
+FUSED_PATHS = {}
+"""The same for nested reductions: see `test_nested_conformance`."""

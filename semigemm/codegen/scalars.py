@@ -30,6 +30,8 @@ def spell(expr: Expr, args: list[str]) -> str:
         return literal(expr)
     if expr.op == "cast":
         return f"{type_name(expr.dtype)}({args[0]})"
+    if expr.op == "rounded":  # see `planning.fusion.fused`
+        return f"rounded_to_{expr.value}({args[0]})"
     template = OPERATIONS[expr.op].source
     assert template, f"{expr.op} should have been expanded"
     source = template.format(*args)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from semigemm.cpu import blas, choice, threads
+from semigemm.cpu import blas, choice, fusion, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.processor import Processor, host
 from semigemm.cpu.schedule import Schedule
@@ -18,6 +18,7 @@ from semigemm.cpu.sweeps.launch import SweepLaunch
 from semigemm.cpu.sweeps.schedule import SweepSchedule
 from semigemm.cpu.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import KernelSpec, Layout, Step
 from semigemm.planning.sweeps.sweep import Sweep
@@ -37,6 +38,10 @@ class CpuBackend:
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch:
         schedule = _given(preferences, Schedule)
+        if isinstance(step, Fused):
+            return KernelLaunch(step, fusion.kernel_for(step, schedule, self.processor, threads.count()))
+        if schedule and schedule.fuses:
+            schedule = None
         if schedule and schedule.family == "blas":
             if reason := blas.obstacle(step):
                 raise DeviceError(f"BLAS cannot run {step.title or 'this step'}: {reason}")
@@ -65,6 +70,10 @@ class CpuBackend:
 
     def wants_signs(self, step: Step) -> bool:
         return False  # packing sees every value, and notes what matters
+
+    def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
+        schedule = _given(preferences, Schedule)
+        return schedule.fuses if schedule else fusion.pays(step)
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         return False

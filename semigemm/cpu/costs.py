@@ -40,10 +40,10 @@ class Work:
 def work_of(spec: KernelSpec) -> Work:
     values = [store.value for store in spec.stores]
     parts = spec.left, spec.right, spec.update, spec.accumulator.merge, values
-    left, right, update, merge, stores = map(_instructions, parts)
+    left, right, update, merge, stores = map(instructions, parts)
     width = max(itemsize(expr.dtype) for expr in walk(spec.update))
     loaded = tuple(offsets_in(spec.left)), tuple(offsets_in(spec.right))
-    tiled = _instructions(spec.update[:1]) if searchable(spec) else update
+    tiled = instructions(spec.update[:1]) if searchable(spec) else update
     return Work(left, right, max(update, 1), max(tiled, 1), merge, stores, width, loaded, tuple(stored(spec)))
 
 
@@ -52,7 +52,7 @@ def weight(op: str) -> int:
     return _INSTRUCTIONS.get(op, _LIBRARY_CALL if is_costly(op) else 1)
 
 
-def _instructions(roots: Iterable[Expr]) -> int:
+def instructions(roots: Iterable[Expr]) -> int:
     return sum(weight(expr.op) for expr in walk(roots) if expr.args and expr.op != "load")
 
 

@@ -13,9 +13,11 @@ import numpy as np
 from semigemm.codegen.names import Names
 from semigemm.cpu import emit, kernels, threads
 from semigemm.cpu.blocking import Blocking
+from semigemm.cpu.emit.fused.panels import fused_panel_bytes
 from semigemm.cpu.emit.packed import panel_bytes
-from semigemm.cpu.emit.variant import Call, Variant
+from semigemm.cpu.emit.variant import Call, FusedVariant, Variant
 from semigemm.cpu.processor import Processor
+from semigemm.cpu.runs import Runs
 from semigemm.cpu.threads import SMALL_WORKSPACE, workspaces
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
@@ -34,6 +36,7 @@ class Kernel:
     blocking: Blocking
     cycles: float  # an estimate
     processor: Processor
+    products: tuple[Runs, ...] = ()  # the depth of each, in a fused step
 
     @cached_property
     def state_bytes(self) -> int:
@@ -41,6 +44,9 @@ class Kernel:
 
     @cached_property
     def panel_bytes(self) -> int:
+        if isinstance(self.variant, FusedVariant):
+            depths = [product.length for product in self.products]
+            return fused_panel_bytes(self.variant, self.blocking.pitch, self.blocking.held, depths)
         return panel_bytes(self.variant, self.blocking.pitch) if self.variant.family == "packed" else 0
 
     @cached_property
@@ -48,7 +54,7 @@ class Kernel:
         """The words of `Setup` up to the origins, and the arrays that they point to."""
         blocking, variant = self.blocking, self.variant
         apart = None in variant.pattern
-        across = variant.family in ("outputs", "packed") and (apart or variant.spec.scatter)
+        across = variant.family in ("outputs", "packed", "fused") and (apart or variant.spec.scatter)
         groups = (
             blocking.lines.words(True),
             blocking.across.words(across),
@@ -93,8 +99,10 @@ class KernelLaunch:
         codes = parameter_codes(step.spec.parameters)
         pack = struct.Struct(f"={Call.OPERANDS + len(step.buffers)}Q{codes}").pack
         fixed, groups = kernel.setup
-        self._groups.append(groups)
-        setup = fixed + struct.pack(f"{len(step.layout.origins)}q", *step.layout.origins)
+        products = [product.words(True) for product in kernel.products]
+        self._groups.append((groups, products))
+        rest = (*step.layout.origins, *(words.ctypes.data for words in products))
+        setup = fixed + struct.pack(f"{len(rest)}q", *rest)
         size = kernel.panel_bytes + (0 if finish or kernel.variant.whole else kernel.state_bytes)
 
         never = NEVER_SET.address

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from semigemm.cpu.runs import WIDEST
 from semigemm.errors import DeviceError
 
-Family = Literal["scalar", "depth", "outputs", "packed", "blas"]
+Family = Literal["scalar", "depth", "outputs", "packed", "blas", "fused"]
 _MOST_ROWS, _MOST_PIECES, _LONGEST_RUN, _LARGEST_BLOCK = 16, 1024, 1 << 14, 1 << 20
 
 
@@ -19,6 +19,8 @@ class Schedule:
     - `outputs`: they take the same term of consecutive outputs.
     - `packed`: both sides are copied to panels, for a register tile of `rows` by `lanes`.
     - `blas`: NumPy's `matmul`.
+    - `fused`: a nested reduction, for a register tile of `lanes` rows by `rows` columns of its scores. It
+      fuses temporaries of any size, and leaves the program's other steps to the cost model.
 
     `block` bounds one task's lines of outputs, the outputs on each line, and the terms that are taken
     before the next line has its turn. The reduction is cut into at most `pieces`, which run in parallel.
@@ -44,7 +46,7 @@ class Schedule:
         vectorised = self.family not in ("scalar", "blas")
         limits = [
             ("lanes", self.lanes, 2 if vectorised else 1, WIDEST if vectorised else 1),
-            ("rows", self.rows, 1, _MOST_ROWS if self.family == "packed" else 1),
+            ("rows", self.rows, 1, _MOST_ROWS if self.family in ("packed", "fused") else 1),
             ("pieces", self.pieces, 1, _MOST_PIECES),
             *(("each side of block", side, 1, _LONGEST_RUN) for side in self.block),
         ]
@@ -55,12 +57,17 @@ class Schedule:
                 )
         if self.lanes & (self.lanes - 1):
             raise DeviceError(f"lanes must be a power of two, not {self.lanes}")
-        if self.whole and (self.family in ("packed", "blas") or self.pieces > 1):
+        if self.whole and (self.family in ("packed", "blas", "fused") or self.pieces > 1):
             raise DeviceError("a whole reduction needs a scalar, depth or outputs schedule of one piece")
         if self.block[0] * self.block[1] > _LARGEST_BLOCK:
             raise DeviceError(
                 f"a block holds at most {_LARGEST_BLOCK} outputs, not {self.block[0]} × {self.block[1]}"
             )
+
+    @property
+    def fuses(self) -> bool:
+        """Whether it is for fused steps."""
+        return self.family == "fused"
 
     @property
     def tiles(self) -> list[tuple[str, int, int]]:
@@ -75,6 +82,7 @@ class Schedule:
             "outputs": f"{self.lanes} lanes along the outputs",
             "packed": f"packed panels, register tile {self.rows} × {self.lanes}",
             "blas": "NumPy's BLAS",
+            "fused": f"fused, register tile {self.lanes} × {self.rows}",
         }[self.family]
         block = f", blocks of {' × '.join(map(str, self.block))}" * (self.family != "blas")
         pieces = f", reduction in {self.pieces} pieces" * (self.pieces > 1)

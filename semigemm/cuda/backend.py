@@ -20,6 +20,7 @@ from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
 from semigemm.cuda.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.step import Signs, Step
 from semigemm.planning.sweeps.sweep import Sweep
@@ -104,6 +105,9 @@ class CudaBackend:
         if work < _WORTH_A_SURVEY or min(sizes[1:3]) < _WIDE:
             return False
         return folds.kind_for(step, Signs.PLUS_ZERO, device) != folds.kind_for(step, Signs.ANY, device)
+
+    def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
+        return False
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         return isinstance(self.prepare(step, replace(preferences, tune=False)).schedule, Batched)

@@ -69,20 +69,21 @@ def in_blocks(graph: Graph, size: int) -> Graph:
     large = large_statements(graph, size)
     while large:
         try:
-            return _embedded(graph, large, bands_of(graph, large, _movable(graph), size))
-        except _BetterStored as found:
+            return embedded(graph, large, bands_of(graph, large, _movable(graph), size))
+        except BetterStored as found:
             large.remove(found.maker)
     return graph
 
 
-class _BetterStored(Exception):
+class BetterStored(Exception):
     """A reader would make all of this statement's result in each slice, or make it too many times."""
 
     def __init__(self, maker: Problem) -> None:
         self.maker = maker
 
 
-def _embedded(graph: Graph, large: Sequence[Problem], bands: Mapping[Problem, Band]) -> Graph:
+def embedded(graph: Graph, large: Sequence[Problem], bands: Mapping[Problem, Band]) -> Graph:
+    """The graph with the `large` statements, and those of the bands, inside their readers."""
     makers = {array.name: statement for statement in large for array in statement.makes}
     moved = {*large, *(statement for band in bands.values() for statement in band)}
     statements: list[Statement] = []
@@ -183,7 +184,7 @@ class _Embedding:
         cut = prod(self._extents[name] for name in shared if name in self._cuttable)
         never_shrinks = prod(shape) >= cut * prod(maker.outputs[0].shape)
         if never_shrinks or sum(made is maker for made, _ in self._made) >= _MOST_COPIES:
-            raise _BetterStored(maker)
+            raise BetterStored(maker)
         instance = replace(
             moved,
             extents={name: self._extents[name] for name in (*shared, *renamed.values())},

@@ -36,7 +36,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
     for purpose, statement, label in intermediates:
         arrays = statement.outputs
         if purpose is Purpose.CONTRACT:
-            nest = _nest(statement, shared, settings.arg and bool(statement.reduced), problem.scatters)
+            nest = nest_of(statement, shared, settings.arg and bool(statement.reduced), problem.scatters)
         else:
             nest = replace(_auxiliary_nest(purpose, statement), shared=shared)
         if nest.accumulator.ranked:
@@ -45,7 +45,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         plan += plan_masked(nest) if purpose is Purpose.MASK else plan_nest(nest, settings)
 
     # 2. The output. If an intermediate has winners, the last step's go to a table too.
-    nest = _nest(last, shared, settings.arg and bool(problem.reduced), problem.scatters)
+    nest = nest_of(last, shared, settings.arg and bool(problem.reduced), problem.scatters)
     if not tables:
         return [*plan, *plan_output(problem, nest, settings)]
     table = new_table(nest).array
@@ -53,7 +53,8 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
     return [*plan, *plan_traceback(problem, tables)]
 
 
-def _nest(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:
+def nest_of(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:
+    """The nest of a statement of at most two factors. It has no writes yet."""
     title, extents, free, reduced = statement.title, statement.extents, statement.free, statement.reduced
     element, valid = multiplied(statement.algebra, statement.factors)
     if not (reduced or arg or shared or scatters) and valid is TRUE:

@@ -28,9 +28,9 @@ def check_countable(title: str, terms: int) -> None:
 
 def lower(nest: Nest) -> Step:
     check_countable(nest.title, nest.work)
-    written, nest = nest.written, _expanded(nest)
+    written, nest = nest.written, expanded(nest)
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
-    slots = _Slots()
+    slots = Slots()
     left, right = slots.lower(sides.left, "left"), slots.lower(sides.right, "right")
     valid, *term = slots.lower(sides.roots, "left")
     first_output_form = len(slots.forms)
@@ -55,10 +55,10 @@ def lower(nest: Nest) -> Step:
     )
     forms = [form for _, form in slots.forms]
     by_output = forms[first_output_form:] + forms[:first_output_form]
-    groups = [_in_memory_order(group, by_output) for group in (sides.batch, sides.rows, sides.columns)]
-    groups.append(nest.reduced if nest.accumulator.ranked else _in_memory_order(nest.reduced, forms))
+    groups = [in_memory_order(group, by_output) for group in (sides.batch, sides.rows, sides.columns)]
+    groups.append(nest.reduced if nest.accumulator.ranked else in_memory_order(nest.reduced, forms))
     layout = Layout(
-        tuple(form.constant for form in forms), *(_axes(group, nest.extents, forms) for group in groups)
+        tuple(form.constant for form in forms), *(axes_of(group, nest.extents, forms) for group in groups)
     )
     names = tuple(array.name for array in slots.buffers)
     parameters = tuple(value for _, value in slots.parameters)
@@ -75,7 +75,7 @@ def lower(nest: Nest) -> Step:
     )
 
 
-class _Slots:
+class Slots:
     """Numbers a step's buffers, parameters and forms as they are met."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class _Slots:
             if expr.op != "load":
                 position = affines[expr]
                 varies = position.coefficients
-                return self._form(role, position) if varies else self._parameter("int64", position.constant)
+                return self.form(role, position) if varies else self._parameter("int64", position.constant)
             array, linear, others = expr.value, ZERO._replace(constant=expr.value.offset), []
             for subscript, stride in zip(expr.args, array.strides, strict=True):
                 if subscript in affines:
@@ -105,7 +105,7 @@ class _Slots:
                     others.append(
                         apply("mul", *fold([subscript], visit, is_leaf), self._parameter("int64", stride))
                     )
-            offset = self._form(role, linear)
+            offset = self.form(role, linear)
             for other in others:
                 offset = apply("add", offset, other)
             self.buffers.append(array)
@@ -118,7 +118,11 @@ class _Slots:
 
         return fold(roots, visit, is_leaf)
 
-    def _form(self, role: Role, position: Affine) -> Expr:
+    def define(self, load: Expr, role: Role, value: Expr) -> None:
+        """Makes this load stand for a lowered value, so that it needs no buffer."""
+        self._lowered[role, load] = value
+
+    def form(self, role: Role, position: Affine) -> Expr:
         self.forms.append((role, position))
         return node("form", (), "int64", len(self.forms) - 1)
 
@@ -127,7 +131,7 @@ class _Slots:
         return node("parameter", (), dtype, len(self.parameters) - 1)
 
 
-def _in_memory_order(indices: Sequence[str], forms: Sequence[Affine]) -> Sequence[str]:
+def in_memory_order(indices: Sequence[str], forms: Sequence[Affine]) -> Sequence[str]:
     """Outermost first, by the first form that moves along each."""
 
     def stride(name: str) -> int:
@@ -136,7 +140,7 @@ def _in_memory_order(indices: Sequence[str], forms: Sequence[Affine]) -> Sequenc
     return sorted(indices, key=stride, reverse=True)
 
 
-def _axes(indices: Sequence[str], extents: Mapping[str, int], forms: Sequence[Affine]) -> tuple[Axis, ...]:
+def axes_of(indices: Sequence[str], extents: Mapping[str, int], forms: Sequence[Affine]) -> tuple[Axis, ...]:
     axes: list[Axis] = []
     for name in (name for name in indices if extents[name] != 1):
         axis = Axis(extents[name], tuple(form.coefficients.get(name, 0) for form in forms))
@@ -146,7 +150,7 @@ def _axes(indices: Sequence[str], extents: Mapping[str, int], forms: Sequence[Af
     return tuple(axes)
 
 
-def _expanded(nest: Nest) -> Nest:
+def expanded(nest: Nest) -> Nest:
     """The nest in kernels' own operations and dtypes."""
 
     def flattened(roots: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from semigemm.planning.nest import Nest
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -26,6 +27,7 @@ class Settings:
     overlapping: frozenset[str] = frozenset()  # the inputs whose memory overlaps an output's
     identical: frozenset[str] = frozenset()  # those of them that are the very same view as the output
     shared: bool = False  # whether the problem is one of the many steps of a network
+    fuse: Callable[[Nest], "Plan"] | None = None  # plans any nest that reads an inner statement's array
 
 
 class Allocate(NamedTuple):
@@ -73,9 +75,10 @@ class Offer(NamedTuple):
 
     - `signs`: it runs the step so much faster when it knows `Step.signs` that finding them pays.
     - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
+    - `fusion`: it runs the step, which is `Fused`, faster than it would run its parts in blocks.
     """
 
-    feature: Literal["signs", "in place"]
+    feature: Literal["signs", "in place", "fusion"]
     step: Step
     taken: Callable[[], "Plan"]
     declined: Callable[[], "Plan"]

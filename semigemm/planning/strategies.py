@@ -16,6 +16,8 @@ _LEAST_WORK = 1 << 20
 
 
 def plan_nest(nest: Nest, settings: Settings) -> Plan:
+    if settings.fuse and (fused := settings.fuse(nest)):
+        return fused
     if in_groups := plan_ragged(nest):
         return in_groups
     step = lower(nest)

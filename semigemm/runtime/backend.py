@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -66,6 +67,9 @@ class Backend(Protocol):
 
     def wants_signs(self, step: Step) -> bool:
         """Whether knowing `step.signs` could save more than a survey of both sides and a wait cost."""
+
+    def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
+        """Whether `prepare` takes the step, and expects it to beat its parts run in blocks."""
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         """Whether the step's launch reads all of a batch entry's terms before it writes any output of it."""

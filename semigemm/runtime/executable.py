@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.liveness import with_lifetimes
 from semigemm.planning.plan import (
     Action,
@@ -53,7 +54,7 @@ class Executable:
     @staticmethod
     def of(plan: Plan, given: Set[str], backend: Backend, preferences: Preferences) -> "Executable":
         """Finishes a planner's plan. The frame will hold the arrays `given`; the others are temporary."""
-        plan = settled(plan, partial(_takes, backend, preferences))
+        plan = settled(plan, partial(takes, backend, preferences))
         return Executable(with_lifetimes(plan, given), backend, preferences)
 
     def __call__(self, frame: Frame) -> None:
@@ -130,9 +131,12 @@ class Executable:
         branch(key)(frame)
 
 
-def _takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
+def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
+    """Whether the back end can use the offer's feature."""
     if offer.feature == "signs":
         return backend.wants_signs(offer.step)
+    if isinstance(offer.step, Fused):
+        return backend.wants_fused(offer.step, preferences)
     return backend.runs_in_place(offer.step, preferences)
 
 

@@ -6,18 +6,21 @@ from functools import partial
 
 from semigemm.errors import NotationError
 from semigemm.passes.blocks import in_blocks, largest_kept
+from semigemm.passes.fusion import fused
 from semigemm.passes.recurrent.pipeline import recurrent_passes
 from semigemm.planning.plan import Settings
+from semigemm.planning.planner import offer_to_fuse
 from semigemm.planning.sweeps.planner import plan_recurrence
 from semigemm.planning.walks.planner import plan_walk
 from semigemm.problem.bounding import bounded
 from semigemm.problem.graph import Either, Graph, with_last_uses
 from semigemm.problem.operands import Array, size_of
+from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Recurrence
 from semigemm.problem.walk import Walk
 from semigemm.runtime import fitting, staging
 from semigemm.runtime.backend import Frame
-from semigemm.runtime.executable import Executable
+from semigemm.runtime.executable import Executable, takes
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.overlap import Overlaps
 from semigemm.runtime.stage import CONTRACTION, Method, Site, Stage
@@ -61,7 +64,10 @@ class Run:
         )
         graph = [graph, *passes.values()][-1]
         if len(graph.statements) > 1:
-            graph = passes["blocks"] = in_blocks(graph, largest_kept(graph, limit) if size is None else size)
+            large = largest_kept(graph, limit) if size is None else size
+            is_forced = getattr(options.schedule, "fuses", False)
+            graph = fused(graph, large, is_forced, partial(_fuses, site)) or in_blocks(graph, large)
+            passes["blocks"] = graph
         run = cls(graph, site, method)
         run.passes = passes
         return run
@@ -81,6 +87,13 @@ class Run:
     def usual_steps(self) -> Iterator["Step"]:
         for step in self.steps:
             yield from [step] if isinstance(step, Step) else step.then.usual_steps()
+
+
+def _fuses(site: Site, problem: Problem) -> bool:
+    """Whether the back end would run a statement and its inner ones as one step."""
+    settings = Settings(site.options.check, problem.arg, problem.optimize, shared=problem.shared)
+    offer = offer_to_fuse(problem, settings)
+    return offer is not None and takes(site.backend, site.options.preferences, offer)
 
 
 class Step:

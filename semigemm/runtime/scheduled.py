@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.plan import Work
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Launch
@@ -23,4 +24,6 @@ class Scheduled(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return prod(self.sizes) if isinstance(self.step, Step) else self.step.terms
+        if isinstance(self.step, Fused) or not isinstance(self.step, Step):
+            return self.step.terms
+        return prod(self.sizes)

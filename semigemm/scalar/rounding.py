@@ -21,14 +21,14 @@ def unfused(root: Expr) -> Expr:
     def visit(expr: Expr, args: list[Expr]) -> Expr:
         if is_load(expr):
             return expr
-        return rebuilt(expr, map(_rounded, args) if expr.op in _SUMS else args)
+        return rebuilt(expr, map(unmergeable, args) if expr.op in _SUMS else args)
 
     return fold([root], visit, is_load)[0]
 
 
 def repeatable(root: Expr) -> Expr:
     """The same value, with the same bits in every kernel, whatever is then added to it."""
-    return _rounded(unfused(root))
+    return unmergeable(unfused(root))
 
 
 def in_single_precision(roots: Iterable[Expr]) -> tuple[Expr, ...]:
@@ -53,7 +53,7 @@ def in_single_precision(roots: Iterable[Expr]) -> tuple[Expr, ...]:
     return fold(roots, visit)
 
 
-def _rounded(value: Expr) -> Expr:
+def unmergeable(value: Expr) -> Expr:
     """A choice that only flips the sign of a NaN. No compiler can fuse a product across it."""
     if value.op in _NO_PRODUCT or not dtypes.is_float(value.dtype):
         return value

@@ -8,6 +8,7 @@ import semigemm as sg
 from semigemm.passes import bands, blocks
 from tests.devices import assert_same
 from tests.memories import Card, Inline, Watched, cut_at_random
+from tests.nested import without_fusion
 
 SCORES = "(+) S[i,j] := X[i,k] * X[j,k] + i"
 ATTENTION = "(logsumexp) Z[i] := S[i,j];  o[i,e] := exp(S[i,j] - Z[i]) * X[j,e]"
@@ -36,6 +37,7 @@ def times_made(explanation):
 @pytest.mark.parametrize("manner", ["in place", "streamed", "executor"])
 @pytest.mark.parametrize("readers", READERS)
 def test_readers_share_what_they_can_under_any_cut(monkeypatch, readers, manner):
+    without_fusion(monkeypatch)
     monkeypatch.setattr(blocks, "_LEAST_SIZE", 0)
     monkeypatch.setattr(blocks, "_RATIO", 1)
     monkeypatch.setattr(bands, "_LEAST_ROWS", 1)
@@ -54,7 +56,8 @@ def test_readers_share_what_they_can_under_any_cut(monkeypatch, readers, manner)
 @pytest.mark.parametrize(
     ("count", "limit", "times"), [(2000, None, 1), (20_000, None, 2), (2000, 500_000, 2)]
 )
-def test_rows_that_are_too_long_for_a_block_are_not_shared(count, limit, times):
+def test_rows_that_are_too_long_for_a_block_are_not_shared(monkeypatch, count, limit, times):
+    without_fusion(monkeypatch)
     explanation = sg.compile(f"{SCORES}; {ATTENTION}", memory_limit=limit).explain(X=np.zeros((count, 4)))
     assert times_made(explanation) == times
     assert explanation.memory <= (limit or 6e6)

@@ -14,6 +14,7 @@ from semigemm.passes import bands, blocks
 from semigemm.runtime import fitting
 from tests.devices import assert_same, whole_numbers
 from tests.memories import Card, Inline, Watched, cut_at_random
+from tests.nested import without_fusion
 
 NEAREST = """
     D[i,j] := (X[i,k] - C[j,k])**2        # never stored whole
@@ -59,6 +60,7 @@ EXAMPLES = {
 def cut(request, monkeypatch):
     """Makes small temporaries count as large ones."""
     if request.param == "in blocks":
+        without_fusion(monkeypatch)
         monkeypatch.setattr(blocks, "_LEAST_SIZE", 0)
         monkeypatch.setattr(blocks, "_RATIO", 1)
         monkeypatch.setattr(bands, "_LEAST_ROWS", 1)

@@ -2,6 +2,7 @@
 
 from semigemm.codegen.names import Names
 from semigemm.cpu.emit import direct, packed
+from semigemm.cpu.emit.fused.kernel import fused
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.variant import Variant
 
@@ -16,6 +17,7 @@ def module(variant: Variant, names: Names, heading: str = "") -> str:
         "depth": direct.along_depth,
         "outputs": direct.along_outputs,
         "packed": packed.packed,
+        "fused": fused,
     }
     families[variant.family](kernel)
     if variant.split:

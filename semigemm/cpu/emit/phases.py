@@ -24,7 +24,7 @@ class Phases(Printer):
     def __init__(self, variant: Variant, names: Names) -> None:
         super().__init__(names)
         self.variant, self.spec, self.accumulator = variant, variant.spec, variant.spec.accumulator
-        self.wide = variant.family in ("outputs", "packed")  # a line has more than one output
+        self.wide = variant.family in ("outputs", "packed", "fused")  # a line has more than one output
         self.state_bytes = sum(map(itemsize, self.accumulator.dtypes))
 
     @property
@@ -69,7 +69,7 @@ class Phases(Printer):
                 Setup.DEPTH: True,
                 Setup.PIECES: variant.split,
                 Setup.PITCH: self.wide and not variant.whole,
-                Setup.HELD: variant.family == "packed",
+                Setup.HELD: variant.family in ("packed", "fused"),
                 Setup.CAPACITY: variant.split or (len(self.accumulator.init) > 1 and not variant.whole),
             }
             for word in filter(needed.get, needed):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from semigemm.cpu.blocking import Blocking, Pattern
 from semigemm.cpu.processor import Processor
 from semigemm.cpu.schedule import Family
+from semigemm.planning.fusion.fused import FusedSpec
 from semigemm.planning.step import KernelSpec
 
 
@@ -63,3 +64,14 @@ class Variant:
             whole=schedule.whole,
             slow_extrema=packs and processor.triple.startswith("x86"),
         )
+
+
+@dataclass(frozen=True)
+class FusedVariant(Variant):
+    """The variant of a fused step. Its `rows` are the columns of a register tile of scores."""
+
+    spec: FusedSpec
+    channels: int  # whose states are in registers at once
+    shallow: tuple[
+        bool, ...
+    ]  # for each product, whether its right side is packed a vector of columns at a time

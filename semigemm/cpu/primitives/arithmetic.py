@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from semigemm.cpu.primitives import elementary
+from semigemm.cpu.primitives import elementary, halves
 from semigemm.cpu.primitives.registry import (
     Definition,
     Prefix,
@@ -22,7 +22,7 @@ from semigemm.cpu.primitives.registry import (
     primitive,
 )
 from semigemm.cpu.primitives.values import INT64, Value, first_lanes, iota
-from semigemm.scalar.dtypes import INTEGERS, is_float
+from semigemm.scalar.dtypes import HALVES, INTEGERS, is_float
 
 
 def _lanewise(operation: Callable[..., Value], result: str | None = None) -> Definition:
@@ -83,6 +83,10 @@ def _vectorised(name: str, polynomial: Callable[..., Value]) -> Callable[..., Va
     return lambda x, *others: polynomial(x, *others) if x.lanes else elementary.library(name, x, *others)
 
 
+def _rounded(dtype: str, x: Value) -> Value:
+    return halves.widened(halves.narrowed(x, dtype), dtype)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
@@ -105,6 +109,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: _vectorised(name, partial(elementary.sine, name)) for name in ("sin", "cos")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "rint", "copysign")},
     **{name: partial(elementary.library, name) for name in _LIBRARY.split()},
+    **{f"rounded_to_{dtype}": partial(_rounded, dtype) for dtype in HALVES},
 }
 FUNCTIONS = {name: named(name, _lanewise(function)) for name, function in _FUNCTIONS.items()}
 
