@@ -54,7 +54,7 @@ class Inner:
     def _add(self, statement: Problem, check: bool) -> None:
         shape = tuple(statement.extents[name] for name in statement.free)
         is_dense = statement.subscripts == tuple(map(index, statement.free))
-        if statement.arg or not is_dense or statement.outputs[0].shape != shape:
+        if statement.arg or statement.rank or not is_dense or statement.outputs[0].shape != shape:
             raise Unfusable
         if 0 in statement.extents.values():
             raise Unfusable
