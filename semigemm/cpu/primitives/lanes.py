@@ -1,7 +1,7 @@
 """Loads and stores for sweeps, whose lanes any mask may switch off. Such a lane touches no memory.
 
     load_lanes(p, offset, stride, live)     the elements at `offset`, `offset + stride`, …
-    gather(p, offsets, live)                the element at each lane's own offset
+    gather(p, offsets, live)                each lane's own element; one access if they turn out consecutive
 
 `live` is a mask, or the number of lanes if all are live. A literal stride of 1 or -1 takes one access.
 `store_lanes` and `scatter` have the value before `live`. Of lanes that store to one element, the last wins.
@@ -10,7 +10,7 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from semigemm.cpu.primitives.halves import narrowed, widened
 from semigemm.cpu.primitives.memory import in_memory
@@ -29,10 +29,19 @@ def load_lanes(source: Pointer, offset: types.Type, stride: types.Type, live: ty
 
 @primitive
 def gather(source: Pointer, offsets: Vector, live: types.Type) -> Any:
-    def write(_: ir.IRBuilder, base: ir.Value, at: Value, mask: Value) -> Value:
-        return _Lanes(source, base, mask, live).apart(at).read()
+    dtype = computed_in(source.element)
 
-    return numba_type(computed_in(source.element), _count(live)), write
+    def write(builder: ir.IRBuilder, base: ir.Value, at: Value, mask: Value) -> ir.Value:
+        found = cgutils.alloca_once(builder, llvm_type(dtype, at.lanes))
+        gaps = at.compare("!=", iota(builder, "int64", at.lanes) + at.lane(0))
+        with builder.if_else((gaps & mask if mask.lanes else gaps).reduce("or").raw) as (apart, together):
+            with apart:
+                builder.store(_Lanes(source, base, mask, live).apart(at).read().raw, found)
+            with together:
+                builder.store(_Lanes(source, base, mask, live).run(at.lane(0)).read().raw, found)
+        return builder.load(found)
+
+    return numba_type(dtype, _count(live)), write
 
 
 @primitive
@@ -69,7 +78,7 @@ def _count(live: types.Type) -> int:
 
 
 class _Lanes:
-    """One access of memory. `along` or `apart` says where its lanes lie."""
+    """One access of memory. `along`, `run` or `apart` says where its lanes lie."""
 
     def __init__(self, pointer: Pointer, base: ir.Value, mask: Value, live: types.Type) -> None:
         self.builder, self.dtype, self.lanes = mask.builder, pointer.element, _count(live)
@@ -82,7 +91,10 @@ class _Lanes:
     def along(self, offset: Value, step: Value, stride: types.Type) -> "_Lanes":
         if not (isinstance(stride, types.IntegerLiteral) and abs(stride.literal_value) == 1):
             return self.apart(iota(self.builder, "int64", self.lanes) * step + offset)
-        self.is_run, self.is_reversed = True, stride.literal_value < 0
+        return self.run(offset, is_reversed=stride.literal_value < 0)
+
+    def run(self, offset: Value, is_reversed: bool = False) -> "_Lanes":
+        self.is_run, self.is_reversed = True, is_reversed
         lowest = offset - (self.lanes - 1) if self.is_reversed else offset
         self.address = self.builder.bitcast(self.builder.gep(self.base, [lowest.raw]), self.type.as_pointer())
         return self

@@ -16,7 +16,7 @@ from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.problem.limits import conjuncts
 from semigemm.scalar.build import apply, rebuilt
 from semigemm.scalar.dtypes import is_float, itemsize
-from semigemm.scalar.expr import Expr, fold, loads_in, walk
+from semigemm.scalar.expr import Expr, loads_in, walk
 from semigemm.scalar.operations import is_costly
 
 _LOOP = 3  # cycles to enter and leave a loop
@@ -138,8 +138,7 @@ class Costs:
         return cycles
 
     def _access(self, load: Expr, lanes: Lanes, width: int) -> float:
-        # A clamp is taken to vanish, as it does in the interior.
-        stride = lanes.stride(_unclamped(load.args[0]))
+        stride = lanes.usual_stride(load.args[0])
         if stride is not None and (stride is ZERO or (stride.op == "const" and abs(stride.value) == 1)):
             return 0.8 * self._registers(load, width)
         return 4 + width * (1.5 if self.processor.vector_bytes == 64 else 2)
@@ -156,13 +155,6 @@ def is_fallback(each: Fold, phase: Phase) -> bool:
     results = {result for other in phase.folds for result in other.results}
     failures = (part for part in conjuncts(each.guard) if part.op == "not")
     return bool(each.loops) and not results.isdisjoint(walk(failures))
-
-
-def _unclamped(offset: Expr) -> Expr:
-    def visit(expr: Expr, args: list[Expr]) -> Expr:
-        return args[0] if expr.op in ("min", "max") else rebuilt(expr, args)
-
-    return fold([offset], visit)[0]
 
 
 def _latency(each: Fold) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from semigemm.cpu.sweeps.tidying import ZERO, simplified
 from semigemm.planning.sweeps.sweep import Fold
-from semigemm.scalar.build import apply, const
+from semigemm.scalar.build import apply, const, rebuilt
 from semigemm.scalar.expr import Expr, fold, walk
 
 
@@ -34,6 +34,15 @@ class Lanes:
         """The lanes once a fold has set its results."""
         inside, rows = self.inside(each), zip(each.results, each.outputs, each.otherwise, strict=True)
         return self.holding(result for result, *values in rows if inside.vary(each.guard, *values))
+
+    def usual_stride(self, offset: Expr) -> Expr | None:
+        """The stride where no clamp has any effect."""
+
+        def visit(expr: Expr, args: list[Expr]) -> Expr:
+            moving = [arg for arg in args if self.vary(arg)] if expr.op in ("min", "max") else []
+            return moving[0] if len(moving) == 1 else rebuilt(expr, args)
+
+        return self.stride(*fold([offset], visit))
 
     def stride(self, offset: Expr) -> Expr | None:
         """How far an offset moves from each lane to the next, if that is the same for all."""

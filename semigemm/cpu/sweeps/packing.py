@@ -9,14 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from semigemm.cpu.sweeps.lanes import Lanes
-from semigemm.cpu.sweeps.tidying import ZERO, changed_fold, holds_once, replacing, simplified
+from semigemm.cpu.sweeps.tidying import changed_fold, holds_once, is_safe, replacing, simplified
 from semigemm.cpu.sweeps.variant import IS_FIRST_ENTRY, Form
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store, Sweep
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.build import TRUE, all_of, apply, const, substitute
+from semigemm.scalar.build import TRUE, all_of, apply, rebuilt
 from semigemm.scalar.expr import Expr, loads_in, node, walk
-from semigemm.scalar.linear import ONE, terms_of
 
 _LEAST_STEPS = 4  # for which a copy pays
 _MOST_ELEMENTS = 1 << 21
@@ -24,25 +23,20 @@ _ALIGNMENT = 16  # elements, on a multiple of which each line of a copy starts
 
 
 def is_packable(load: Expr, loops: Sequence[Loop], along: Loop, sweep: Sweep) -> bool:
-    """Whether a load is strided along the lanes, alike in every step, and harmless anywhere in its loops.
+    """Whether a load is strided along the lanes, and alike in every step.
 
     `loops` are those of the cells and the fold that it lies in.
     """
     (offset,), written = load.args, {array.name for array in sweep.writes}
     if load.value >= min(len(sweep.buffers), len(sweep.reaches)) or sweep.buffers[load.value] in written:
         return False
-    stride = Lanes(along.index).stride(offset)
-    if stride is None or stride.op == "const" or sweep.sizes[1] < _LEAST_STEPS:
+    indices = {loop.index for loop in (*sweep.spec.batch, *loops)}
+    if not (is_safe([offset]) and indices.issuperset(x for x in walk([offset]) if x.op == "var")):
         return False
-    numbers = {x: sweep.parameters[x.value] for x in walk([offset]) if x.op == "parameter"}
-    known = {x: const(number, x.dtype) for x, number in numbers.items() if isinstance(number, int)}
-    terms = terms_of(substitute([offset], known)[0])
-    lowest = highest = terms.pop(ONE, 0)
-    for loop in (*sweep.spec.batch, *loops):
-        span = terms.pop(loop.index, 0) * (sweep.most((loop,)) - 1)
-        lowest, highest = lowest + min(span, 0), highest + max(span, 0)
-    is_harmless = lowest in sweep.reaches[load.value] and highest in sweep.reaches[load.value]
-    return not terms and is_harmless and sweep.most(_used(loops, offset)) <= _MOST_ELEMENTS
+    stride = Lanes(along.index).usual_stride(offset)
+    is_strided = stride is None or stride.op != "const"
+    is_worthy = sweep.sizes[1] >= _LEAST_STEPS and sweep.most(_used(loops, offset)) <= _MOST_ELEMENTS
+    return is_strided and is_worthy and bool(sweep.reaches[load.value])
 
 
 def packed(forms: Sequence[Form], sweep: Sweep) -> tuple[list[Form], Sweep]:
@@ -81,26 +75,33 @@ class _Packer:
         shape = [sweep.most((loop,)) for loop in loops]
         shape[-1] = ceil_div(shape[-1], _ALIGNMENT) * _ALIGNMENT
         array = Array.contiguous(f"packed {name}", load.dtype, shape)
-        strides, offset = array.strides[:-1], ZERO
-        for at, loop in enumerate(loops[:-1]):
-            stride = node("parameter", (), "int64", len(spec.parameters) + at)
-            offset = apply("add", offset, apply("mul", loop.index, stride))
-        subscripts = simplified([apply("add", offset, loops[-1].index)])
-        copy = node("load", subscripts, load.dtype, len(spec.buffers) + len(spec.locals))
-
-        kinds = (*spec.parameters, *["int64"] * len(strides))
         self.sweep = replace(
-            sweep,
-            spec=replace(spec, locals=(*spec.locals, load.dtype), parameters=kinds),
-            locals=(*sweep.locals, array),
-            parameters=(*sweep.parameters, *strides),
-            parameter_names=(
-                *sweep.parameter_names,
-                *(f"{array.name} stride {n}" for n in range(len(strides))),
-            ),
+            sweep, spec=replace(spec, locals=(*spec.locals, load.dtype)), locals=(*sweep.locals, array)
         )
-        is_own = bool(_used(spec.batch, load.args[0]))  # whether each entry of the batch has other elements
+        place = loops[-1].index
+        for axis, loop in enumerate(loops[:-1]):
+            stride = self._parameter(f"{array.name} stride {axis}", array.strides[axis])
+            place = apply("add", apply("mul", loop.index, stride), place)
+        copy = node("load", simplified([place]), load.dtype, len(spec.buffers) + len(spec.locals))
+
+        # The copy covers all of the loops, where guards may have kept the load in bounds.
+        reach = sweep.reaches[load.value]
+        first, last = self._parameter(f"{name} first", reach[0]), self._parameter(f"{name} last", reach[-1])
+        harmless = rebuilt(load, [apply("min", apply("max", *load.args, first), last)])
+        is_own = bool(_used(spec.batch, *load.args))  # whether each entry of the batch has other elements
         guard = all_of([apply("eq", spec.steps.index, 0), TRUE if is_own else IS_FIRST_ENTRY])
         whole = tuple(replace(loop, count=loop.most) for loop in loops)
-        self.fillings.append(Form(Phase(whole, guard, (), (Store(copy, load),))))
+        self.fillings.append(Form(Phase(whole, guard, (), (Store(copy, harmless),))))
         return copy
+
+    def _parameter(self, name: str, value: int) -> Expr:
+        self.sweep, parameter = with_parameter(self.sweep, name, value)
+        return parameter
+
+
+def with_parameter(sweep: Sweep, name: str, value: int) -> tuple[Sweep, Expr]:
+    """The sweep with one more parameter, and that parameter."""
+    spec = replace(sweep.spec, parameters=(*sweep.spec.parameters, "int64"))
+    values, names = (*sweep.parameters, value), (*sweep.parameter_names, name)
+    parameter = node("parameter", (), "int64", len(sweep.parameters))
+    return replace(sweep, spec=spec, parameters=values, parameter_names=names), parameter

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from math import inf
 
 from semigemm.planning.sweeps.sweep import Fold, Phase, Store, Sweep
 from semigemm.problem.limits import conjuncts
-from semigemm.scalar import dtypes
 from semigemm.scalar.build import FALSE, TRUE, apply, cast, const, rebuilt, substitute
 from semigemm.scalar.expr import Expr, fold, walk
 from semigemm.scalar.linear import ONE, Terms, terms_of
@@ -28,10 +28,10 @@ def simplified(roots: Iterable[Expr]) -> tuple[Expr, ...]:
         expr = rebuilt(expr, args)
         if expr.op in ("and", "or") and (decisive := const(expr.op == "or")) in expr.args:
             return decisive
-        if expr.op in ("min", "max") and dtypes.is_integer(expr.dtype) and expr.args[1].op == "const":
-            lowest, highest = dtypes.limits(expr.dtype)
-            if expr.args[1].value == (highest if expr.op == "min" else lowest):
-                return expr.args[0]
+        if expr.op in ("min", "max"):
+            neutral = const(inf if expr.op == "min" else -inf, expr.dtype)  # an integer dtype's limit
+            if neutral in expr.args:
+                return expr.args[1] if expr.args[0] is neutral else expr.args[0]
         if expr.op == "load" or _is_result(expr) or not has_data.isdisjoint(expr.args):
             has_data.add(expr)
             addends = [arg for arg in expr.args if arg is not ZERO]

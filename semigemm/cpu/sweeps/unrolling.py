@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from math import inf
 
 from semigemm.cpu.sweeps.tidying import replacing
 from semigemm.planning.sweeps.sweep import Fold
@@ -36,11 +35,7 @@ def unrolled(each: Fold, turns: int) -> Fold:
     accumulator, index = each.accumulator, each.loops[0].index
     positions = [const(at, "int64") for at in range(turns)]
     if is_plain(each):
-        op, term = accumulator.step[0].op, combined(each, positions)
-        is_neutral = accumulator.extremum and accumulator.init == (
-            const(-inf if op == "max" else inf, term.dtype),
-        )
-        now: Element = (term if is_neutral else apply(op, *accumulator.init, term),)
+        now: Element = (apply(accumulator.step[0].op, *accumulator.init, combined(each, positions)),)
     else:
         now = replacing({index: positions[0]})(_first_state(each))
         for at in positions[1:]:
