@@ -40,6 +40,8 @@ class _Emitter:
         widths = {
             self._width(number): form.lanes for number, form in enumerate(variant.forms) if form.lanes > 1
         }
+        if variant.rows > 1:
+            out(f"ROWS = {variant.rows}")
         out(*(f"{name} = {lanes}" for name, lanes in widths.items()), "", "", "@kernel")
         with printer.block("def compute(call, setup):"):
             out("# 1. Read the call's addresses and sizes.")
@@ -85,8 +87,9 @@ class _Emitter:
         printer.bind([IS_FIRST_ENTRY], ["(task == first_task)"])
         for loop in reversed(batch):
             count, scale = printer.value(loop.count), ""
-            if loop is batch[-1] and self._variant.lanes > 1:
-                count, scale = f"quotient({count} + LANES - 1, LANES)", " * LANES"
+            if loop is batch[-1] and self._variant.lanes * self._variant.rows > 1:
+                each = "LANES" if self._variant.lanes > 1 else "ROWS"
+                count, scale = f"quotient({count} + {each} - 1, {each})", f" * {each}"
             out(f"{loop.index.value} = {rest if loop is batch[0] else f'remainder({rest}, {count})'}{scale}")
             printer.bind([loop.index], [loop.index.value])
             rest = f"quotient({rest}, {count})"

@@ -34,6 +34,7 @@ class SweepLaunch:
     def __init__(self, sweep: Sweep, schedule: SweepSchedule | None, processor: Processor) -> None:
         kernel = self._kernel = choice.choose(sweep, schedule, processor, threads.count())
         self._processor, self.schedule, self._tasks = processor, kernel.schedule, kernel.tasks
+        self._is_long = kernel.is_long
         sizes = (
             ceil_div(array.nbytes * kernel.variant.lanes, _LINE) * _LINE for array in kernel.sweep.locals
         )
@@ -73,7 +74,7 @@ class SweepLaunch:
             compute(pack(first, last, stop, counters, kernel.schedule.parts, *buffers, *held, *numbers), b"")
 
         crew = min(self._crew, threads.count()) if self._crew > 1 else 1
-        is_long = kernel.is_long
+        is_long = self._is_long
         if kernel.variant.is_shared:
             counters, address = threads.aligned(_COUNTERS)
             counters.fill(0)

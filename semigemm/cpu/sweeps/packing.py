@@ -8,18 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from semigemm.cpu.sweeps.additions import Additions
 from semigemm.cpu.sweeps.lanes import Lanes
-from semigemm.cpu.sweeps.tidying import changed_fold, holds_once, is_safe, replacing, simplified
+from semigemm.cpu.sweeps.tidying import changed_fold, holds_once, is_safe, replacing
 from semigemm.cpu.sweeps.variant import IS_FIRST_ENTRY, Form
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Store, Sweep
-from semigemm.problem.operands import Array
-from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import TRUE, all_of, apply, rebuilt
-from semigemm.scalar.expr import Expr, loads_in, node, walk
+from semigemm.scalar.expr import Expr, loads_in, walk
 
 _LEAST_STEPS = 4  # for which a copy pays
 _MOST_ELEMENTS = 1 << 21
-_ALIGNMENT = 16  # elements, on a multiple of which each line of a copy starts
 
 
 def is_packable(load: Expr, loops: Sequence[Loop], along: Loop, sweep: Sweep) -> bool:
@@ -54,9 +52,10 @@ def _used(loops: Sequence[Loop], offset: Expr) -> tuple[Loop, ...]:
     return tuple(loop for loop in loops if loop.index in walk([offset]))
 
 
-class _Packer:
+class _Packer(Additions):
     def __init__(self, sweep: Sweep) -> None:
-        self.sweep, self.fillings = sweep, list[Form]()
+        super().__init__(sweep)
+        self.fillings: list[Form] = []
         self._copies: dict[tuple[Expr, tuple[Loop, ...]], Expr] = {}
 
     def reading_copies(self, cells: tuple[Loop, ...], each: Fold) -> Fold:
@@ -72,36 +71,14 @@ class _Packer:
     def _copy(self, load: Expr, loops: tuple[Loop, ...]) -> Expr:
         """Adds a local, and a phase that fills it. Returns the load of it that takes this one's place."""
         sweep, spec, name = self.sweep, self.sweep.spec, self.sweep.buffers[load.value]
-        shape = [sweep.most((loop,)) for loop in loops]
-        shape[-1] = ceil_div(shape[-1], _ALIGNMENT) * _ALIGNMENT
-        array = Array.contiguous(f"packed {name}", load.dtype, shape)
-        self.sweep = replace(
-            sweep, spec=replace(spec, locals=(*spec.locals, load.dtype)), locals=(*sweep.locals, array)
-        )
-        place = loops[-1].index
-        for axis, loop in enumerate(loops[:-1]):
-            stride = self._parameter(f"{array.name} stride {axis}", array.strides[axis])
-            place = apply("add", apply("mul", loop.index, stride), place)
-        copy = node("load", simplified([place]), load.dtype, len(spec.buffers) + len(spec.locals))
+        copy = self.local(f"packed {name}", load.dtype, loops)
 
         # The copy covers all of the loops, where guards may have kept the load in bounds.
         reach = sweep.reaches[load.value]
-        first, last = self._parameter(f"{name} first", reach[0]), self._parameter(f"{name} last", reach[-1])
+        first, last = self.parameter(f"{name} first", reach[0]), self.parameter(f"{name} last", reach[-1])
         harmless = rebuilt(load, [apply("min", apply("max", *load.args, first), last)])
         is_own = bool(_used(spec.batch, *load.args))  # whether each entry of the batch has other elements
         guard = all_of([apply("eq", spec.steps.index, 0), TRUE if is_own else IS_FIRST_ENTRY])
         whole = tuple(replace(loop, count=loop.most) for loop in loops)
         self.fillings.append(Form(Phase(whole, guard, (), (Store(copy, harmless),))))
         return copy
-
-    def _parameter(self, name: str, value: int) -> Expr:
-        self.sweep, parameter = with_parameter(self.sweep, name, value)
-        return parameter
-
-
-def with_parameter(sweep: Sweep, name: str, value: int) -> tuple[Sweep, Expr]:
-    """The sweep with one more parameter, and that parameter."""
-    spec = replace(sweep.spec, parameters=(*sweep.spec.parameters, "int64"))
-    values, names = (*sweep.parameters, value), (*sweep.parameter_names, name)
-    parameter = node("parameter", (), "int64", len(sweep.parameters))
-    return replace(sweep, spec=spec, parameters=values, parameter_names=names), parameter

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from semigemm.errors import DeviceError
 
 Family = Literal["scalar", "cells", "terms", "batch"]
-MOST_LANES, MOST_PARTS = 128, 256
+MOST_LANES, MOST_PARTS, _MOST_ROWS = 128, 256, 8
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,13 @@ class SweepSchedule:
     - `batch`: the same cell of consecutive entries of the batch.
 
     With several `parts`, each step's cells are cut into that many, which threads share. Otherwise threads
-    share the batch.
+    share the batch. With `cells`, so many `rows` of the batch take each vector of a matrix that they share.
     """
 
     family: Family
     lanes: int = 1
     parts: int = 1
+    rows: int = 1
 
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
@@ -32,7 +33,12 @@ class SweepSchedule:
                 f"the CPU has no {self.family!r} sweeps; use one of {', '.join(get_args(Family))}"
             )
         lanes = (1, 1) if self.family == "scalar" else (2, MOST_LANES)
-        for name, value, (low, high) in ("lanes", self.lanes, lanes), ("parts", self.parts, (1, MOST_PARTS)):
+        limits = [
+            ("lanes", self.lanes, *lanes),
+            ("parts", self.parts, 1, MOST_PARTS),
+            ("rows", self.rows, 1, _MOST_ROWS if self.family == "cells" else 1),
+        ]
+        for name, value, low, high in limits:
             if not (isinstance(value, int) and low <= value <= high):
                 raise DeviceError(
                     f"{name} must be from {low} to {high} in a {self.family} schedule, not {value!r}"
@@ -47,4 +53,8 @@ class SweepSchedule:
 
     def __str__(self) -> str:
         kernel = "scalar loops" if self.family == "scalar" else f"{self.lanes} lanes along the {self.family}"
-        return kernel if self.parts == 1 else f"{kernel}, each step in {self.parts} parts"
+        if self.rows > 1:
+            kernel += f", {self.rows} entries at a time"
+        if self.parts > 1:
+            kernel += f", each step in {self.parts} parts"
+        return kernel

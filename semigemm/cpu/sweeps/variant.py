@@ -17,7 +17,7 @@ LANE_ZERO = var("lane_zero", "int64")
 class Call(IntEnum):
     """The words of a call. The addresses of the buffers and locals follow them, and then the parameters."""
 
-    FIRST = 0  # task: an entry of the batch, or a vector of them
+    FIRST = 0  # task: an entry of the batch, or a few together
     LAST = 1
     STOP = 2
     COUNTERS = 3  # of `primitives.tickets`
@@ -47,6 +47,7 @@ class Variant:
     forms: tuple[Form, ...]
     sizes: frozenset[int]  # the parameters that are too small for a sum of them to overflow
     lanes: int = 1  # along the innermost loop of the batch
+    rows: int = 1  # the entries of that loop in a task, where they take no lanes
     is_watchful: bool = False  # whether a step is so long that each loop must look for Ctrl-C
 
     @property
