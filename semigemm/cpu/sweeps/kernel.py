@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from semigemm.cpu.launch import CHUNK_CYCLES
 from semigemm.cpu.sweeps.costs import Costs
@@ -85,7 +86,9 @@ def _can_be_cut(form: Form, sweep: Sweep) -> bool:
 
 
 def _most_terms(phase: Phase, sweep: Sweep) -> int:
-    return sweep.most(phase.cells) * max((sweep.most(each.loops) for each in phase.folds), default=1)
+    """A bound on the turns of its longest nest. An empty loop leaves those round it to run."""
+    nests = [phase.cells, *((*phase.cells, *each.loops) for each in phase.folds)]
+    return max(prod(max(sweep.most((loop,)), 1) for loop in nest) for nest in nests)
 
 
 def _sizes(sweep: Sweep) -> frozenset[int]:

@@ -74,14 +74,15 @@ class SweepLaunch:
             compute(pack(first, last, stop, counters, kernel.schedule.parts, *buffers, *held, *numbers), b"")
 
         crew = min(self._crew, threads.count()) if self._crew > 1 else 1
-        is_long = self._is_long
         if kernel.variant.is_shared:
             counters, address = threads.aligned(_COUNTERS)
             counters.fill(0)
-            threads.share(
-                lambda _, __, stop: run(0, tasks, stop, scratch, address), crew, crew, crew, is_long
-            )
-        elif crew > 1 or is_long:
+
+            def join(_first: int, _last: int, stop: int) -> None:
+                run(0, tasks, stop, scratch, address)
+
+            threads.share(join, crew, crew, crew, self._is_long)
+        elif crew > 1 or self._is_long:
             free = deque(scratch + number * self._size for number in range(crew))
 
             def work(first: int, last: int, stop: int) -> None:
@@ -89,6 +90,6 @@ class SweepLaunch:
                 run(first, last, stop, start if self.scratch else threads.workspaces.small)
                 free.append(start)
 
-            threads.share(work, tasks, min(tasks, 8 * crew) if crew > 1 else 1, crew, is_long)
+            threads.share(work, tasks, min(tasks, 8 * crew) if crew > 1 else 1, crew, self._is_long)
         else:
             run(0, tasks, NEVER_SET.address, scratch or threads.workspaces.small)

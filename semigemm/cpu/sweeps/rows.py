@@ -60,21 +60,18 @@ def in_rows(forms: Sequence[Form], sweep: Sweep, rows: int) -> tuple[list[Form],
 
 class _Tiler:
     def __init__(self, sweep: Sweep, rows: int) -> None:
-        wider = tuple(
-            Array.contiguous(array.name, array.dtype, (rows, *array.shape)) for array in sweep.locals
-        )
-        self.additions, self._rows = Additions(replace(sweep, locals=wider)), rows
+        wider = (Array.contiguous(array.name, array.dtype, (rows, *array.shape)) for array in sweep.locals)
+        self.additions, self._rows = Additions(replace(sweep, locals=tuple(wider))), rows
         self._entries = sweep.spec.batch[-1]
-        self._pitches = {  # of the locals, by their numbers
-            number: self.additions.parameter(f"size of {array.name}", _elements(array, dtype))
-            for number, (array, dtype) in enumerate(
-                zip(sweep.locals, sweep.spec.locals, strict=True), len(sweep.buffers)
+        self._pitches: dict[int, Expr] = {}  # the elements in a row of each local, by its number
+        for at, array in enumerate(sweep.locals):
+            elements = array.nbytes // itemsize(sweep.spec.locals[at])
+            self._pitches[len(sweep.buffers) + at] = self.additions.parameter(
+                f"size of {array.name}", elements
             )
-        }
         most = self.additions.parameter("rows", rows)
-        self._loop = Loop(
-            _ROW, apply("min", most, apply("sub", self._entries.count, self._entries.index)), most
-        )
+        left = apply("sub", self._entries.count, self._entries.index)
+        self._loop = Loop(_ROW, apply("min", most, left), most)
 
     def for_each_row(self, phase: Phase) -> Phase:
         phase = changed(phase, partial(self._in_row, _ROW))
@@ -89,15 +86,12 @@ class _Tiler:
         # A row past the end of the batch repeats the last one.
         numbers = [apply("min", apply("sub", self._loop.count, 1), row) for row in range(self._rows)]
         terms = tuple(term for row in numbers for term in self._in_row(row, each.term))
-        accumulator = folding(
-            each.accumulator.init * self._rows, lambda a, b: tuple(map(partial(apply, op), a, b))
-        )
-        results = variables("r", accumulator.dtypes)
-        products = Fold(
-            each.guard, results, accumulator.state, accumulator.init, each.loops, terms, TRUE, accumulator
-        )
-        stores = (Store(*replacing({_ROW: const(row, "int64")})([kept]), x) for row, x in enumerate(results))
-        phase = Phase(cells, form.phase.guard, (products,), tuple(stores))
+        init = each.accumulator.init * self._rows
+        together = folding(init, lambda a, b: tuple(map(partial(apply, op), a, b)))
+        results = variables("r", together.dtypes)
+        products = Fold(each.guard, results, together.state, init, each.loops, terms, TRUE, together)
+        targets = (replacing({_ROW: const(row, "int64")})([kept])[0] for row in range(self._rows))
+        phase = Phase(cells, form.phase.guard, (products,), tuple(map(Store, targets, results)))
         reading = Fold(each.guard, each.results, substitute(each.outputs, {state: kept}), each.otherwise)
         return replace(form, phase=phase, group=1), reading
 
@@ -110,7 +104,3 @@ class _Tiler:
             return rebuilt(expr, args)
 
         return fold(roots, visit)
-
-
-def _elements(array: Array, part_dtype: str) -> int:
-    return array.nbytes // itemsize(part_dtype)
