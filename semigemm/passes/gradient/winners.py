@@ -29,7 +29,7 @@ from semigemm.scalar.expr import Expr, indices_in
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.definition import Semiring, pack
 
-NOWHERE = 2**62  # a position after that of any term
+_NOWHERE = 2**62  # a position after that of any term
 
 
 class Winners(NamedTuple):
@@ -82,17 +82,17 @@ def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
     position = const(0)
     for name, extent in extents.items():
         position = apply("add", apply("mul", position, extent), index(name))
-    algebra = algebra_for(with_positions(problem.algebra.semiring), (*problem.algebra.dtypes, "int64"))
+    algebra = algebra_for(_with_positions(problem.algebra.semiring), (*problem.algebra.dtypes, "int64"))
     *best, first = result_variables(algebra)
     table = Array.contiguous(f"winners of {output.name}", "int64", output.shape)
-    has_won = all_of([_equal(best, best), apply("lt", first, NOWHERE)])
+    has_won = all_of([_equal(best, best), apply("lt", first, _NOWHERE)])
     if not has_finite_zero(problem):
         has_won = apply("and", has_won, apply("not", _equal(best, problem.algebra.zero)))
     search = replace(
         problem,
         algebra=algebra,
         factors=(
-            Factor((*fields_of_term(problem), decoded(position, Bounds(0, NOWHERE))), valid_of(problem)),
+            Factor((*fields_of_term(problem), decoded(position, Bounds(0, _NOWHERE))), valid_of(problem)),
         ),
         finaliser=(where(has_won, first, -1),),
         outputs=(table,),
@@ -105,7 +105,7 @@ def _of_scatter(problem: Problem, subscripts: tuple[Expr, ...]) -> Winners:
 
 
 @lru_cache(maxsize=64)
-def with_positions(semiring: Semiring) -> Semiring:
+def _with_positions(semiring: Semiring) -> Semiring:
     """Its plus keeps the winner's position, the lowest of a tie. Its times is never used."""
 
     def equal(a: Any, b: Any) -> Any:
@@ -117,6 +117,6 @@ def with_positions(semiring: Semiring) -> Semiring:
         unequal = np.where(equal(best, a[:-1]), a.position, b.position)
         return *best, np.where(equal(a[:-1], b[:-1]), np.minimum(a.position, b.position), unequal)
 
-    zero = *semiring.traits.zero, NOWHERE
+    zero = *semiring.traits.zero, _NOWHERE
     fields = [*(f"field{at}" for at in range(len(zero) - 1)), "position"]
     return Semiring(semiring.name, plus, lambda a, b: a, zero, zero, fields=fields)

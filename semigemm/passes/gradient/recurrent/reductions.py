@@ -7,14 +7,13 @@ those, as one more table of the reverse recurrence.
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from semigemm.errors import SemiringError
 from semigemm.passes.gradient.activity import depends_on
 from semigemm.passes.gradient.adjoints import ONE, Share
-from semigemm.passes.gradient.problems import MAXIMUM, extents_of, factor_indices, is_log_sum, is_sum
+from semigemm.passes.gradient.problems import MAXIMUM, MINIMUM, extents_of, factor_indices, is_log_sum, is_sum
 from semigemm.passes.gradient.recurrent.tables import Setting, in_bounds, reducing, summing
-from semigemm.passes.gradient.winners import NOWHERE, with_positions
 from semigemm.planning.network import element_of, multiplied
 from semigemm.problem.problem import Factor, Problem
 from semigemm.problem.recurrence import Recurrence, Table
@@ -41,8 +40,15 @@ class Reduction:
         self.sums: tuple[Expr, ...] = ()  # variables in those factors: the fields of the fold's result
         self.values: dict[Expr, Expr] = {}  # of those variables, or of the reduced indices
         self.rough = self.values  # cheaper values, which are the zero just where those are
+        self.picks: dict[str, Expr] = {}  # for each reduced index, whether it has its value
         self.is_plain = False  # whether it may give NaN where a careful rule would give a number
         self.is_sound = TRUE  # where it is false, the cell's gradients must be NaN
+
+    @property
+    def arrives(self) -> Expr:
+        """Where the cell has anything to send. A plain rule spends too little on a cell to ask."""
+        is_lazy = self.setting.is_final and not self.is_plain
+        return apply("and", self.piece.arrives, self.setting.has_gradient if is_lazy else TRUE)
 
     def kept(self, gradient: Expr) -> Expr:
         """What the cell keeps of the gradient for a field of the fold's result."""
@@ -52,12 +58,14 @@ class Reduction:
         """How the terms share what was kept."""
         return iter(())
 
+    def _fold(self, algebra: Algebra, *factors: Factor) -> Problem:
+        piece = self.piece
+        return reducing(self.setting.table, algebra, factors, extents_of(piece, piece.reduced), self.arrives)
+
     def _folded(self, what: str, algebra: Algebra, *factors: Factor) -> Table:
         """Adds a table that folds these factors over the piece's terms."""
-        piece, setting = self.piece, self.setting
-        fold = reducing(setting.table, algebra, factors, extents_of(piece, piece.reduced), piece.arrives)
         kinds = [dtypes.widest(dtype) if dtype == EXACT else dtype for dtype in algebra.dtypes]
-        self.tables.append(setting.new_table(what, kinds, [fold]))
+        self.tables.append(self.setting.new_table(what, kinds, [self._fold(algebra, *factors)]))
         return self.tables[-1]
 
 
@@ -76,15 +84,12 @@ class Sum(Reduction):
         self.factors = (Factor(self.sums), *(factor for factor in piece.factors if factor not in self.inner))
         self._find_values()
 
-    @property
-    def terms(self) -> int:
-        return math.prod(extents_of(self.piece).values())
-
     def _find_values(self) -> None:
         algebra = self.piece.algebra
+        terms = math.prod(extents_of(self.piece).values())
+        self.is_plain = algebra.traits.is_plus_times and terms >= self.setting.least_plain
         table = self._folded("sums of", algebra, *self.inner)
         self.values.update(zip(self.sums, element_of(table.arrays, algebra, table.cell), strict=True))
-        self.is_plain = algebra.traits.is_plus_times and self.terms >= self.setting.least_plain
 
     def shares(self, field: int) -> Iterator[Share]:
         if not _passes_through_fold(self.piece, self.setting.active):
@@ -132,44 +137,48 @@ class LogSum(Sum):
 
 
 class Selection(Reduction):
-    """Only the winning term counts, the lowest of a tie. It is sought only where it `is_needed`."""
+    """Only the winning term counts. It is the first that equals the sum."""
 
-    def __init__(self, piece: Problem, setting: Setting, is_needed: Expr) -> None:
+    def __init__(self, piece: Problem, setting: Setting) -> None:
         super().__init__(piece, setting)
-        extents = {name: size(f"{name}.extent", piece.extents[name]) for name in piece.reduced}
-        position = reduce(
-            lambda at, n: apply("add", apply("mul", at, extents[n]), index(n)), extents, const(0)
+        algebra, extents = piece.algebra, {n: size(f"{n}.extent", piece.extents[n]) for n in piece.reduced}
+        fields, valid = multiplied(algebra, piece.factors)
+        term = tuple(map(repeatable, fields))
+        sums = self._folded("best of", algebra, Factor(term, valid))
+        wins = all_of(map(partial(apply, "eq"), term, element_of(sums.arrays, algebra, sums.cell)))
+
+        # Positions are compared as floats, which are as wide as the terms and have an infinity.
+        count, position = math.prod(piece.extents[name] for name in extents), const(0)
+        for name, extent in extents.items():
+            position = apply("add", apply("mul", position, extent), index(name))
+        least = algebra_for(MINIMUM, ("float32" if count <= 2**24 else "float64",))
+        search = self._fold(least, Factor((where(wins, cast(position, least.dtypes[0]), math.inf),), valid))
+
+        # The table counts each index from 1, so that 0 means no winner.
+        has_won, dtype = apply("lt", *search.result, math.inf), "int32" if count < 2**31 else "int64"
+        rest, found = cast(where(has_won, *search.result, 0), "int64"), list[Expr]()
+        for name in reversed(piece.reduced):
+            found.insert(0, rest if name == piece.reduced[0] else apply("rem", rest, extents[name]))
+            rest = apply("quot", rest, extents[name])
+        numbers = (decoded(where(has_won, apply("add", at, 1), 0), Bounds(0, count)) for at in found)
+        winners = setting.new_table(
+            "winners of", [dtype] * len(found), [replace(search, finaliser=tuple(numbers))]
         )
-        term, valid = multiplied(piece.algebra, piece.factors)
-        algebra = algebra_for(with_positions(piece.algebra.semiring), (*piece.algebra.dtypes, "int64"))
-        numbered = Factor((*term, decoded(position, Bounds(0, NOWHERE))), valid)
-        arrives = apply("and", piece.arrives, is_needed)
-        search = reducing(setting.table, algebra, [numbered], extents_of(piece, piece.reduced), arrives)
-
-        # The table counts positions from 1, so that 0 means no winner.
-        *best, first = search.result
-        has_won = all_of([*(apply("eq", field, field) for field in best), apply("lt", first, NOWHERE)])
-        count = math.prod(piece.extents[name] for name in piece.reduced)
-        number = apply("min", apply("add", first, 1), 2**31 - 1) if count < 2**31 else apply("add", first, 1)
-        search = replace(search, finaliser=(where(has_won, apply("max", number, 0), 0),))
-        self.tables.append(setting.new_table("winners of", ["int32" if count < 2**31 else "int64"], [search]))
-
-        found = cast(self.tables[0].element[0], "int64")
-        rest = apply("max", apply("sub", found, 1), 0)
-        for name in reversed(piece.reduced[1:]):
-            self.values[index(name)], rest = (apply(op, rest, extents[name]) for op in ("rem", "quot"))
-        self.values[index(piece.reduced[0])] = rest
-        safe = partial(in_bounds, extents=extents_of(piece))
-        self.factors = tuple(Factor(safe(element), apply("lt", 0, found)) for element, _ in piece.factors)
+        self.tables.append(winners)
+        for name, number in zip(piece.reduced, winners.element, strict=True):
+            self.values[index(name)] = apply("max", apply("sub", cast(number, "int64"), 1), 0)
+            self.picks[name] = apply("eq", number, cast(apply("add", index(name), 1), dtype))
+        safe, has_winner = partial(in_bounds, extents=extents_of(piece)), apply("lt", 0, winners.element[0])
+        self.factors = tuple(Factor(safe(element), has_winner) for element, _ in piece.factors)
 
 
-def careful_rule(piece: Problem, setting: Setting, is_needed: Expr) -> Reduction:
+def careful_rule(piece: Problem, setting: Setting) -> Reduction:
     """The rule that is right for any data."""
     if not piece.reduced:
         return Reduction(piece, setting)
     if is_sum(piece) or not _passes_through_fold(piece, setting.active):
         return Sum(piece, setting)
-    return LogSum(piece, setting) if is_log_sum(piece) else Selection(piece, setting, is_needed)
+    return LogSum(piece, setting) if is_log_sum(piece) else Selection(piece, setting)
 
 
 def check_differentiable(recurrence: Recurrence, active: Collection[str]) -> None:

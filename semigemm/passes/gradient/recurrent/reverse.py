@@ -94,17 +94,14 @@ class _Reverser:
         """Sends a table's gradient on to all that it reads, and returns the tables that this takes."""
         table, own = setting.table, self._recurrence.owners
         seeds = [self._adjoints[a].element[0] if a in self._adjoints else None for a in table.arrays]
-        has_gradient = any_of(apply("ne", seed, 0) for seed in seeds if seed)
+        setting = setting._replace(has_gradient=any_of(apply("ne", seed, 0) for seed in seeds if seed))
         flows: defaultdict[_Key, dict[Reduction, Expr]] = defaultdict(dict)
         rules = []
         for piece in reversed(table.pieces):  # a base case is usually first, and joins the general one
             if any(seeds) and setting.is_active(*piece.expressions):
-                if is_shiftable(piece, setting):
-                    rule: Reduction = Shifted(piece, setting)
-                else:
-                    rule = careful_rule(piece, setting, has_gradient if setting.is_final else TRUE)
+                rule = (Shifted if is_shiftable(piece, setting) else careful_rule)(piece, setting)
                 rules.append(rule)
-                is_unsound = all_of([apply("not", rule.is_sound), has_gradient])
+                is_unsound = all_of([apply("not", rule.is_sound), setting.has_gradient])
                 for leaf, gradient in leaf_gradients(piece, rule, seeds, own, setting).items():
                     gradient = rule.kept(gradient) if leaf in rule.sums else gradient
                     gradient = gradient if rule.is_sound is TRUE else where(is_unsound, math.nan, gradient)
@@ -120,12 +117,12 @@ class _Reverser:
         pieces = []
         for at, rule in enumerate(rules):
             values = [column[at] or const(0, kind) for column, kind in zip(distinct, kinds, strict=True)]
-            pieces.append(holding(table, values, rule.piece.arrives))
+            pieces.append(holding(table, values, rule.arrives))
         sent = replace(setting.new_table("flows of", kinds, pieces), adds=table.adds)
         for (leaf, owner), column in columns.items():
             flow = sent.element[distinct.index(column)]
             if not owner:
-                self._routes.to_operands(leaf, flow, [each.piece for each in flows[leaf, None]])
+                self._routes.to_operands(leaf, flow, list(flows[leaf, None]))
             elif leaf in owner.sums:
                 self._routes.to_terms(owner, owner.sums.index(leaf), flow)
             else:

@@ -17,7 +17,6 @@ from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Table
 from semigemm.problem.recurrent.dependencies import needs_of
 from semigemm.scalar import dtypes
-from semigemm.scalar.affine import index
 from semigemm.scalar.build import TRUE, all_of, any_of, apply
 from semigemm.scalar.derivatives import is_one, scaled
 from semigemm.scalar.expr import Expr, indices_in, is_load, loads_in, valued_loads
@@ -32,18 +31,21 @@ class Routes:
         self.pieces: defaultdict[Array, list[Problem]] = defaultdict(list)  # by the forward array
         self.adjoints: list[Adjoint] = []
 
-    def to_operands(self, leaf: Expr, flow: Expr, pieces: Sequence[Problem]) -> None:
-        """Sends the flow for a leaf that reads no table, and that these pieces share."""
-        covers = [piece.arrives for piece in pieces]
-        share = Share(leaf, ONE, TRUE if is_load(leaf) else any_of(covers))
-        self._add_adjoints(pieces[0], Box(extents_of(pieces[0], pieces[0].free), covers), flow, [share])
+    def to_operands(self, leaf: Expr, flow: Expr, rules: Sequence[Reduction]) -> None:
+        """Sends the flow for a leaf that reads no table, and that these rules' pieces share."""
+        piece, covers = rules[0].piece, [rule.piece.arrives for rule in rules]
+        if is_load(leaf) and not loads_in(leaf.args):
+            valid = TRUE
+        else:  # a slope may be garbage where no piece arrives, and a scatter is faster without its zeros
+            valid = apply("ne", flow, 0) if rules[0].setting.is_final else any_of(covers)
+        self._add_adjoints(piece, Box(extents_of(piece, piece.free), covers), flow, [Share(leaf, ONE, valid)])
 
     def to_cell(self, rule: Reduction, load: Expr, flow: Expr) -> None:
         """Sends the flow for a leaf that is a cell. If a winner decides which, each candidate asks."""
         piece = rule.piece
         conditions = _ordering(replace(piece, factors=(*rule.factors, *piece.factors)), load)
         reduced = [name for name in piece.reduced if name in indices_in([load, *conditions])]
-        conditions += (apply("eq", index(name), rule.values[index(name)]) for name in reduced)
+        conditions += (rule.picks[name] for name in reduced)
         self._gather(Flow(load, (flow,), tuple(conditions), extents_of(piece, (*piece.free, *reduced))))
 
     def to_terms(self, rule: Reduction, field: int, flow: Expr) -> None:

@@ -29,6 +29,7 @@ class Setting(NamedTuple):
     is_single: bool  # whether gradients are float32 although the cells are float64
     is_final: bool  # whether the pass will not be differentiated in its turn
     least_plain: float  # the terms from which a fold takes a plain form, whose results must be looked at
+    has_gradient: Expr = TRUE  # whether the cell's is other than 0
 
     def working(self, dtype: str) -> str:
         """The dtype of the gradient for a value of this dtype."""
