@@ -107,13 +107,11 @@ class Program:
         >>> sg.compile("s := x[i] * y[i]").grad("x", x=[1.0, 2.0], y=[3.0, 4.0])
         (np.float64(11.0), {'x': array([3., 4.])})
         """
-        if not names or not all(isinstance(name, str) for name in names):
-            raise NotationError('grad takes the names of operands first, as in program.grad("A", A=A, B=B)')
-        arguments, names = self._arguments(operands), tuple(self._script.aliases.get(n, n) for n in names)
-        return self._run(self._call(arguments, Request(gradients=tuple(dict.fromkeys(names)))), arguments)
+        request, arguments = self._gradients(names), self._arguments(operands)
+        return self._run(self._call(arguments, request), arguments)
 
-    def explain(self, /, **operands: Any) -> Explanation:
-        """The steps, schedules, cost and memory of a call with these operands.
+    def explain(self, /, *names: str, **operands: Any) -> Explanation:
+        """The steps, schedules, cost and memory of a call with these operands; with `names`, those of `grad`.
 
         Nothing is compiled or run, except what finds the shape of a scatter's new output.
         """
@@ -122,7 +120,7 @@ class Program:
             raise NotationError(
                 "a call on Dask arrays is explained by its graph; or explain one block of each"
             )
-        call = self._call(arguments, _VALUES).resolved(arguments)
+        call = self._call(arguments, self._gradients(names) if names else _VALUES).resolved(arguments)
         direct = call if isinstance(call, Direct) else Direct(call.bound)  # the call itself keeps the plans
         return Explanation.of(direct, direct.overlaps(arguments))
 
@@ -146,6 +144,11 @@ class Program:
 
     def _arguments(self, operands: Mapping[str, Any]) -> Arguments:
         return Arguments(self._script, self._options.semiring, operands)
+
+    def _gradients(self, names: tuple[str, ...]) -> Request:
+        if not names or not all(isinstance(name, str) for name in names):
+            raise NotationError('grad takes the names of operands first, as in program.grad("A", A=A, B=B)')
+        return Request(gradients=tuple(dict.fromkeys(self._script.aliases.get(name, name) for name in names)))
 
     def _call(self, arguments: Arguments, request: Request) -> Call:
         """Host arrays go to the thread's current device, which may have changed since the last call."""

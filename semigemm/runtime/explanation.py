@@ -44,7 +44,7 @@ class Explanation:
         graphs = {
             "as written": bound.as_written,
             "sharing": bound.graph,
-            "writes": call.graph,
+            "gradient" if bound.wanted else "writes": call.graph,
             **call.run.passes,
         }
         return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory, graphs)

@@ -15,7 +15,7 @@ from semigemm.passes.recurrent.taps import with_narrow_taps
 from semigemm.problem.copies import copying
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
-from semigemm.problem.problem import Factor
+from semigemm.problem.problem import Factor, Problem
 from semigemm.problem.recurrence import Recurrence
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
@@ -97,7 +97,8 @@ class _Passes:
     def again(self, cut: Cut | None, totals: Mapping[str, Array]) -> list[Statement]:
         """The pass by the careful rules."""
         if cut:
-            return self._in_windows(cut, totals, math.inf)[0]
+            statements, _ = self._in_windows(cut, totals, math.inf)
+            return [_in_place(statement, totals.values()) for statement in statements]
         return self._ledger.leaving(self._whole(math.inf), totals)
 
     def _whole(self, least_plain: float) -> Backward:
@@ -143,6 +144,13 @@ class _Passes:
             copying(sums[name], total, ":=") for name, total in totals.items() if sums[name] != total
         )
         return statements, is_plain
+
+
+def _in_place(statement: Statement, arrays: Collection[Array]) -> Statement:
+    """The statement, writing over one of these arrays if it would make it again."""
+    if isinstance(statement, Problem) and any(array in arrays for array in statement.makes):
+        return replace(statement, assignment="=")
+    return statement
 
 
 def _unless_finite(
