@@ -1,6 +1,6 @@
 """Takes the last nest's result to the output: overflow check, finaliser, overlap, scatter and `+=`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import inf, prod
 
@@ -25,6 +25,8 @@ from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.machine import both
 from semigemm.scalar.narrowing import narrowed
 from semigemm.semiring.accumulator import Element
+
+_WORDS = ("float32", "float64", "int32", "int64", "uint32", "uint64")  # which merge with no lock
 
 
 def entries_of(problem: Problem) -> tuple[dict[str, int], dict[str, Expr], tuple[Expr, ...]]:
@@ -57,6 +59,20 @@ def plan_output(
     return _Output(problem, nest, settings, reached).plan(table)
 
 
+def _merging(nest: Nest, tables: Sequence[Array], targets: Sequence[Expr]) -> Plan:
+    """Fills the tables with the empty state, and merges a scatter's states into their `targets`."""
+    accumulator = nest.accumulator
+    is_word = len(tables) == 1 and tables[0].dtype in _WORDS
+    count = 1 if is_word else 2 * prod(tables[0].shape)  # an element that is held as a pair takes two offsets
+    locks = temporary("locks", "int32", (count,))
+    merging = replace(nest, locks=locks).writing(targets, accumulator.state)
+    return [
+        lower(fill(tables, accumulator.init)),
+        lower(fill([locks], (const(0, "int32"),))),
+        *(plan_masked(merging) if nest.volume(nest.free) else []),
+    ]
+
+
 class _Output:
     """The values on their way out: expressions of the state of `nest`, which is replaced at each spill."""
 
@@ -71,6 +87,9 @@ class _Output:
         if any(extents[name] == 0 for name in entries):  # an empty range leaves no output to compute
             background = self._background()
             return [*self.actions, *background]
+        if problem.scatters and self._is_own_table(extents, entries):
+            targets = (problem.outputs[0].at(*problem.subscripts),)
+            return _merging(self.nest, problem.outputs, targets)
         subscripts, state = (
             self._scatter() if problem.scatters else (problem.subscripts, self.nest.accumulator.finish)
         )
@@ -119,6 +138,28 @@ class _Output:
         self.nest = elementwise(f"write {self.problem.outputs[0].name}", nest.extents, nest.free, elements)
         return elements
 
+    def _is_own_table(self, extents: Mapping[str, int], entries: Collection[str]) -> bool:
+        """Whether a scatter's states are just the floats of its new output, so that they can merge there."""
+        problem, (output, *others) = self.problem, self.problem.outputs
+        if (
+            others
+            or problem.assignment != ":="
+            or problem.finaliser
+            or self.settings.arg
+            or self.reached is not TRUE
+        ):
+            return False
+        accumulator = scattering(self.nest, entries).accumulator
+        is_same = (
+            accumulator.finish == accumulator.state
+            and accumulator.dtypes == problem.algebra.dtypes == (output.dtype,)
+        )
+        return (
+            is_same
+            and dtypes.is_float(output.dtype)
+            and prod(map(extents.__getitem__, entries)) == prod(output.shape)
+        )
+
     def _scatter(self) -> tuple[tuple[Expr, ...], Element]:
         """Merges the nest's states into a table, and starts a nest that reads it, one entry an output."""
         problem, nest = self.problem, self.nest
@@ -133,16 +174,7 @@ class _Output:
         results, nest = nest.accumulator.finish, scattering(nest, entries)
         accumulator = nest.accumulator
         tables, states = temporaries("states", extents, list(entries), accumulator.dtypes)
-        # An element that kernels hold as a pair takes two offsets.
-        locks = temporary("locks", "int32", (2 * prod(tables[0].shape),))
-        merging = replace(nest, locks=locks).writing(
-            [t.at(*entries.values()) for t in tables], accumulator.state
-        )
-        self.actions += [
-            lower(fill(tables, accumulator.init)),
-            lower(fill([locks], (const(0, "int32"),))),
-            *(plan_masked(merging) if nest.volume(nest.free) else []),
-        ]
+        self.actions += _merging(nest, tables, [table.at(*entries.values()) for table in tables])
         if problem.spares_unreached:
             marks = Marks.of("reached", problem, extents, entries)
             self.actions += [*marks.clearing(), *marks.marking(problem, entries)]

@@ -65,7 +65,7 @@ class KernelSpec:
     With `scatter`, several positions may store to one place. There is then one store for each field of
     the state, and the buffers already hold states, with which the kernel merges its own atomically. The
     last buffer is a zeroed int32 array of locks, one for each offset of the first store, for the kernel to
-    use if it must and to leave zeroed.
+    use if it must and to leave zeroed. A state that is one word of 4 or 8 bytes has no locks to use.
     """
 
     buffers: tuple[str, ...]  # the dtype in memory of each
