@@ -46,6 +46,11 @@ class Cut:
         return self.before + self.after
 
     @property
+    def is_possible(self) -> bool:
+        """Whether each window has rows, and reads only its neighbour's."""
+        return self.lag <= self.width and self.width * (self.count - 1) < self.length
+
+    @property
     def in_turn(self) -> range:
         """The windows in the order of the backward pass."""
         return range(self.count) if self.after else range(self.count)[::-1]
@@ -92,8 +97,7 @@ def cuts_of(recurrence: Recurrence) -> Iterator[Cut]:
 def best_cut(recurrence: Recurrence, whole: int, room: float) -> Cut | None:
     """The fewest windows that fit the room, or else those that come nearest. None if no cut saves memory."""
     cuts = (replace(cut, count=count) for cut in cuts_of(recurrence) for count in range(2, _MOST_WINDOWS + 1))
-    exact = (cut for cut in cuts if cut.lag <= cut.width and cut.width * (cut.count - 1) < cut.length)
-    saving = (cut for cut in exact if cut.memory(whole) < whole)
+    saving = (cut for cut in cuts if cut.is_possible and cut.memory(whole) < whole)
     return min(saving, key=lambda cut: (max(cut.memory(whole), room), cut.count, cut.lag), default=None)
 
 
