@@ -88,8 +88,7 @@ class _Output:
             background = self._background()
             return [*self.actions, *background]
         if problem.scatters and self._is_own_table(extents, entries):
-            targets = (problem.outputs[0].at(*problem.subscripts),)
-            return _merging(self.nest, problem.outputs, targets)
+            return _merging(self.nest, problem.outputs, [problem.outputs[0].at(*problem.subscripts)])
         subscripts, state = (
             self._scatter() if problem.scatters else (problem.subscripts, self.nest.accumulator.finish)
         )

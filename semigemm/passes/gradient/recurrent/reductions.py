@@ -156,7 +156,7 @@ class Selection(Reduction):
 
         # The table counts each index from 1, so that 0 means no winner.
         has_won, dtype = apply("lt", *search.result, math.inf), "int32" if count < 2**31 else "int64"
-        rest, found = cast(where(has_won, *search.result, 0), "int64"), list[Expr]()
+        rest, found = cast(where(has_won, search.result[0], 0), "int64"), list[Expr]()
         for name in reversed(piece.reduced):
             found.insert(0, rest if name == piece.reduced[0] else apply("rem", rest, extents[name]))
             rest = apply("quot", rest, extents[name])
