@@ -123,10 +123,16 @@ def _check_piece(statement: Contraction, names: Collection[str]) -> None:
         if node.value in names and statement.is_mention(node):
             raise refuse(f"the cells that a statement defines cannot depend on {node.value}'s values", node)
     for node in statement.nodes[1:]:
-        if node.value == target.value and statement.is_mention(node) and _spelling(node) == _spelling(target):
+        if is_own_cell(statement, node):
             message = f"this reads the very cell of {target.value} that it defines"
             advice = "read an earlier cell, or give the result another name"
             raise refuse(message, node, advice)
+
+
+def is_own_cell(statement: Contraction, node: Node) -> bool:
+    """Whether a node is written just as the statement's left side is."""
+    target = statement.target
+    return node.value == target.value and statement.is_mention(node) and _spelling(node) == _spelling(target)
 
 
 def _spelling(access: Node) -> list[object]:

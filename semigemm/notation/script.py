@@ -8,7 +8,7 @@ from unicodedata import normalize
 from semigemm.errors import NotationError, pointing, suggestion
 from semigemm.notation import parsing
 from semigemm.notation.contraction import Contraction, Node
-from semigemm.notation.groups import Group, check_pieces, groups_of
+from semigemm.notation.groups import Group, check_pieces, groups_of, is_own_cell
 from semigemm.notation.statement import parse_statements
 
 
@@ -48,7 +48,9 @@ class Script:
         """The same, for a call. A lone statement that reads its own name is a recurrence unless given it."""
         statement, *others = self.statements
         name = statement.target.value
-        reads_itself = name in statement.mentions and statement.mentions[name].kind == "access"
+        reads_itself = any(
+            node.value == name and not is_own_cell(statement, node) for node in statement.accesses
+        )
         if reads_itself and statement.assignment == ":=" and not others and name not in given:
             return (Group(self.statements, is_recurrence=True),)
         return self.groups

@@ -238,10 +238,10 @@ def _check_distributable(
             raise refuse(f"{option}= does not apply, since {reason}")
     if request.gradients:
         raise refuse("grad is not supported; pass NumPy arrays and executor=, which takes a Dask client")
-    if request.arg and method.name == "closure":
-        raise refuse("argclosure is not supported; pass a NumPy or CuPy array")
-    if method.name == "identity":
-        raise refuse("an identity matrix reads no block; make it from a NumPy array")
+    if request.arg and method.for_dask:  # which gives values alone
+        raise refuse(f"arg{method.name} is not supported; pass a NumPy or CuPy array")
+    if not (method.can_be_sliced or method.for_dask):
+        raise refuse(f"an {method.name} matrix reads no block; make it from a NumPy array")
     if statement.assignment != ":=":
         raise refuse(
             "the result is lazy, so it cannot be written in place; use := and no out=", statement.target
