@@ -11,7 +11,7 @@ from semigemm.cuda.kernels.limits import require, require_powers_of_two
 from semigemm.cuda.kernels.module import Geometry
 from semigemm.cuda.schedules import WARP, Cooperative
 from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padded
-from semigemm.cuda.sweeps.module import SweepGrid, SweepModule, machine_dtype
+from semigemm.cuda.sweeps.module import Fixed, SweepGrid, SweepModule, machine_dtype
 from semigemm.cuda.sweeps.phases import fold_label
 from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.products import packed_name
@@ -33,10 +33,12 @@ class CooperativeKernel:
     areas: tuple[Area, ...]  # of the locals
     matrices: tuple[Area, ...]  # each with its pointer's name, in capitals, as its key
     spreads: tuple[Spread, ...]
+    fixed: Fixed
 
     def write(self, out: SweepModule) -> None:
         out.define("in a block", THREADS=self.threads)
         out.takes("BLOCKS", "TEAM", "TEAMS")
+        out.fix(self.fixed)
         out("# 1. Find the block's team, the team's live cells, and the counter of its barriers.")
         out("team, block = divide(cuda.blockIdx.x, BLOCKS)", "member = block * THREADS + thread")
         for number, area in enumerate(self.areas, len(out.spec.buffers)):
@@ -89,7 +91,8 @@ def grid(sweep: Sweep, schedule: Cooperative, device: Device) -> SweepGrid:
     _require_fit(schedule, device)
     warps, groups = blocks * threads // WARP, ceil_div(sweep.sizes[0], together)
     size = warps // together * WARP
-    spreads = Spreader(sweep, short, size, schedule.lanes, together).spreads(spare_registers(threads, device))
+    spreader = Spreader(sweep, short, size, schedule.lanes, together)
+    spreads = spreader.spreads(spare_registers(threads, device))
 
     # 1. The matrices of products go into shared memory if they fit.
     packed = _packed(sweep, short, spreads, schedule)
@@ -110,7 +113,8 @@ def grid(sweep: Sweep, schedule: Cooperative, device: Device) -> SweepGrid:
     for area, (_, _, elements) in zip(matrices, packed, strict=True):
         memory.place(area, elements, 1 if area.is_shared else teams * blocks)
 
-    kernel = CooperativeKernel(short, threads, together, tuple(areas), tuple(matrices), spreads)
+    fixed = spreader.fixed(spreads)
+    kernel = CooperativeKernel(short, threads, together, tuple(areas), tuple(matrices), spreads, fixed)
     words = {"ENTRIES": sweep.sizes[0], "GROUPS": groups, "TEAMS": teams, "TEAM": size}
     words |= {"BLOCKS": blocks, "WARPS": warps, **memory.words}
     geometry = Geometry((teams * blocks, 1), threads, memory.shared, is_cooperative=True)

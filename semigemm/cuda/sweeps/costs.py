@@ -14,13 +14,15 @@ from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.cooperative import CooperativeKernel
 from semigemm.cuda.sweeps.module import SweepGrid, register_words
 from semigemm.cuda.sweeps.positions import SHORT
-from semigemm.cuda.sweeps.spreads import Folding, Spread, is_rare
-from semigemm.cuda.sweeps.stencils import Strip
+from semigemm.cuda.sweeps.spreads import Folding, Spread
+from semigemm.cuda.sweeps.stencils import Gate, Strip
 from semigemm.cuda.sweeps.strips import StripKernel
 from semigemm.cuda.sweeps.teams import TeamKernel
 from semigemm.planning.sweeps.sweep import Fold, Phase, Sweep
+from semigemm.problem.limits import conjuncts
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.expr import Expr, is_load, walk
+from semigemm.scalar.build import TRUE
+from semigemm.scalar.expr import Expr, is_load, loads_in, walk
 from semigemm.scalar.operations import is_costly
 
 _ISSUED = 4  # instructions of warps that a multiprocessor starts in a cycle
@@ -29,7 +31,7 @@ _NEAR, _FAR = 30, 350  # cycles of a load from shared memory, and of one from be
 _FAR_LOAD = 12  # instructions that could be issued while a warp's load passes from there
 _IN_FLIGHT = 8  # terms whose loads wait together
 _CACHED = 2**15  # elements of an operand that stay in a multiprocessor's own cache
-_BLOCK_BARRIER, _GRID_BARRIER = 40, 2500
+_BLOCK_BARRIER, _GRID_BARRIER = 60, 2500
 _OVERHEAD = 12  # instructions of a phase or a row, whatever it works out
 _REGISTERS = 64  # of a typical thread
 
@@ -81,13 +83,18 @@ def _instructions(roots: Iterable[Expr], device: Device, known: Collection[Expr]
 def _of_strips(sweep: Sweep, kernel: StripKernel, bands: int, device: Device) -> tuple[float, float]:
     """The cycles for which an entry waits, and the instructions of warps that it takes."""
     strip, schedule = Strip(kernel.sweep), kernel.schedule
-    values, known = [value for _, value in strip.assignments], {*strip.fixed, *strip.held, *strip.fetched}
-    ungated = (store.target for group in strip.stores if group.gate.op == "const" for store in group.stores)
+    values, known = list(strip.assignments.values()), {*strip.fixed, *strip.held, *strip.fetched}
+    ungated = (store.target for gate, stores in strip.stores.items() if _is_usual(gate) for store in stores)
     scattered = [*ungated, *(x for x in walk(values, known.__contains__) if is_load(x) and x not in known)]
     cell = _instructions(values, device, known) + _FAR_LOAD * len(scattered)
     row = _Cost(2 * _OVERHEAD + schedule.columns * cell, _NEAR + (_FAR if scattered else 0))
     turns = bands * (sweep.most((strip.rows,)) + schedule.lanes - 1)
     return turns * row.cycles, turns * row.instructions * schedule.lanes / WARP
+
+
+def _is_usual(gate: Gate) -> bool:
+    """Whether most cells pass it: it looks at no data, and picks out no one row or column."""
+    return gate.of_cell is TRUE and not any(part.op == "eq" or loads_in([part]) for part in conjuncts(*gate))
 
 
 class _Steps:
@@ -119,22 +126,26 @@ class _Steps:
             threads, cost = self._sweep.most(phase.cells) * spread.lanes, self._of_cell(phase, spread)
             turns = ceil_div(threads, self._size)
             busy = ceil_div(threads, WARP) if self._size >= WARP else turns * self._size / WARP
-            waiting += turns * cost.cycles + self._barrier
-            issued += busy * cost.instructions + _OVERHEAD * self._size / WARP
+            often = 1 / max(1, self._sweep.sizes[1]) if self._runs_once(phase) else 1
+            waiting += often * turns * cost.cycles + self._barrier
+            issued += often * busy * cost.instructions + _OVERHEAD * self._size / WARP
         return waiting, issued
+
+    def _runs_once(self, phase: Phase) -> bool:
+        """Whether its guard, or the choice of a count, picks out one step."""
+        step = self._kernel.sweep.spec.steps.index
+        choices = (loop.count.args[0] for loop in phase.cells if loop.count.op == "where")
+        parts = conjuncts(phase.guard, *choices)
+        return any(part.op == "eq" and part.args[0] is step and not part.args[1].args for part in parts)
 
     def _of_cell(self, phase: Phase, spread: Spread) -> _Cost:
         known = {early.expr for early in spread.early}
-        once = [
-            x
-            for fold in phase.folds
-            if not (fold.loops and is_rare(fold))
-            for x in (fold.guard, *fold.outputs)
-        ]
-        costs = [_Cost(_OVERHEAD if spread.is_single else 3 * _OVERHEAD), self._of(once, known)]
-        for fold, folding in zip(phase.folds, spread.foldings, strict=True):
-            if fold.loops and not is_rare(fold):
-                costs.append(self._of_terms(fold, folding, spread.lanes, known))
+        usual = [pair for pair in zip(phase.folds, spread.foldings, strict=True) if not pair[1].is_rare]
+        costs = [_Cost(_OVERHEAD if spread.is_single else 3 * _OVERHEAD)]
+        costs.append(self._of([x for fold, _ in usual for x in (fold.guard, *fold.outputs)], known))
+        costs += (self._of_terms(fold, folding, spread.lanes, known) for fold, folding in usual if fold.loops)
+        if spread.lanes > 1:  # the votes and branches round each fold
+            costs += (_Cost(_OVERHEAD, _NEAR) for fold in phase.folds if fold.loops)
         return _Cost(*map(sum, zip(*costs, strict=True)))
 
     def _of_terms(self, fold: Fold, folding: Folding, lanes: int, known: set[Expr]) -> _Cost:

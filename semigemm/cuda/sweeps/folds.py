@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from semigemm.cuda.sweeps.module import Known, SweepModule, index_source
 from semigemm.cuda.sweeps.positions import SHORT
-from semigemm.cuda.sweeps.spreads import Folding, is_rare
+from semigemm.cuda.sweeps.spreads import Folding
 from semigemm.planning.sweeps.sweep import Fold, Loop
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr, walk
@@ -64,7 +64,7 @@ class FoldWriter:
                 if is_last and self.folding.turns:
                     loops.enter_context(self.unrolled_turns())
                 else:
-                    is_plain = not is_rare(self.fold) and len(walk(self.fold.update)) <= _LONG_TERM
+                    is_plain = not self.folding.is_rare and len(walk(self.fold.update)) <= _LONG_TERM
                     unroll = _UNROLL if is_last and is_plain else 1
                     lanes = self.lanes if at == self.folding.divided else 1
                     loops.enter_context(rolled_turns(self.out, loop, known, lanes, unroll))
@@ -81,7 +81,6 @@ class FoldWriter:
     def unrolled_turns(self) -> Iterator[None]:
         out, loop = self.out, self.fold.loops[-1]
         lanes = self.lanes if self.folding.divided == len(self.fold.loops) - 1 else 1
-        out.fix(loop.most, self.folding.length)
         with out.unrolled("turn", self.turns):
             out.set_index(loop, "turn" if lanes == 1 else f"lane + turn * {lanes}")
             if self.folding.length % lanes:

@@ -19,6 +19,9 @@ from semigemm.scalar.expr import Expr, node
 Known = Mapping[Expr, str]
 """The source of expressions that a kernel has at hand."""
 
+Fixed = tuple[tuple[int, int], ...]
+"""The number and the value of each parameter that is a constant of a kernel."""
+
 _LINEAR = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "neg": "-{0}", "and": "{0} & {1}"}
 
 
@@ -58,9 +61,8 @@ class SweepModule(Body):
         self._passages = 0
         self._is_speculative = False
 
-    def fix(self, parameter: Expr, value: int) -> None:
-        """Makes a parameter a constant of this kernel."""
-        self._parameters[parameter.value] = f"{value}  # fixed, so that its loop unrolls"
+    def fix(self, fixed: Fixed) -> None:
+        self._parameters |= {number: f"{value}  # a constant of this kernel" for number, value in fixed}
 
     def values(self, roots: Iterable[Expr], known: Known | None = None) -> list[str]:
         """The source of each expression."""
@@ -114,6 +116,10 @@ class SweepModule(Body):
         self(f"present, entry = {number} < ENTRIES, minimum({number}, ENTRIES - 1)")
         lengths = self.values(loop.count for loop in self.spec.batch)
         self.count_through("entry", self.spec.batch, lengths, short=False)
+
+    def pin_entry(self) -> None:
+        """Keeps the indices of the batch in registers, or the compiler would work them out in every step."""
+        self(*(f"{loop.index.value} = pinned({loop.index.value})" for loop in self.spec.batch))
 
     def set_index(self, loop: Loop, source: str) -> None:
         self(f"{loop.index.value} = {index_source(loop, source)}")

@@ -31,6 +31,10 @@ class PhaseWriter:
             early: f"{'fetched' if early.is_fetched else 'held'}{number}_{at}"
             for at, early in enumerate(spread.early)
         }
+        names = [*(loop.index.value for loop in phase.cells), "has_cell"]
+        if spread.lanes > 1:
+            names.append("lane")
+        self._seat = {name: f"{name}_in_{number}" for name in names}  # where a single cell's indices are kept
         self._held = [early for early in spread.early if not early.is_fetched]
         self._fetched = [early for early in spread.early if early.is_fetched]
 
@@ -42,9 +46,9 @@ class PhaseWriter:
 
     def prepare(self) -> None:
         """What it loads before an entry's first step."""
-        if not self._early:
+        if not self._spread.is_single:
             return
-        self._take_single_cell()
+        self._find_single_cell()
         for early, name in self._early.items():
             for array in [name, f"next_{name}"] if early.is_fetched else [name]:
                 if early.fold is not None:
@@ -65,15 +69,16 @@ class PhaseWriter:
 
     def _write_single_cell(self) -> None:
         out, phase = self._out, self._phase
-        self._take_single_cell()
+        out(f"{', '.join(self._seat)} = {', '.join(self._seat.values())}")
         for early in self._fetched:
             with self._each_copy(early) as name:
                 out(f"{name} = next_{name}")
         if self._fetched:
             out("# The next step's loads start now, and arrive while this one is worked out.")
-            self._fetch(f"minimum(step + 1, {out.value(out.spec.steps.count)} - 1)")
+            steps = out.spec.steps
+            self._fetch(f"minimum({index_source(steps, 'step + 1')}, {out.value(steps.count)} - 1)")
         known = self._known(self._early)
-        out("active = present & has_cell")
+        out("active = has_cell != 0")
         self._narrow_down([loop for loop in phase.cells if loop.count is not loop.most], known)
         if self._spread.lanes > 1:
             self._write_shared_cell(known)
@@ -110,13 +115,15 @@ class PhaseWriter:
             self._narrow_down([], {})
             self._write_shared_cell({})
 
-    def _take_single_cell(self) -> None:
+    def _find_single_cell(self) -> None:
         """A thread that has no cell gets the indices of the last, at which it may load ahead."""
         out, cells = self._out, self._phase.cells
         lengths = out.values(loop.most for loop in cells)
         out(f"cell, lane = divide(member, {self._spread.lanes})", f"cells = {' * '.join(lengths) or 1}")
-        out("has_cell, cell = cell < cells, minimum(cell, cells - 1)")
+        out("has_cell, cell = int32(present & (cell < cells)), minimum(cell, cells - 1)")
         out.count_through("cell", cells, lengths, short=True)
+        for name, own in self._seat.items():
+            out(f"{own} = {name}" if name == "lane" else f"{own} = pinned({name})")
 
     def _narrow_down(self, loops: Iterable[Loop], known: Known) -> None:
         """Keeps the thread `active` only within these loops' counts, and where the phase's guard holds."""
@@ -143,13 +150,7 @@ class PhaseWriter:
                 with out.block("if active:"):
                     writer.write_alone(known, known)
                 continue
-            if not spread.is_tiled:
-                counts = (loop.count for loop in fold.loops)
-                for result in results_in([fold.guard, *counts, fold.valid, *fold.term]):
-                    first = f"thread & {WARP - spread.lanes}"
-                    out(
-                        f"{result.value} = from_lane({result.value}, {first})  # lanes may have rounded apart"
-                    )
+            self._agree(at)
             out("taken = False")
             with out.block("if active:"):
                 out.assign([*writer.results, "taken"], [*fold.otherwise, fold.guard], known)
@@ -162,10 +163,25 @@ class PhaseWriter:
                     with out.block("if taken:"):
                         writer.take_terms(self._known(self._early, at))
                     writer.merge_lanes()
-            with out.block("if taken:"):
-                writer.finish(known)
+                with out.block("if taken:"):
+                    writer.finish(known)
+        out("sync_warp()  # the other lanes have read what these stores may overwrite")
         with out.block("if active:" if spread.is_tiled else "if active & (lane == 0):"):
             self._store(known)
+
+    def _agree(self, at: int) -> None:
+        """Gives all of a cell's lanes the first one's results, where they may differ and this fold reads them.
+
+        Lanes merge in opposite orders, which only a sum is sure not to show.
+        """
+        *earlier, fold = self._phase.folds[: at + 1]
+        if self._spread.lanes > 1 and any(
+            each.accumulator and not each.accumulator.is_sum for each in earlier
+        ):
+            for result in results_in(
+                [fold.guard, *(loop.count for loop in fold.loops), fold.valid, *fold.term]
+            ):
+                self._out(f"{result.value} = from_lane({result.value}, thread & {WARP - self._spread.lanes})")
 
     def _store(self, known: Known) -> None:
         if not self._phase.stores:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.early import Needs
-from semigemm.cuda.sweeps.module import register_words
-from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, Shortened
+from semigemm.cuda.sweeps.module import Fixed, register_words
+from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, SHORT, Shortened
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.expr import Expr, loads_in, walk
+from semigemm.scalar.expr import Expr, is_load, loads_in, walk
 
 _MOST_UNROLLED = 64  # turns
 _MOST_UNROLLED_NODES = 2400  # in all the turns together, which bounds the time of a compile
@@ -30,6 +30,7 @@ class Early(NamedTuple):
 class Folding(NamedTuple):
     """How the loops of one fold run."""
 
+    is_rare: bool = False  # whether it is a fallback, and so not worth registers or unrolling
     divided: int = 0  # the loop whose turns the lanes take in rotation
     length: int = 0  # of the innermost loop, if that is unrolled fully
     turns: int = 0  # and how many of its turns a lane then takes
@@ -73,35 +74,57 @@ class Spreader:
                 spreads[at] = replace(spreads[at], early=(*spreads[at].early, early))
         return tuple(spreads)
 
+    def fixed(self, spreads: tuple[Spread, ...]) -> Fixed:
+        """The parameters to make constants: the lengths of unrolled loops, and others that cost no more kernels.
+
+        Those are the masks of rings, and the locals' strides and counts of cells that equal such a length.
+        """
+        spec, values, unrolled = self._short.spec, self._sweep.parameters, list[Expr]()
+        for phase, spread in zip(spec.phases, spreads, strict=True):
+            unrolled += (
+                f.loops[-1].most for f, how in zip(phase.folds, spread.foldings, strict=True) if how.turns
+            )
+        loads = loads_in(expr for phase in spec.phases for expr in phase.read)
+        offsets = walk((x.args[0] for x in loads if x.value >= len(spec.buffers)), is_load)
+        masks = [expr.args[1] for expr in offsets if expr.op == "and"]
+        lengths = {values[parameter.value] for parameter in unrolled}
+        others = [*offsets, *(loop.most for phase in spec.phases for loop in phase.cells)]
+        alike = [expr for expr in others if expr.op == "parameter" and values[expr.value] in lengths]
+        chosen = {x.value for x in (*unrolled, *masks, *alike) if x.op == "parameter" and x.dtype == SHORT}
+        return tuple((number, int(values[number])) for number in sorted(chosen))
+
     def _spread(self, phase: Phase) -> Spread:
         cells = self._sweep.most(phase.cells)
         is_short = cells < LONGEST_SHORT_LOOP
         packed = [self._matrices(phase, fold) for fold in phase.folds]
         if any(packed):
-            return Spread(1, False, is_short, tuple(Folding(packed=each) for each in packed))
+            foldings = tuple(
+                Folding(_is_rare(phase, f), packed=p) for f, p in zip(phase.folds, packed, strict=True)
+            )
+            return Spread(1, False, is_short, foldings)
         longest = max((self._length(loop) for fold in phase.folds for loop in fold.loops), default=0)
         wanted = (self._lanes if longest else 1) or longest // TERMS_A_LANE
         lanes = 1 << max(1, min(wanted, WARP, self._size // cells)).bit_length() - 1
-        foldings = tuple(self._folding(fold, lanes) for fold in phase.folds)
+        foldings = tuple(self._folding(fold, lanes, _is_rare(phase, fold)) for fold in phase.folds)
         return Spread(lanes, cells <= self._size, is_short, foldings)
 
-    def _folding(self, fold: Fold, lanes: int) -> Folding:
+    def _folding(self, fold: Fold, lanes: int, is_rare: bool) -> Folding:
         if not fold.loops:
             return Folding()
         lengths, last = list(map(self._length, fold.loops)), fold.loops[-1]
         divided = max(reversed(range(len(lengths))), key=lengths.__getitem__)
         turns = ceil_div(lengths[-1], lanes if divided == len(lengths) - 1 else 1)
         is_small = 0 < turns <= _MOST_UNROLLED and turns * len(walk(fold.update)) <= _MOST_UNROLLED_NODES
-        if is_small and last.count is last.most and not is_rare(fold):
-            return Folding(divided, lengths[-1], turns)
-        return Folding(divided)
+        if is_small and last.count is last.most and not is_rare:
+            return Folding(False, divided, lengths[-1], turns)
+        return Folding(is_rare, divided)
 
     def _matrices(self, phase: Phase, fold: Fold) -> tuple[Expr, ...]:
         """What the terms load for a cell and a turn, whatever the entry, if the fold is worth a tile."""
         if self._entries == 1 or len(phase.cells) != 1 or len(fold.loops) != 1 or not fold.accumulator:
             return ()
         loops, terms = (*phase.cells, *fold.loops), [fold.valid, *fold.term]
-        if is_rare(fold) or results_in(terms) or any(loop.count is not loop.most for loop in loops):
+        if _is_rare(phase, fold) or results_in(terms) or any(loop.count is not loop.most for loop in loops):
             return ()
         needs = Needs(terms, self._short.changing)
         moving = (load for load in loads_in(terms) if needs.uses(load, fold.loops))
@@ -135,9 +158,10 @@ def results_in(roots: list[Expr]) -> list[Expr]:
     return [expr for expr in walk(roots) if expr.op == "var" and expr.value.startswith("r")]
 
 
-def is_rare(fold: Fold) -> bool:
-    """Whether an earlier result decides if the fold runs, as it does for a fallback."""
-    return bool(results_in([fold.guard]))
+def _is_rare(phase: Phase, fold: Fold) -> bool:
+    """Whether the result of another reduction decides if the fold runs."""
+    reduced = {result for other in phase.folds if other.loops for result in other.results}
+    return not reduced.isdisjoint(results_in([fold.guard]))
 
 
 def _registers(early: Early, spread: Spread) -> int:

@@ -1,6 +1,5 @@
 """Sorts out what a lane must keep in registers, to work out a strip of a stencil's cells with no branch."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from semigemm.cuda.sweeps.early import Needs
@@ -9,7 +8,7 @@ from semigemm.cuda.sweeps.positions import Shortened
 from semigemm.cuda.sweeps.spreads import results_in
 from semigemm.planning.sweeps.sweep import Store
 from semigemm.problem.limits import conjuncts
-from semigemm.scalar.build import TRUE, all_of, where
+from semigemm.scalar.build import all_of, substitute, where
 from semigemm.scalar.expr import Expr
 
 
@@ -21,40 +20,48 @@ class Window(NamedTuple):
     left: int
 
 
-class Stores(NamedTuple):
-    """Stores that a row makes after all its cells, and only if the `gate` holds.
+class Gate(NamedTuple):
+    """A store's condition, split by what each part depends on. A row skips its stores unless all three hold.
 
-    If it `is_alarm`, the gate is a condition of each cell, and must hold for any one of them.
+    That `of_column` need hold only somewhere in the strip, and that `of_cell` only somewhere in its row.
     """
 
-    gate: Expr
-    is_alarm: bool
-    stores: tuple[Store, ...]
+    of_row: Expr
+    of_column: Expr
+    of_cell: Expr
 
 
 class Strip:
-    """A stencil's cell as `assignments`, and what it reads and stores."""
+    """A stencil's cell as `assignments`, and what it reads and stores. A row stores after all its cells."""
 
     def __init__(self, sweep: Shortened) -> None:
         assert sweep.spec.stencil
         phase, self.neighbours = sweep.spec.stencil.phase, sweep.spec.stencil.neighbours
         self.rows, self.columns = phase.cells
-        self.assignments = [
-            (result, where(fold.guard, output, otherwise))
-            for fold in phase.folds
-            for result, output, otherwise in zip(fold.results, fold.outputs, fold.otherwise, strict=True)
-        ]
+        self._batch = sweep.spec.batch
         self.windows = [self._window(result) for result in dict.fromkeys(n.result for n in self.neighbours)]
 
-        stored = [x for store in phase.stores for x in (store.condition, store.value, *store.target.args)]
-        self._batch = sweep.spec.batch
-        self._needs = Needs([*(value for _, value in self.assignments), *stored], sweep.changing)
-        held = self._needs.held((*self._batch, self.columns))
-        self.held = [expr for expr in held if self._needs.uses(expr, [self.columns])]  # for each column
+        # 1. A result that reads no neighbour, such as a symbol's fault, is worked out only where it is used.
+        self.assignments: dict[Expr, Expr] = {}
+        plain: dict[Expr, Expr] = {}
+        for fold in phase.folds:
+            for result, output, otherwise in zip(fold.results, fold.outputs, fold.otherwise, strict=True):
+                (value,) = substitute([where(fold.guard, output, otherwise)], plain)
+                is_plain = not results_in([value]) and all(result is not w.result for w in self.windows)
+                (plain if is_plain else self.assignments)[result] = value
+        stores = [Store(*substitute(store, plain)) for store in phase.stores]
+        self.kept = results_in([x for store in stores for x in store])  # for each column, until the stores
+        self.stores: dict[Gate, list[Store]] = {}
+        for store in stores:
+            self.stores.setdefault(self._gate(store.condition), []).append(store)
+
+        # 2. What every row works out is worth loading early.
+        gates = (part for gate in self.stores for part in (gate.of_row, gate.of_cell))
+        needs = Needs([*self.assignments.values(), *gates], sweep.changing)
+        held = needs.held((*self._batch, self.columns))
+        self.held = [expr for expr in held if needs.uses(expr, [self.columns])]  # for each column
         self.fixed = [expr for expr in held if expr not in self.held]  # for the whole entry
-        self.fetched = self._needs.fetched(self._batch, self.rows)  # for each row
-        self.stores = list(self._grouped(phase.stores))
-        self.kept = results_in(stored)  # for each column, until the stores
+        self.fetched = needs.fetched(self._batch, self.rows)  # for each row
 
     @property
     def column_registers(self) -> int:
@@ -71,11 +78,12 @@ class Strip:
         own = [neighbour for neighbour in self.neighbours if neighbour.result is result]
         return Window(result, max(each.up for each in own), max(each.left for each in own))
 
-    def _grouped(self, stores: tuple[Store, ...]) -> Iterator[Stores]:
-        groups: dict[tuple[Expr, bool], list[Store]] = {}
-        for store in stores:
-            parts = conjuncts(store.condition)
-            of_row = [x for x in parts if Needs([x], ()).is_settled_by(x, (*self._batch, self.rows))]
-            is_alarm = not of_row and store.condition is not TRUE and bool(results_in([store.condition]))
-            groups.setdefault((store.condition if is_alarm else all_of(of_row), is_alarm), []).append(store)
-        return (Stores(*key, tuple(group)) for key, group in groups.items())
+    def _gate(self, condition: Expr) -> Gate:
+        parts = conjuncts(condition)
+        needs = Needs(parts, ())
+        of_row = [x for x in parts if needs.is_settled_by(x, (*self._batch, self.rows))]
+        of_column = [
+            x for x in parts if x not in of_row and needs.is_settled_by(x, (*self._batch, self.columns))
+        ]
+        of_cell = [x for x in parts if x not in of_row and x not in of_column]
+        return Gate(all_of(of_row), all_of(of_column), all_of(of_cell))

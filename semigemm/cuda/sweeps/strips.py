@@ -99,6 +99,11 @@ class _StripWriter:
         if strip.held:
             with self._each_column(), out.speculating():
                 out.assign(list(self._held.values()), self._held)
+        for at, gate in enumerate(strip.stores):
+            if gate.of_column is not TRUE:
+                out(f"some_column{at} = False")
+                with self._each_column(), out.speculating():
+                    out(f"some_column{at} |= {out.value(gate.of_column)}")
         for result, up, left in strip.windows:
             name, width = f"window_{result.value}", f"WIDTH_{result.value.upper()}"
             out.define(f"of {name}: the strip, and what it reads to its left", **{width: f"COLUMNS + {left}"})
@@ -145,13 +150,13 @@ class _StripWriter:
     def _work_out_cells(self) -> None:
         out, strip = self._out, self._strip
         lefts = {window.result: window.left for window in strip.windows}
-        alarms = {f"alarm{at}": group.gate for at, group in enumerate(strip.stores) if group.is_alarm}
+        alarms = {f"some_cell{at}": x.of_cell for at, x in enumerate(strip.stores) if x.of_cell is not TRUE}
         out(*(f'kept_{x.value} = registers(1, COLUMNS, "{x.dtype}")' for x in strip.kept))
         out(*(f"{name} = False" for name in alarms))
         with self._each_column(), out.speculating():
             for value, result, up, left in strip.neighbours:
                 out(f"{value.value} = window_{result.value}[{up}, j + {lefts[result] - left}]")
-            for result, value in strip.assignments:
+            for result, value in strip.assignments.items():
                 out.assign([result.value], [value], self._known)
             out(*(f"window_{result.value}[0, j + {left}] = {result.value}" for result, left in lefts.items()))
             out(*(f"kept_{result.value}[j] = {result.value}" for result in strip.kept))
@@ -160,16 +165,18 @@ class _StripWriter:
 
     def _store(self) -> None:
         out, strip, columns = self._out, self._strip, self._strip.columns
+        count = out.value(columns.count)
         known: dict[Expr, str] = self._known | {x: f"kept_{x.value}[j]" for x in strip.kept}
-        for at, (gate, is_alarm, stores) in enumerate(strip.stores):
-            with (
-                out.block(f"if is_live & alarm{at}:" if is_alarm else "if is_live:"),
-                out.only_if(TRUE if is_alarm else gate, known),
-                self._each_column(),
-                out.block(f"if {columns.index.value} < {out.value(columns.count)}:"),
-            ):
-                for store in stores:
-                    out.store(store, known)
+        for at, (gate, stores) in enumerate(strip.stores.items()):
+            with out.speculating():
+                tests = ["is_live"] if gate.of_row is TRUE else ["is_live", out.value(gate.of_row, known)]
+            parts = {f"some_column{at}": gate.of_column, f"some_cell{at}": gate.of_cell}
+            tests += (name for name, part in parts.items() if part is not TRUE)
+            with out.block(f"if {' & '.join(tests)}:"), out.speculating():
+                out("first = pinned(first_column)  # so that nothing of this moves out and takes registers")
+                with self._each_column("first"), out.block(f"if {columns.index.value} < {count}:"):
+                    for store in stores:
+                        out.store(store, known)
         for result, _, left in self._edges:
             with out.block("if is_live & (member == TEAM - 1):"), out.unrolled("j", left):
                 out(
@@ -177,9 +184,9 @@ class _StripWriter:
                 )
 
     @contextmanager
-    def _each_column(self) -> Iterator[None]:
+    def _each_column(self, first: str = "first_column") -> Iterator[None]:
         with self._out.unrolled("j", "COLUMNS"):
-            self._out.set_index(self._strip.columns, "first_column + j")
+            self._out.set_index(self._strip.columns, f"{first} + j")
             yield
 
 

@@ -10,7 +10,7 @@ from semigemm.cuda.kernels.module import Geometry
 from semigemm.cuda.schedules import WARP, Team
 from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padded
 from semigemm.cuda.sweeps.folds import rolled_turns
-from semigemm.cuda.sweeps.module import SweepGrid, SweepModule
+from semigemm.cuda.sweeps.module import Fixed, SweepGrid, SweepModule
 from semigemm.cuda.sweeps.phases import PhaseWriter
 from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
@@ -30,11 +30,13 @@ class TeamKernel:
     threads: int
     areas: tuple[Area, ...]  # of the locals
     spreads: tuple[Spread, ...]
+    fixed: Fixed
 
     def write(self, out: SweepModule) -> None:
         out.define("threads in a team, and teams in a block", TEAM=self.size, SLOTS=self.threads // self.size)
+        out.fix(self.fixed)
         out("# 1. Find the thread's team, and the team's live cells.")
-        find_team(out)
+        find_team(out, fills_block=self.size == self.threads)
         for number, area in enumerate(self.areas, len(out.spec.buffers)):
             area.declare(out, out.names.buffers[number], "slot" if area.is_shared else "team")
             if area.is_interleaved:
@@ -55,10 +57,10 @@ EACH_ENTRY = "for batch_turn in loop(quotient(ENTRIES - first_team + TEAMS - 1, 
 """All the threads of a block take as many turns, so that they meet at each barrier and shuffle."""
 
 
-def find_team(out: SweepModule) -> None:
+def find_team(out: SweepModule, fills_block: bool = False) -> None:
     out.takes("TEAMS")
+    out("slot, member = 0, thread" if fills_block else "slot, member = divide(thread, TEAM)")
     out("""
-        slot, member = divide(thread, TEAM)
         first_team = cuda.blockIdx.x * SLOTS
         team = first_team + slot
     """)
@@ -71,6 +73,7 @@ def phase_writers(out: SweepModule, spreads: tuple[Spread, ...], is_alone: bool)
 
 def write_steps(out: SweepModule, phases: list[PhaseWriter], wait: Callable[[], None]) -> None:
     """Writes one entry's steps. `wait` writes the barrier that ends a phase."""
+    out.pin_entry()
     out("", "# 3. Load what the steps do not change, and what the first of them needs.")
     for phase in phases:
         phase.prepare()
@@ -108,8 +111,9 @@ def grid(sweep: Sweep, schedule: Team, device: Device) -> SweepGrid:
     for area, elements in zip(areas, local_elements(sweep), strict=True):
         memory.place(area, elements, slots if area.is_shared else slots * blocks)
 
-    spreads = Spreader(sweep, short, size, schedule.lanes).spreads(spare_registers(threads, device))
-    kernel = TeamKernel(short, size, threads, areas, spreads)
+    spreader = Spreader(sweep, short, size, schedule.lanes)
+    spreads = spreader.spreads(spare_registers(threads, device))
+    kernel = TeamKernel(short, size, threads, areas, spreads, spreader.fixed(spreads))
     words = {"ENTRIES": entries, "TEAMS": slots * blocks, **memory.words}
     return SweepGrid(kernel, Geometry((blocks, 1), threads, memory.shared), words, memory.scratch)
 
