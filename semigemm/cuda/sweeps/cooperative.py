@@ -11,12 +11,13 @@ from semigemm.cuda.kernels.limits import require, require_powers_of_two
 from semigemm.cuda.kernels.module import Geometry
 from semigemm.cuda.schedules import WARP, Cooperative
 from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padded
-from semigemm.cuda.sweeps.module import Fixed, SweepGrid, SweepModule, machine_dtype
+from semigemm.cuda.sweeps.module import Fixed, SweepGrid, SweepModule
 from semigemm.cuda.sweeps.phases import fold_label
 from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.products import packed_name
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
 from semigemm.cuda.sweeps.teams import local_elements, phase_writers, spare_registers, write_steps
+from semigemm.cuda.sweeps.widths import machine_dtype
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize

@@ -12,12 +12,13 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import RESERVED_SHARED
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.cooperative import CooperativeKernel
-from semigemm.cuda.sweeps.module import SweepGrid, register_words
+from semigemm.cuda.sweeps.module import SweepGrid
 from semigemm.cuda.sweeps.positions import SHORT
 from semigemm.cuda.sweeps.spreads import Folding, Spread
 from semigemm.cuda.sweeps.stencils import Gate, Strip
 from semigemm.cuda.sweeps.strips import StripKernel
 from semigemm.cuda.sweeps.teams import TeamKernel
+from semigemm.cuda.sweeps.widths import register_words
 from semigemm.planning.sweeps.sweep import Fold, Phase, Sweep
 from semigemm.problem.limits import conjuncts
 from semigemm.scalar.affine import ceil_div

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from semigemm.cuda.sweeps.module import Known, SweepModule, index_source
+from semigemm.cuda.sweeps.module import Known, SweepModule
 from semigemm.cuda.sweeps.positions import SHORT
 from semigemm.cuda.sweeps.spreads import Folding
+from semigemm.cuda.sweeps.widths import index_source
 from semigemm.planning.sweeps.sweep import Fold, Loop
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr, walk

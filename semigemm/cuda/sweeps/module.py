@@ -10,19 +10,16 @@ from semigemm.codegen import scalars
 from semigemm.codegen.sweep_names import SweepNames
 from semigemm.cuda.kernels.module import Body, Geometry, Source
 from semigemm.cuda.sweeps.positions import SHORT, Shortened
+from semigemm.cuda.sweeps.widths import adds_an_index, bare, index_source, spell_short, zero_like
 from semigemm.planning.sweeps.sweep import Loop, Store, Sweep
-from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import TRUE
-from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr, node
+from semigemm.scalar.expr import Expr
 
 Known = Mapping[Expr, str]
 """The source of expressions that a kernel has at hand."""
 
 Fixed = tuple[tuple[int, int], ...]
 """The number and the value of each parameter that is a constant of a kernel."""
-
-_LINEAR = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "neg": "-{0}", "and": "{0} & {1}"}
 
 
 class SweepKernel(Hashable, Protocol):
@@ -141,7 +138,7 @@ class SweepModule(Body):
         if expr.op == "var":
             return str(expr.value)
         if expr.dtype == SHORT:
-            return _spell_short(expr, args)
+            return spell_short(expr, args)
         if expr.dtype == "int64" and expr.op in ("add", "sub", "mul"):
             args = [f"uint64({arg})" for arg in args]  # Numba tells LLVM that signed arithmetic never wraps
         return scalars.spell(expr, args)
@@ -156,7 +153,7 @@ class SweepModule(Body):
             return f"minimum(maximum({first}, {source}), {last})"
 
         # A last index is added in 64 bits, so that the loads of an unrolled loop share one address.
-        return _bare(offset, source) if _adds_an_index(offset) else source
+        return bare(offset, source) if adds_an_index(offset) else source
 
     def finished(self, threads: int, heading: str) -> Source:
         spec, first = self.spec, len(self.spec.buffers) + len(self.spec.parameters) + 1
@@ -191,48 +188,3 @@ def clamp_words(sweep: Sweep) -> dict[str, int]:
             words[f"{end}_LONG {buffer}"] = offset
             words[f"{end}_SHORT {buffer}"] = max(-(2**31), min(offset, 2**31 - 1))
     return words
-
-
-def index_source(loop: Loop, source: str) -> str:
-    """A value of the loop's index, in the index's width."""
-    return f"narrow({source})" if loop.index.dtype == SHORT else f"int64({source})"
-
-
-def machine_dtype(expr: Expr) -> str:
-    return "int32" if expr.dtype == SHORT else expr.dtype
-
-
-def register_words(expr: Expr) -> int:
-    return ceil_div(itemsize(machine_dtype(expr)), 4)
-
-
-def zero_like(expr: Expr) -> Expr:
-    return node("const", (), expr.dtype, False if expr.dtype == "bool" else 0)
-
-
-def _spell_short(expr: Expr, args: list[str]) -> str:
-    """Numba works in 64 bits, and the compiler shortens all that lies inside one `narrow`."""
-    if expr.op == "const":
-        return str(expr.value)
-    if expr.op == "cast":
-        return f"narrow(int64({args[0]}))" if expr.args[0].dtype == "bool" else f"narrow({args[0]})"
-    if expr.op in _LINEAR:
-        if not _adds_an_index(expr):
-            args = list(map(_bare, expr.args, args))
-        return f"narrow({_LINEAR[expr.op].format(*args)})"
-    if expr.op in ("quot", "rem"):
-        return f"{'quotient' if expr.op == 'quot' else 'remainder'}(narrow({args[0]}), narrow({args[1]}))"
-    if expr.op == "where":
-        return f"narrow(where({', '.join(args)}))"
-    if expr.args[0].op == "const":  # the first argument gives the width
-        args = args[::-1]
-    return f"{expr.op}imum({', '.join(args)})"
-
-
-def _bare(expr: Expr, source: str) -> str:
-    """The source without its own `narrow`."""
-    return source.removeprefix("narrow") if expr.op in _LINEAR and source.startswith("narrow(") else source
-
-
-def _adds_an_index(expr: Expr) -> bool:
-    return expr.dtype == SHORT and expr.op == "add" and expr.args[1].op == "var"

@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps import products
 from semigemm.cuda.sweeps.folds import FoldWriter, length_of, rolled_turns
-from semigemm.cuda.sweeps.module import Known, SweepModule, index_source, machine_dtype, zero_like
+from semigemm.cuda.sweeps.module import Known, SweepModule
 from semigemm.cuda.sweeps.products import ProductWriter
 from semigemm.cuda.sweeps.spreads import Early, Spread, results_in
+from semigemm.cuda.sweeps.widths import index_source, machine_dtype, zero_like
 from semigemm.planning.sweeps.sweep import Loop, Phase
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import Expr, loads_in, walk
@@ -170,7 +171,7 @@ class PhaseWriter:
             self._store(known)
 
     def _agree(self, at: int) -> None:
-        """Gives all of a cell's lanes the first one's results, where they may differ and this fold reads them.
+        """Gives a cell's lanes the first one's results, where they may differ and this fold reads them.
 
         Lanes merge in opposite orders, which only a sum is sure not to show.
         """

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.early import Needs
-from semigemm.cuda.sweeps.module import Fixed, register_words
+from semigemm.cuda.sweeps.module import Fixed
 from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, SHORT, Shortened
+from semigemm.cuda.sweeps.widths import register_words
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.expr import Expr, is_load, loads_in, walk
@@ -75,7 +76,7 @@ class Spreader:
         return tuple(spreads)
 
     def fixed(self, spreads: tuple[Spread, ...]) -> Fixed:
-        """The parameters to make constants: the lengths of unrolled loops, and others that cost no more kernels.
+        """The parameters to make constants: the lengths of unrolled loops, and others that add no kernels.
 
         Those are the masks of rings, and the locals' strides and counts of cells that equal such a length.
         """

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from semigemm.cuda.sweeps.early import Needs
-from semigemm.cuda.sweeps.module import register_words
 from semigemm.cuda.sweeps.positions import Shortened
 from semigemm.cuda.sweeps.spreads import results_in
+from semigemm.cuda.sweeps.widths import register_words
 from semigemm.planning.sweeps.sweep import Store
 from semigemm.problem.limits import conjuncts
 from semigemm.scalar.build import all_of, substitute, where

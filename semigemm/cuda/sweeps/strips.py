@@ -20,10 +20,11 @@ from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, require, require_
 from semigemm.cuda.kernels.module import Geometry
 from semigemm.cuda.schedules import WARP, Strips
 from semigemm.cuda.sweeps.areas import Area, Memory
-from semigemm.cuda.sweeps.module import SweepGrid, SweepModule, index_source, machine_dtype, zero_like
+from semigemm.cuda.sweeps.module import SweepGrid, SweepModule
 from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, SHORT, Shortened, shortened_stencil
 from semigemm.cuda.sweeps.stencils import Strip, Window
 from semigemm.cuda.sweeps.teams import EACH_ENTRY, FEWEST_THREADS, find_team, most_blocks
+from semigemm.cuda.sweeps.widths import index_source, machine_dtype, zero_like
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import TRUE

@@ -9,7 +9,7 @@ import semigemm as sg
 from semigemm.cuda import Cooperative, Strips, Team
 from tests.devices import assert_same, whole_numbers
 from tests.paths_cuda import STRIP_PATHS, SWEEP_PATHS
-from tests.recurrences.checks import check_arg, check_values
+from tests.recurrences.checks import check_arg, check_gradients, check_values
 from tests.recurrences.gallery import GALLERY
 from tests.recurrences.generator import Generated
 from tests.statements import strided
@@ -54,6 +54,12 @@ def test_the_gallery_in_strips(on_cuda, name, path):
 @pytest.mark.parametrize("seed", cases(14, 700))
 def test_generated_recurrences(on_cuda, seed):
     check_values(Generated(seed, longest=5), on_cuda, schedule=SCHEDULES[seed % len(SCHEDULES)])
+
+
+@pytest.mark.parametrize("seed", cases(3, 140))
+def test_generated_gradients(on_cuda, seed):
+    case = Generated(seed, longest=5, smooth=True)
+    check_gradients(case, on_cuda, schedule=SCHEDULES[seed % len(SCHEDULES)])
 
 
 @pytest.mark.parametrize("seed", cases(3, 140))
@@ -118,6 +124,30 @@ def test_offsets_and_indices_in_64_bits(on_cuda, schedule, monkeypatch):
     names = ["dtw_batched"] if isinstance(schedule, Strips) else ["viterbi_ragged", "cky_by_span", "ctc"]
     for name in names:
         check(on_cuda, name, schedule, size=3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "schedule"),
+    [
+        ("complex64", Team(1)),
+        ("complex64", Strips(2, 2)),
+        ("float16", Team(8, lanes=2)),
+        ("int8", Strips(2, 2)),
+        ("complex128", Cooperative(2, 32, entries=2)),
+        ("uint16", Cooperative(2, 32, entries=2)),
+    ],
+    ids=str,
+)
+def test_other_dtypes(on_cuda, dtype, schedule):
+    rng = np.random.default_rng(0)
+    name = "dtw_batched" if isinstance(schedule, Strips) else "forward_batched"
+    text, operands = GALLERY[name].text.replace(":= 0", ":= 1").replace("abs", ""), GALLERY[name].operands(3)
+    values = [0, 1, 1j] if "complex" in dtype else [0, 1]
+    operands = {key: rng.choice(values, x.shape).astype(dtype) for key, x in operands.items()}
+    expected = sg.contract(text, **operands, semiring="plus_times", device="cpu")
+    found = on_cuda.contract(text, **operands, semiring="plus_times", schedule=schedule)
+    assert np.any(expected)
+    assert_same(found, expected, expected.dtype)
 
 
 def test_an_empty_operand_is_not_loaded_ahead(on_cuda):
