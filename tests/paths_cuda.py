@@ -1,6 +1,6 @@
 """One small schedule for each CUDA kernel family and variant, and which steps each must take."""
 
-from semigemm.cuda import Batched, Cooperative, Generic, Mma, Strips, Team, Tiled
+from semigemm.cuda import Batched, Cooperative, Generic, Mma, Nested, Strips, Team, Tiled
 
 PATHS = {
     "generic": Generic(threads=8),
@@ -61,5 +61,11 @@ SWEEP_PATHS = {
 STRIP_PATHS = {"one lane": Strips(1, 2), "bands": Strips(2, 2), "one band": Strips(8, 3)}
 """Those that run only stencils."""
 
-FUSED_PATHS = {}
+FUSED_PATHS = {
+    "fused": Nested(block=(8, 16, 32), thread=(1, 2), lanes=4, channels=2),
+    "fused in chunks": Nested(block=(32, 8, 4), thread=(2, 4), lanes=2, splits=2),
+    "fused, spread": Nested(block=(16, 16, 32), thread=(2, 2), lanes=8, channels=16, spread=True),
+    "fused mma": Nested(block=(32, 32, 64), thread=(2, 4), lanes=4, channels=2, tensor=True),
+    "fused mma in chunks": Nested((32, 16, 16), (4, 4), 4, channels=4, spread=True, tensor=True, splits=2),
+}
 """The same for nested reductions: see `test_nested_conformance`."""

@@ -17,7 +17,7 @@ LONG = dict(b=3, m=131, n=300, k=40, c=35)
 
 def matrix():
     for device, paths in PATHS.items():
-        for number, name in enumerate(CASES if paths else ()):
+        for number, name in enumerate(CASES):
             fitting = [
                 path for path in paths if "mma" not in path or np.dtype(CASES[name].dtype).itemsize == 2
             ]

@@ -57,8 +57,7 @@ def identifiers(names: Iterable[str]) -> tuple[str, ...]:
 def _buffers_by_form(spec: KernelSpec) -> dict[int, int]:
     """For each form that is the whole offset of a load or a store, the buffer of one of them."""
     roots = [
-        *spec.left,
-        *spec.right,
+        *spec.operands,
         *(root for store in spec.stores for root in (store.offset, store.value)),
     ]
     loaded = {load.args[0].value: load.value for load in walk(roots) if is_plain(load)}

@@ -12,10 +12,11 @@ import numpy as np
 
 from semigemm.cuda import binaries, choice, driver
 from semigemm.cuda.device import Device
+from semigemm.cuda.fusion import choice as fusion
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
-from semigemm.cuda.schedules import Batched, Schedule, SweepSchedule
+from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
 from semigemm.cuda.top.launch import SelectionLaunch
@@ -49,8 +50,11 @@ class CudaBackend:
 
     def prepare(self, step: Step, preferences: Preferences) -> backend.Launch:
         _require_known(preferences.schedule)
-        if isinstance(preferences.schedule, Schedule):
-            return self._forced(step, preferences.schedule)
+        schedule = preferences.schedule
+        if isinstance(schedule, Schedule) and isinstance(schedule, Nested) == isinstance(step, Fused):
+            return self._forced(step, schedule)
+        if isinstance(step, Fused):
+            return self._forced(step, fusion.ranked(step, self.device)[0][1])
         step = _sized(step)
         launches = self._fitting(step)
         first = next(launches, None)
@@ -107,7 +111,9 @@ class CudaBackend:
         return folds.kind_for(step, Signs.PLUS_ZERO, device) != folds.kind_for(step, Signs.ANY, device)
 
     def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
-        return False
+        if isinstance(preferences.schedule, Schedule):
+            return isinstance(preferences.schedule, Nested)
+        return fusion.pays(step, self.device)
 
     def runs_in_place(self, step: Step, preferences: Preferences) -> bool:
         return isinstance(self.prepare(step, replace(preferences, tune=False)).schedule, Batched)

@@ -13,10 +13,11 @@ import numpy as np
 
 from semigemm.codegen.names import Names
 from semigemm.cuda.device import Device
+from semigemm.cuda.fusion import kernel as fused
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
 from semigemm.cuda.kernels.limits import require_room
 from semigemm.cuda.kernels.module import Geometry, Grid, Source, compiled_source, written
-from semigemm.cuda.schedules import Batched, Generic, Mma, Schedule, Tiled
+from semigemm.cuda.schedules import Batched, Generic, Mma, Nested, Schedule, Tiled
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import rounded_dtypes
 from semigemm.planning.step import Step
@@ -29,6 +30,7 @@ FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
     Tiled: (blocks.oriented, tiled.grid),
     Mma: (blocks.oriented, mma.grid),
     Batched: (batched.oriented, batched.grid),
+    Nested: (lambda step: step, fused.grid),
 }
 """For each kind of schedule: how its family turns a step, and what it then launches."""
 

@@ -106,6 +106,39 @@ class Batched(_Checked):
 
 
 @dataclass(frozen=True)
+class Nested(_Checked):
+    """A fused step. This fuses small temporaries too, and leaves other steps to the cost model."""
+
+    block: tuple[int, int, int] = (128, 128, 16)  # a block's rows, and the columns and terms of its tiles
+    thread: tuple[int, int] = (8, 8)  # the rows × columns that a thread scores at once
+    lanes: int = 16  # threads of a warp that share a row; all the sizes so far are powers of two
+    channels: int = 1  # of a block
+    spread: bool = False  # whether a row's lanes divide the channels among them, rather than the columns
+    tensor: bool = False  # whether tensor cores take the products of half floats
+    resident: int = 1
+    splits: int = 1  # of the columns
+
+    fuses = True
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] // self.thread[0] * self.lanes
+
+    @property
+    def pass_columns(self) -> int:
+        """The columns that a block scores at once."""
+        return self.lanes * self.thread[1]
+
+    def __str__(self) -> str:
+        kind = "fused on tensor cores" if self.tensor else "fused"
+        channels = (
+            f", {self.channels} channels{' spread' if self.spread else ''}" if self.channels > 1 else ""
+        )
+        splits = f", columns split {self.splits} ways" if self.splits > 1 else ""
+        return f"{kind}: block {_by(self.block)}, thread {_by(self.thread)}{channels}{splits}"
+
+
+@dataclass(frozen=True)
 class Team(_Checked):
     """A recurrence, each entry of whose batch is run by one thread, part of a warp, a warp or a block."""
 
@@ -142,7 +175,7 @@ class Strips(_Checked):
         return f"strips: {_counted(self.lanes, 'lane')} of {_counted(self.columns, 'column')}"
 
 
-Schedule = Tiled | Generic | Mma | Batched
+Schedule = Tiled | Generic | Mma | Batched | Nested
 SweepSchedule = Team | Cooperative | Strips
 
 

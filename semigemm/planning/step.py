@@ -87,6 +87,11 @@ class KernelSpec:
     def b(self) -> tuple[Expr, ...]:
         return variables("b", [value.dtype for value in self.right])
 
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The values that the loops load."""
+        return (*self.left, *self.right)
+
     @cached_property
     def update(self) -> tuple[Expr, ...]:
         """The innermost loop's whole body: the next state, from the state, `a…`, `b…` and `k`."""

@@ -12,7 +12,7 @@ from semigemm.scalar import dtypes
 
 __all__ = [
     "atomic_add", "commit_copies", "compare_and_swap", "copy", "copy_async", "fence", "pointer", "registers",
-    "reinterpret", "reload", "shared", "wait_for_copies",
+    "reinterpret", "reload", "rounded_to_bfloat16", "rounded_to_float16", "shared", "wait_for_copies",
 ]  # fmt: skip
 
 PRIVATE, GLOBAL, SHARED = 0, 1, 3
@@ -80,6 +80,17 @@ def _to_memory(b: Builder, kind: Pointer, value: Value) -> Any:
             b.fcmp_unordered("uno", held, held), I16(0x7FFF), b.trunc(b.lshr(rounded, I32(16)), I16)
         )
     return b.zext(held, I8) if kind.dtype == "bool" else held
+
+
+def _rounding(dtype: str) -> Any:
+    def rounded(b: Builder, x: Value) -> Any:
+        """A float32, as it would come back from an array of half floats."""
+        return _from_memory(b, dtype, _to_memory(b, Pointer(dtype, PRIVATE), x))
+
+    return primitive(types.float32)(rounded)
+
+
+rounded_to_float16, rounded_to_bfloat16 = _rounding("float16"), _rounding("bfloat16")
 
 
 @type_callable(operator.getitem)

@@ -1,6 +1,7 @@
 """Twins of the primitives that touch memory. They check the alignment and the bounds that they can."""
 
 import ctypes
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,15 @@ def registers(rows: int, columns: int, dtype: str) -> Pointer:
 
 def reinterpret(word: int, dtype: str) -> Any:
     return np.frombuffer(np.int64(word).tobytes(), dtype)[0]
+
+
+def _rounded(dtype: str, value: Any) -> Any:
+    cell = registers(1, 1, dtype)
+    cell[0] = value
+    return cell[0]
+
+
+rounded_to_float16, rounded_to_bfloat16 = partial(_rounded, "float16"), partial(_rounded, "bfloat16")
 
 
 def copy(target: Pointer, to: Index, source: Pointer, at: Index, size: int) -> None:

@@ -63,6 +63,11 @@ class FusedSpec(KernelSpec):
         return variables("z", [dtype for product in self.products for dtype in product.accumulator.dtypes])
 
     @property
+    def operands(self) -> tuple[Expr, ...]:
+        scored = (value for product in self.products for value in product.operands)
+        return (*scored, *self.row_values, *self.column_values, *self.right, *self.own, *self.reach)
+
+    @property
     def has_channels(self) -> bool:
         """Whether the term differs from one channel to the next."""
         return bool(self.right or self.own)
