@@ -25,6 +25,7 @@ _SCRATCH = 1 << 24  # the most bytes of partial states, unless accuracy needs mo
 _SPARE = 40  # registers for addresses and for the steps of a function
 _STAGING = 8  # instructions that take one element to shared memory
 _WAIT = 400  # instructions' worth of waiting for a tile, which other blocks on the multiprocessor fill
+_NARROWEST = 32  # rows or columns of a tile of the kernels that would make the blocks
 _TENSOR_TERMS = 12  # that tensor cores take in the time of one instruction, with their fragments' loads
 
 # The thread tile and the lanes, from large blocks to those for few rows or for few columns.
@@ -52,15 +53,16 @@ def ranked(step: Fused, device: Device) -> list[tuple[float, Nested]]:
 def cycles_in_blocks(step: Fused, device: Device) -> float:
     """An estimate for the step's parts as kernels of their own, which write each score and read it again."""
     spec, (batches, rows, channels, columns) = step.spec, step.layout.sizes
+    pairs = batches * rows * columns
+    padding = prod(ceil_div(side, _NARROWEST) * _NARROWEST / side for side in (rows, columns))
     each = _operations(spec.left, device) + channels * _operations(spec.update, device)
     for number, (product, depth) in enumerate(zip(spec.products, step.depths, strict=True)):
         terms = depth.extent * _operations(product.update, device)
         if product.is_sum_of_products and device.capability >= (8, 0):  # `Mma` keeps its pipeline full
             is_double = product.term[0].dtype == "float64"
             terms /= 2 * _TENSOR_TERMS if half_dtype(spec, number) else 2 if is_double else 1
-        each += 1.25 * terms
+        each += 1.25 * padding * terms + _STAGING * depth.extent * (1 / rows + 1 / columns)
     traffic = 8 * max(registers_of(spec.z), 1) / device.bytes_per_cycle
-    pairs = batches * rows * columns
     return 2 * costs.LAUNCH + pairs * (each / (4 * WARP * device.multiprocessors) + traffic)
 
 
@@ -107,7 +109,8 @@ def _tuned(step: Fused, schedule: Nested, device: Device) -> tuple[float, Nested
             + ceil_div(span, schedule.pass_columns) * each_pass
         )
         split = replace(schedule, splits=splits)
-        return costs.cycles(step, split, blocks, work, device), split
+        doubt = 1 if splits == 1 else 1.03  # a split must gain more than the model can be trusted with
+        return doubt * costs.cycles(step, split, blocks, work, device), split
 
     state_bytes = 4 * prod(step.layout.sizes[:3]) * registers_of(spec.accumulator.state)
     most = max(min(_SCRATCH // state_bytes, columns // (4 * schedule.block[1]), 2**15), 1)
@@ -147,15 +150,15 @@ def _work(step: Fused, kernel: FusedKernel, resident: int, device: Device) -> tu
         reads = (height * registers_of(product.a) + width * registers_of(product.b)) / LONGEST_RUN
         if isinstance(scorer.left, HalfTile):
             each_pass += max(depth.extent, 16) * max(height * width / _TENSOR_TERMS, (2 * height + width) / 4)
-        else:  # shared memory serves a quarter as many reads as the schedulers can issue
+        else:
             arithmetic = height * width * _operations(product.update, device)
-            each_pass += depth.extent * max(arithmetic + reads, 8 * reads) + 20 * (depth.extent > SHORT)
+            each_pass += depth.extent * _with_reads(arithmetic, reads) + 20 * (depth.extent > SHORT)
         if scorer.chunked:
             each_tile += (staging["M"] + staging["N"]) * ceil_div(depth.extent, schedule.block[2])
     channels, update = shares_of(schedule)[2].count, _operations(spec.update, device)
     if schedule.spread:
         reads = (height * registers_of(spec.a) + channels * registers_of(spec.b)) / LONGEST_RUN
-        each_pass += schedule.pass_columns * max(height * channels * update + reads, 8 * reads)
+        each_pass += schedule.pass_columns * _with_reads(height * channels * update, reads)
     else:
         each_pass += height * width * channels * update
         once += (
@@ -165,6 +168,11 @@ def _work(step: Fused, kernel: FusedKernel, resident: int, device: Device) -> tu
             * (4 + _operations(spec.accumulator.merge, device))
         )
     return once + 20 * height * channels, each_tile, each_pass
+
+
+def _with_reads(arithmetic: float, reads: float) -> float:
+    """Shared memory serves a warp's vector in four cycles, and a warp that waits for it issues nothing."""
+    return max(arithmetic + 3 * reads, 16 * reads)
 
 
 def _operations(roots: Iterable[Expr], device: Device) -> float:

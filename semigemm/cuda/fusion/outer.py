@@ -124,7 +124,7 @@ class Outer:
 
     @contextmanager
     def _each_column(self, out: Module, at_edge: str = "") -> Iterator[None]:
-        """The loop over the thread's columns. It leaves out those past the last, unless `at_edge` is false."""
+        """The loop over the thread's columns, less those past the last unless `at_edge` is false."""
         inside = f"narrow({shares_of(self.schedule)[1].place('j')}) < left"
         test = f"if not {at_edge} or {inside}:" if at_edge else f"if {inside}:"
         with out.unrolled("j", "THREAD_N"), out.block(test):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from math import inf
 
 from semigemm.planning.fusion.cuts import Varies, cut, without
 from semigemm.planning.fusion.fused import MOST_COLUMNS, Fused, FusedSpec
@@ -71,7 +72,7 @@ def lower_fused(nest: Nest, inner: Inner, loops: Loops) -> Fused:
     channels = _one_axis(in_memory_order(loops.channels, by_output), nest, forms)
     columns = _one_axis([loops.column], nest, forms)
     step = Fused(
-        spec,
+        _rounding_last(spec),
         Layout(tuple(form.constant for form in forms), batch, rows, (channels,), (columns,)),
         tuple(array.name for array in slots.buffers),
         tuple(value for _, value in slots.parameters),
@@ -143,6 +144,19 @@ def _as_stored(value: Expr, dtype: str) -> Expr:
     if dtype in HALVES:
         return node("rounded", (value,), value.dtype, dtype)
     return value if value.op == "where" else unmergeable(value)
+
+
+def _rounding_last(spec: FusedSpec) -> FusedSpec:
+    """Rounding keeps the order of numbers, so the extremum of rounded scores is the rounded extremum."""
+    accumulator = spec.accumulator
+    if not (accumulator.extremum and spec.term == spec.a and spec.left[0].op == "rounded"):
+        return spec
+    if abs(accumulator.init[0].value) not in (0, inf):  # which every dtype holds
+        return spec
+    (weight,), (state,) = spec.left, accumulator.state
+    rounded = {state: node(weight.op, (state,), weight.dtype, weight.value)}
+    stores = (replace(store, value=substitute([store.value], rounded)[0]) for store in spec.stores)
+    return replace(spec, left=weight.args, stores=tuple(stores))
 
 
 def _with_reach(nest: Nest, loops: Loops, inner: Inner) -> tuple[Nest, tuple[Expr, ...]]:
