@@ -215,7 +215,7 @@ class Outer:
     def _screen(self, out: Module) -> str:
         ranked = self.spec.accumulator.ranked
         out("# Few passes improve on a row's best term, and only those need to find its position.")
-        self._extreme(out, ranked and ranked.extremum)
+        self._extreme(out, ranked.extremum if ranked else None)
         return "best != s0[i, c]"
 
     def _add_exponentials(self, out: Module) -> str:

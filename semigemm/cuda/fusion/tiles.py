@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from semigemm.cuda.fusion.shares import LONGEST_RUN, Share
 from semigemm.cuda.kernels.axes import Table, log2, power_below
@@ -19,7 +18,8 @@ _IN_FLIGHT = 16  # the loads that a thread starts before it waits for the first
 _HALVES = VECTOR // 2  # in one copy
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """One side of a tile: `count` positions from `start`, along the axis whose extent is the word `size`."""
 
     size: str
