@@ -62,21 +62,26 @@ class Generated:
         if not self.uses_everything():
             return False
         try:
-            governing = None if arithmetic.reducer else self.semiring
-            self.tables = tables = Tables(self.text, self.operands, governing, trace=self.smooth)
+            tables = self.work_out(self.operands)
         except (IndexError, OverflowError, Unbounded):
             return False
         shapes = {name: tables.shapes[name] for name in tables.recurrent}
         if shapes != recurrence.shapes:
             return False
-        made = [tables.array(name) for name in dict.fromkeys(piece.name for piece in tables.pieces)]
-        self.numbers = [x for array in made for cell in array.flat for x in _fields(cell)]
-        self.largest = max((abs(x) for x in self.numbers if abs(x) != math.inf), default=0)
         is_dull = all(len(set(tables.array(name).flat)) < 3 for name in recurrence.shapes)
         is_dull = is_dull and (self.dtype.kind != "b" or len(set(self.numbers)) < 2)
         is_huge = self.dtype.kind == "f" and self.largest > 2 ** (20 if self.dtype == "f4" else 40)
         has_nan = any(x != x for x in self.numbers)
         return not (is_huge or has_nan or (is_dull and self.rng.random() < 0.9))
+
+    def work_out(self, operands):
+        """Makes the model's `tables`, and notes all their `numbers` and the `largest` finite one."""
+        governing = self.semiring if self.options else None
+        self.tables = tables = Tables(self.text, operands, governing, trace=self.smooth)
+        made = [tables.array(name) for name in dict.fromkeys(piece.name for piece in tables.pieces)]
+        self.numbers = [x for array in made for cell in array.flat for x in _fields(cell)]
+        self.largest = max((abs(x) for x in self.numbers if abs(x) < math.inf), default=0)
+        return tables
 
     def readers(self, recurrence, arithmetic):
         """Statements that read the arrays, and a `return`."""

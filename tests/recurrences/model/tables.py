@@ -55,7 +55,7 @@ class Tables:
         fields = [np.asarray(field) for field in (operand if isinstance(operand, tuple) else [operand])]
         self.shapes[name] = fields[0].shape
         for at in np.ndindex(fields[0].shape):
-            values = [field[at].item() for field in fields]
+            values = [field.item(*at) for field in fields]
             if self.trace and fields[0].dtype.kind == "f":
                 values[0] = traced.variable((name, at), values[0])
             self.cells[name, at] = tuple(values) if isinstance(operand, tuple) else values[0]
