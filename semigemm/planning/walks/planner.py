@@ -109,9 +109,11 @@ class _Outliner:
         folds = [Fold(TRUE, tuple(known.values()), tuple(given.values()), zeros)] if given else []
         known[IS_OUTPUT] = _IS_FIRST if number == walk.root else FALSE
 
-        # 2. Find its links.
+        # 2. Find its links. A back end takes a search to be rare if its guard reads a result, so none does.
         visit = visit_of(walk, stop, self._axes)
-        folds += (mapped(fold, partial(substitute, replacements=known)) for fold in visit.folds)
+        for fold in visit.folds:
+            (guard,) = substitute([fold.guard], given if fold.loops else known)
+            folds.append(replace(mapped(fold, partial(substitute, replacements=known)), guard=guard))
 
         # 3. List the cell, and hand on the links.
         stores = list[Store]()

@@ -251,6 +251,15 @@ def test_a_long_float32_chain(on):
     assert chain_weight(listed(indices["a"]), **operands) == value
 
 
+def test_tensors_keep_their_gradients():
+    torch = pytest.importorskip("torch")
+    tensors = {name: torch.tensor(array, requires_grad=True) for name, array in CHAIN.items()}
+    tensors["E"] = E = torch.tensor(np.random.default_rng(0).normal(size=(4, 3)), requires_grad=True)
+    value, indices = sg.argcontract(gallery.FORWARD, **tensors, semiring="max_plus")
+    value.backward()
+    assert torch.equal(E.grad.nonzero(), indices["a"])
+
+
 def test_a_walk_fits_the_memory_limit_or_is_refused():
     operands = GALLERY["viterbi"].operands(100)
     assert sg.argcontract(gallery.FORWARD, **operands, semiring="max_plus", memory_limit=20_000)[1]["a"].size
