@@ -8,9 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
-from semigemm.passes.derivations.tracing import traced
 from semigemm.passes.sharing import shared
-from semigemm.problem.bind import title_of
 from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array, Operand, arrays_of
 from semigemm.problem.problem import Problem
@@ -27,6 +25,7 @@ from semigemm.runtime.results import named_results
 from semigemm.runtime.sampling import LawCheck
 from semigemm.runtime.scalars import ScalarConverter
 from semigemm.runtime.stage import Method, Site
+from semigemm.runtime.walking import with_walk
 from semigemm.scalar import dtypes
 from semigemm.semiring.definition import pack
 
@@ -131,7 +130,10 @@ class Bound:
         self.as_written = graph
         self.graph: Graph = shared(graph) if len(self.statements) > 1 else graph
         if request.has_indices and self.has_recurrence:
-            self._add_walk(len(returned))
+            names = script.recurrent_for(self._operands)
+            traced, self.winners = with_walk(self.graph, script, options.semiring, names, request.samples)
+            values, others = traced.outputs[: len(returned)], traced.outputs[len(returned) :]
+            self.graph = replace(traced, outputs=(*values, *self.winners, *others))
         self._laws = [
             check for p in self.problems if (check := LawCheck(p, options.check, method.laws)).is_due
         ]
@@ -173,21 +175,6 @@ class Bound:
         keyword, field = self.given_outputs[name]
         given = arguments.given[keyword]
         return given[field] if isinstance(given, tuple) else given
-
-    def _add_walk(self, place: int) -> None:
-        """The walk's winners, and then its paths, become the graph's outputs from this place on."""
-        last = self.script.statements[-1]
-        names = self.script.recurrent_for(self._operands)
-        for name in (name for name in last.reduced if name in names):
-            message = (
-                f"the winners of index {name} and the path of array {name} would share a key; rename one"
-            )
-            raise NotationError(last.pointing(message, [last.indices[name]]))
-        title = title_of(last, semiring_of(last, self.options.semiring))
-        graph, walk = traced(self.graph, last.target.value, title, len(last.reduced), self.request.samples)
-        paths = {path.name: listing for path, listing in zip(walk.paths, walk.listings, strict=True)}
-        self.winners = (*walk.winners, *(paths[name] for name in names))
-        self.graph = replace(graph, outputs=(*graph.outputs[:place], *self.winners, *graph.outputs[place:]))
 
     def _given_outputs(self) -> dict[str, tuple[str, int]]:
         """For each array that is written into, its keyword and its place in that keyword's tuple."""

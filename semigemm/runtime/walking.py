@@ -1,19 +1,40 @@
-"""Runs a walk whose paths have lengths that only the data can tell, as those of a parse tree are."""
+"""Gives a call its walk, and runs one whose lengths only the data can tell, as those of a parse tree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
-from semigemm.errors import ShapeError
+from semigemm.errors import NotationError, ShapeError
+from semigemm.notation.script import Script
+from semigemm.passes.derivations.tracing import traced
+from semigemm.problem.bind import title_of
+from semigemm.problem.graph import Graph
+from semigemm.problem.operands import Array
+from semigemm.problem.scripts import semiring_of
 from semigemm.problem.walk import Walk
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.stage import Site
+from semigemm.semiring.definition import Semiring
 
 _MOST_SHAPES = 64  # of the paths, whose plans are kept
 _GROWTH = 4
 _LEAST_VISITS = 2**16  # that a sample may always take
+
+
+def with_walk(
+    graph: Graph, script: Script, semiring: Semiring | None, names: Sequence[str], samples: int | None
+) -> tuple[Graph, tuple[Array, ...]]:
+    """The script's graph with a walk, and the arrays of its last statement's winners and of these paths."""
+    last = script.statements[-1]
+    for name in (name for name in last.reduced if name in names):
+        message = f"the winners of index {name} and the path of array {name} would share a key; rename one"
+        raise NotationError(last.pointing(message, [last.indices[name]]))
+    title = title_of(last, semiring_of(last, semiring))
+    graph, walk = traced(graph, last.target.value, title, len(last.reduced), samples)
+    paths = {path.name: listing for path, listing in zip(walk.paths, walk.listings, strict=True)}
+    return graph, (*walk.winners, *(paths[name] for name in names))
 
 
 class Measurer:

@@ -38,7 +38,7 @@ def test_the_path_is_the_best_of_all_derivations(on, name, semiring, array, deri
         assert weights[listed(indices[array])] == pytest.approx(best) == value
 
 
-@pytest.mark.parametrize(("name", "seed"), seeds("cpu", 5, 300))
+@pytest.mark.parametrize(("name", "seed"), [*seeds("cpu", 5, 300), *seeds("simulator", 1, 40)])
 def test_generated_recurrences(name, seed):
     check_arg(Generated(seed, smooth=True, semirings=["max_plus", "min_plus"]), On(device_named(name)))
 
@@ -56,6 +56,18 @@ def test_ragged_chains_have_a_row_for_each_time(on, check):
         assert indices["j"][b] == (cells[-1][2] if cells else -1)
         if cells:
             assert chain_weight(cells, operands["p"], operands["A"], operands["E"][b]) == value[b]
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("viterbi_ragged", {"states": 19, "batch": 3}), ("cky_by_span", {"symbols": 8})]
+)
+def test_a_search_that_lanes_share_finds_the_same_first_winner(name, sizes):
+    text, operands = GALLERY[name].text, GALLERY[name].operands(3, **sizes)
+    found, expected = (
+        sg.argcontract(text, **operands, semiring="max_plus", device=device_named(device))[1]
+        for device in ("simulator", "cpu")
+    )
+    assert_same(tuple(found.values()), tuple(expected.values()))
 
 
 def test_a_backward_recurrence_is_listed_as_it_is_made(on_any):
