@@ -135,8 +135,9 @@ class _WayTracer:
         """The value that the finaliser is given."""
         piece = self._piece
         algebra, term, valid = _term_of(piece)
-        if not piece.reduced:
-            return algebra.result(tuple(map(partial(where, valid), term, algebra.zero)))
+        if self._way.winners or not piece.reduced:  # it is one term, which in a top-k is not the best
+            present = (where(HAS_WINNER, *pair) for pair in zip(term, algebra.zero, strict=True))
+            return algebra.result(substitute(present, self._values))
         fold = reduction(piece, piece.reduced, term, valid, algebra.accumulator, self._facts)
         return algebra.result(self._added("total", fold, algebra.zero))
 

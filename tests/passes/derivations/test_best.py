@@ -179,6 +179,13 @@ def test_a_path_passes_through_statements_finalisers_and_other_recurrences(on):
     assert not any(map(listed, indices.values()))
 
 
+def test_each_rank_of_a_top_k_has_its_own_path(on):
+    text = "s[0] := x[0];  s[i] := s[i-1] + x[i];  (max 5) z[r] := s[i] |> max(_, 2)"
+    values, indices = on.argcontract(text, x=np.array([1.0, 4, -2, -3]))
+    assert values[:4].tolist() == [5, 3, 2, 2]
+    assert [len(listed(rows)) for rows in indices["s"]] == [2, 3, 0, 0, 0]
+
+
 def test_winners_count_as_the_user_does_and_a_write_comes_after_the_walk(on_any):
     text = "s[0] := x[0];  s[i] := max(s[i-1], x[i]);  (max) x[0] = s[k+2] - k  (k in -2:2)"
     x = np.array([1.0, 5, 2, 3])
