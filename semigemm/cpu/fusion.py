@@ -10,7 +10,7 @@ from semigemm.cpu.launch import THREAD_CYCLES, Kernel
 from semigemm.cpu.processor import Processor
 from semigemm.cpu.runs import cut, round_up
 from semigemm.cpu.schedule import Schedule
-from semigemm.planning.fusion.fused import Fused, FusedSpec
+from semigemm.planning.fusion.fused import MOST_RANKS, Fused, FusedSpec
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts
 from semigemm.planning.step import KernelSpec
 from semigemm.scalar.affine import ceil_div
@@ -35,6 +35,9 @@ def pays(step: Fused) -> bool:
 def kernel_for(step: Fused, given: Schedule | None, processor: Processor, threads: int) -> Kernel:
     spec, layout, forms = step.spec, step.layout, len(step.spec.forms)
     schedule = given or _schedule(step, processor, threads)
+    if spec.ranking:  # a block holds all the ranks, and one word has a bit for each lane
+        block = MOST_RANKS, *schedule.block[1:]
+        schedule = replace(schedule, lanes=min(schedule.lanes, 64), block=block)
     (_, _, channels, columns), (height, width, terms) = layout.sizes, schedule.block
     if drifts(spec.accumulator):  # each run of columns is summed from zero
         schedule = replace(schedule, pieces=max(schedule.pieces, ceil_div(columns, terms * MOST_ROUNDINGS)))
@@ -84,10 +87,9 @@ def _schedule(step: Fused, processor: Processor, threads: int) -> Schedule:
 
     # Only `pieces` can change a bit, so it ignores the number of threads.
     shares, pieces = int(_cycles(step, lanes, processor) / THREAD_CYCLES), 1
+    shortest = 16 * _COLUMNS * (channels if spec.ranking else 1)  # each piece of a top-k starts with no bar
     if batches * rows <= _FEW_ROWS:
-        pieces = max(
-            min(shares, _MANY_TASKS // (batches * ceil_div(rows, width)), columns // (16 * _COLUMNS)), 1
-        )
+        pieces = max(min(shares, _MANY_TASKS // (batches * ceil_div(rows, width)), columns // shortest), 1)
     crew = min(shares, threads)
     while crew > 1 and width > lanes and batches * ceil_div(rows, width) * pieces < 4 * crew:
         width = round_up(width // 2, lanes)
@@ -113,6 +115,7 @@ def _tile(part: KernelSpec, registers: int, processor: Processor) -> int:
 def _cycles(step: Fused, lanes: int, processor: Processor) -> float:
     spec: FusedSpec = step.spec
     batches, rows, channels, columns = step.layout.sizes
+    channels = 1 if spec.ranking else channels
     turns = [*zip(spec.products, (depth.extent for depth in step.depths), strict=True), (spec, channels)]
     each = sum(
         count * instructions(part.update) * _registers(part, lanes, processor) for part, count in turns

@@ -15,12 +15,14 @@ class Ranking:
 
     - `absent`: constants, the entry of a rank with no term. It is the zero at position -1, and comes last.
     - `precedes`: whether the entry `a0, a1, …` comes before the entry `b0, b1, …`.
+    - `beats`: whether it does so by its value alone.
 
     No two terms have one position, so the result does not depend on the order in which a kernel meets them.
     """
 
     absent: Element
     precedes: Expr
+    beats: Expr
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -42,7 +44,7 @@ def ranking_of(algebra: Algebra, terms: int) -> Ranking:
     is_earlier = apply("lt", cast(a_at, "u" + position), cast(b_at, "u" + position))  # so -1 is the latest
     is_no_worse = apply("not", _beats(algebra, b, a))
     precedes = apply("or", _beats(algebra, a, b), apply("and", is_no_worse, is_earlier))
-    return Ranking((*algebra.zero, const(-1, position)), precedes)
+    return Ranking((*algebra.zero, const(-1, position)), precedes, _beats(algebra, a, b))
 
 
 def _beats(algebra: Algebra, a: Expr, b: Expr) -> Expr:

@@ -171,7 +171,7 @@ class Phases(Printer):
 
     def gather_pieces(self) -> None:
         """The second entry point of a split reduction, whose tasks are the blocks."""
-        out, lanes = self.out, "LANES" * self.wide
+        out = self.out
         with (
             self.function("finish"),
             out.block("for block in range(word(call, FIRST_TASK), word(call, LAST_TASK)):"),
@@ -181,12 +181,17 @@ class Phases(Printer):
             out("", "# 1. Merge the later pieces into the first, always in the same order.")
             with out.block("for piece in range(1, pieces):"):
                 self._planes(self._partials("(block * pieces + piece)"), "later")
-                with out.block(f"for at in range(0, height{' * pitch, LANES' * self.wide}):"):
-                    self.assign(self.names("s"), self.held("at", lanes))
-                    self.assign(self.names("o"), self.held("at", lanes, "later"))
-                    self.hold("at", self.merged(self.names("s"), self.names("o")))
+                self.merge_later_piece()
             out("", "# 2. Store the outputs.")
             self.store_lines()
+
+    def merge_later_piece(self) -> None:
+        """Merges the states in the planes `later` into the block's own."""
+        lanes = "LANES" * self.wide
+        with self.out.block(f"for at in range(0, height{' * pitch, LANES' * self.wide}):"):
+            self.assign(self.names("s"), self.held("at", lanes))
+            self.assign(self.names("o"), self.held("at", lanes, "later"))
+            self.hold("at", self.merged(self.names("s"), self.names("o")))
 
     def _block(self, index: str) -> None:
         if self.wide:

@@ -23,8 +23,10 @@ from math import prod
 
 from semigemm.planning.step import Axis, KernelSpec, Step
 from semigemm.scalar.expr import Expr, variables
+from semigemm.semiring.ranking import Ranking
 
 MOST_COLUMNS = 2**30  # every fused step has fewer, so that kernels count them in 32 bits
+MOST_RANKS = 64  # of a top-k that is fused
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class FusedSpec(KernelSpec):
 
     `reach` is empty, or has a row's first column and the one after its last, as int32. No term outside is
     valid, so a kernel may skip the columns that none of its rows reaches.
+
+    A `ranking` makes the step a top-k, whose channels are its ranks and share one term. The state of channel
+    `c` is then the row's entry of rank `c`, and the accumulator's `step` and `merge` do not apply.
     """
 
     products: tuple[KernelSpec, ...] = ()
@@ -45,6 +50,7 @@ class FusedSpec(KernelSpec):
     column_values: tuple[Expr, ...] = ()
     own: tuple[Expr, ...] = ()
     reach: tuple[Expr, ...] = ()
+    ranking: Ranking | None = None
 
     @property
     def x(self) -> tuple[Expr, ...]:
@@ -89,4 +95,5 @@ class Fused(Step):
     def terms(self) -> int:
         """Those of the products and of the outer reduction together."""
         batches, rows, channels, columns = self.layout.sizes
+        channels = 1 if self.spec.ranking else channels
         return prod((batches, rows, columns, channels + sum(depth.extent for depth in self.depths)))

@@ -69,7 +69,9 @@ def lower_selection(nest: Nest, ranking: Ranking, results: Sequence[Array]) -> S
 
 def expanded_ranking(ranking: Ranking) -> Ranking:
     """The ranking in kernels' own operations and dtypes."""
-    return Ranking(flat(ranking.absent, ranking.dtypes), *flat([ranking.precedes], ranking.dtypes))
+    return Ranking(
+        flat(ranking.absent, ranking.dtypes), *flat([ranking.precedes, ranking.beats], ranking.dtypes)
+    )
 
 
 def digits_of(number: Expr, extents: Mapping[str, int]) -> dict[str, Expr]:

@@ -11,6 +11,7 @@ from math import prod
 from semigemm.planning.nest import elementwise, temporaries
 from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Plan, Settings
+from semigemm.planning.top.fusing import plan_fused_top
 from semigemm.planning.top.lowering import lower_selection
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar.affine import index, size
@@ -27,6 +28,8 @@ def plan_top(problem: Problem, settings: Settings) -> Plan:
     ranking, kept = ranking_of(problem.algebra, terms), min(problem.extents[rank], terms)
     if 0 in problem.extents.values():
         return plan_ranks(problem, ranking.absent, settings)
+    if settings.fuse:
+        return plan_fused_top(problem, ranking, settings)
     position = position_of({name: index(name) for name in problem.reduced}, problem.extents)
     entry = Factor((*problem.algebra.lift(value), cast(position, ranking.dtypes[-1])), valid)
     extents = {**problem.extents, rank: kept}

@@ -7,6 +7,7 @@ from semigemm.codegen.scalars import literal
 from semigemm.cpu.blocking import GATHER_LANES
 from semigemm.cpu.emit.fused.outer import Outer
 from semigemm.cpu.emit.fused.panels import Panels, room
+from semigemm.cpu.emit.fused.ranks import Ranks
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.variant import FusedVariant
 
@@ -14,7 +15,8 @@ from semigemm.cpu.emit.variant import FusedVariant
 def fused(kernel: Phases) -> None:
     out, variant = kernel.out, kernel.variant
     assert isinstance(variant, FusedVariant)
-    panels, outer, skips = Panels(kernel, variant), Outer(kernel, variant), bool(variant.spec.reach)
+    panels, skips = Panels(kernel, variant), bool(variant.spec.reach)
+    outer = (Ranks if variant.spec.ranking else Outer)(kernel, variant)
     out(
         f"PACK_LANES = {min(variant.lanes, GATHER_LANES)}",
         f"COLUMNS, CHANNELS = {variant.rows}, {variant.channels}  # in a register tile",

@@ -44,6 +44,11 @@ def _panels(spec: FusedSpec) -> Iterator[tuple[str, str, str, str]]:
     for number, product in enumerate(spec.products):
         yield from ((f"left{number}_{a.value}", a.dtype, "pitch", f"deep{number}") for a in product.a)
         yield from ((f"right{number}_{b.value}", b.dtype, "TERMS", f"room{number}") for b in product.b)
+    if spec.ranking:  # see `ranks`
+        entry = list(enumerate(spec.ranking.dtypes))
+        yield from ((f"bar{at}_panel", dtype, "pitch", "1") for at, dtype in entry)
+        yield from ((f"value{at}_panel", dtype, "TERMS", "LANES") for at, dtype in entry[:-1])
+        yield from ((f"{name}_panel", "int64", "TERMS", "1") for name in ("found", "column"))
     for variables, first, second in (
         ((*spec.z, *(spec.a if spec.has_channels else ())), "TERMS", "LANES"),
         ((*spec.x, *(_REACH if spec.reach else ())), "pitch", "1"),
