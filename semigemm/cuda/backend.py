@@ -19,6 +19,7 @@ from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
+from semigemm.cuda.top.fused import SplitTopLaunch
 from semigemm.cuda.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.fusion.fused import Fused
@@ -99,6 +100,13 @@ class CudaBackend:
 
     def _forced(self, step: Step, schedule: Schedule) -> Launch:
         try:
+            if (
+                isinstance(step, Fused)
+                and isinstance(schedule, Nested)
+                and step.spec.ranking
+                and schedule.splits > 1
+            ):
+                return SplitTopLaunch(step, schedule, self.device, self.runner)
             return Launch(step, schedule, self.device, self.runner)
         except Unfit as limit:
             raise DeviceError(f"the schedule ({schedule}) cannot run this step: {limit}") from None

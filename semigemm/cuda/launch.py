@@ -113,7 +113,7 @@ class Launch:
     def _unaligned(self) -> Kernel:
         return self._kernel(aligned=False)
 
-    def _merger(self, splits: int) -> Kernel:
+    def _merger(self, splits: int) -> Kernel | None:
         step = split.merging(self._step, splits)
         schedule = replace(generic_grid.spread(step, (1, 1), self._device), splits=1)
         return Kernel(generic_grid.grid(step, schedule, self._device, False, False), self._runner)
@@ -133,9 +133,14 @@ class Launch:
         head = self._pack(*addresses)
         launch, tail = kernel.ready
         launch(head + tail, frame.stream)
-        if self.merger:
-            launch, tail = self.merger.ready
-            launch(head + tail, frame.stream)
+        if self.scratch:
+            self._merge(addresses, head, frame)
+
+    def _merge(self, words: list[int], head: bytes, frame: Frame) -> None:
+        """Merges the splits. `head` packs the `words`: the buffers' addresses, and the parameters."""
+        assert self.merger
+        launch, tail = self.merger.ready
+        launch(head + tail, frame.stream)
 
     def identity(self) -> Hashable:
         return tuple(compiled_source(k.grid.variant).text for k in (self.kernel, self.merger) if k)

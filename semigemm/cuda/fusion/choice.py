@@ -9,6 +9,7 @@ from math import prod
 from semigemm.cuda import costs
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.kernel import FusedKernel, grid
+from semigemm.cuda.fusion.ranks import insertion_work
 from semigemm.cuda.fusion.scores import SHORT, half_dtype
 from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
 from semigemm.cuda.fusion.tiles import HalfTile
@@ -23,6 +24,7 @@ from semigemm.scalar.expr import Expr, walk
 _FEW_CHANNELS = 8  # up to which each thread may keep a state for all of them
 _SCRATCH = 1 << 24  # the most bytes of partial states, unless accuracy needs more
 _SPARE = 40  # registers for addresses and for the steps of a function
+_SELECTING, _SORTING = 25, 20_000  # instructions of a top-k that is not fused, for a term and for a row
 _STAGING = 8  # instructions that take one element to shared memory
 _WAIT = 400  # instructions' worth of waiting for a tile, which other blocks on the multiprocessor fill
 _NARROWEST = 32  # rows or columns of a tile of the kernels that would make the blocks
@@ -55,7 +57,8 @@ def cycles_in_blocks(step: Fused, device: Device) -> float:
     spec, (batches, rows, channels, columns) = step.spec, step.layout.sizes
     pairs = batches * rows * columns
     padding = prod(ceil_div(side, _NARROWEST) * _NARROWEST / side for side in (rows, columns))
-    each = _operations(spec.left, device) + channels * _operations(spec.update, device)
+    outer = _SELECTING + _SORTING / columns if spec.ranking else channels * _operations(spec.update, device)
+    each = _operations(spec.left, device) + outer
     for number, (product, depth) in enumerate(zip(spec.products, step.depths, strict=True)):
         terms = depth.extent * _operations(product.update, device)
         if product.is_sum_of_products and device.capability >= (8, 0):  # `Mma` keeps its pipeline full
@@ -68,6 +71,7 @@ def cycles_in_blocks(step: Fused, device: Device) -> float:
 
 def _candidates(step: Fused, device: Device) -> Iterator[Nested]:
     spec, (_, _, channels, columns) = step.spec, step.layout.sizes
+    channels = 1 if spec.ranking else channels
     deepest = max((depth.extent for depth in step.depths), default=1)
     has_halves = any(half_dtype(spec, number) for number in range(len(spec.products)))
     shapes = [(*shape, False) for shape in _SHAPES] + [
@@ -107,6 +111,7 @@ def _tuned(step: Fused, schedule: Nested, device: Device) -> tuple[float, Nested
             once
             + ceil_div(span, schedule.block[1]) * each_tile
             + ceil_div(span, schedule.pass_columns) * each_pass
+            + insertion_work(step, schedule, span)
         )
         split = replace(schedule, splits=splits)
         doubt = 1 if splits == 1 else 1.03  # a split must gain more than the model can be trusted with

@@ -5,6 +5,7 @@ from math import prod
 
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.outer import Outer
+from semigemm.cuda.fusion.ranks import Ranks, list_bytes
 from semigemm.cuda.fusion.scores import SHORT, Scorer, half_dtype
 from semigemm.cuda.fusion.shares import Share, shares_of
 from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, stage_all
@@ -127,6 +128,8 @@ def _names(variables: tuple[Expr, ...], prefix: str = "") -> tuple[str, ...]:
 
 def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bool) -> Grid:
     assert isinstance(step, Fused)
+    if step.spec.ranking:  # its channels are ranks, which every block keeps in shared memory
+        schedule = replace(schedule, channels=1, spread=False)
     _check(step, schedule, device)
     spec, layout, table = step.spec, step.layout, Table.holding(step, len(step.spec.forms))
     rows, plain = (
@@ -142,10 +145,14 @@ def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bo
     require(
         is_one_pass or not any(s.chunked for s in scorers), "a product deeper than the block needs one pass"
     )
-    kernel = FusedKernel(spec, plain, table, tuple(scorers), Outer(spec, plain, rows, splits))
+    outer = (Ranks if spec.ranking else Outer)(spec, plain, rows, splits)
+    kernel = FusedKernel(spec, plain, table, tuple(scorers), outer)
 
     batches, m, channels, n = layout.sizes
-    down, across = ceil_div(m, schedule.block[0]), ceil_div(channels, schedule.channels)
+    down, across = (
+        ceil_div(m, schedule.block[0]),
+        1 if spec.ranking else ceil_div(channels, schedule.channels),
+    )
     span = ceil_div(n, schedule.pass_columns * schedule.splits) * schedule.pass_columns
     words: Words = {"M": m, "N": n, "C": channels, "TILES_DOWN": down, "TILES_ACROSS": across, "SPAN": span}
     axes = {"M": layout.rows[-1:], "N": layout.depth, "C": layout.columns}
@@ -159,6 +166,7 @@ def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bo
             )
     words |= table.words(BATCH=layout.batch, ROW=layout.rows)
     shared = sum(sum(tile.sizes()) for tile, _ in kernel.tiles()) + sum(kernel.outer.sizes())
+    shared += list_bytes(step, schedule)
     return Grid(kernel, (batches * down * across, schedule.splits), shared, words, tuple(alignments))
 
 
@@ -167,6 +175,7 @@ def _check(step: Fused, schedule: Nested, device: Device) -> None:
     require_powers_of_two(block=block, thread=tile, lanes=lanes)
     require(tile[0] <= block[0] and schedule.pass_columns <= block[1], "a pass must fit in the block tile")
     require(lanes <= WARP <= schedule.threads, "it needs whole warps, and a row's lanes in one warp")
+    require(not spec.ranking or tile[1] <= WARP // 2, "a thread of a top-k scores at most 16 columns at once")
     if schedule.spread:
         require_powers_of_two(channels=schedule.channels)
         require(schedule.channels >= lanes, "spread channels must be no fewer than the lanes")

@@ -56,11 +56,8 @@ class Outer:
 
     def fold(self, out: Module) -> None:
         """Folds the pass whose scores are in registers. It has `left` columns, from column `n0 + within`."""
-        spec, (rows, columns, _) = self.spec, shares_of(self.schedule)
-        for variables, share, start in ((spec.x, rows, ""), (spec.y, columns, "within")):
-            declare(out, variables, 1, f"THREAD_{share.axis}")
-            for variable in variables:
-                share.read(out, variable.value, "0", f"{variable.value}_read", "0", variable.dtype, start)
+        spec, columns = self.spec, shares_of(self.schedule)[1]
+        self._read_values(out)
         if self.schedule.spread:
             self._pass_weights(out)
             self._fold_spread(out)
@@ -105,6 +102,14 @@ class Outer:
                     with out.block("if channel < C:"):
                         out(*(f"f{f} = f{f}_place + channel * {out.stride(f, 'C')}" for f in forms))
                         out.store(stores, self._state())
+
+    def _read_values(self, out: Module) -> None:
+        """Reads the values of the thread's rows, and of its columns in this pass."""
+        spec, (rows, columns, _) = self.spec, shares_of(self.schedule)
+        for variables, share, start in ((spec.x, rows, ""), (spec.y, columns, "within")):
+            declare(out, variables, 1, f"THREAD_{share.axis}")
+            for variable in variables:
+                share.read(out, variable.value, "0", f"{variable.value}_read", "0", variable.dtype, start)
 
     def _state(self) -> dict[Expr, str]:
         return cells(self.spec.accumulator.state, "i, c")

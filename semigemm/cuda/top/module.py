@@ -30,6 +30,11 @@ class Entries:
         known = dict(zip((*self.ranking.a, *self.ranking.b), names, strict=True))
         return self._out.values([self.ranking.precedes], known)[0]
 
+    def beats(self, first: Sequence[str], second: Sequence[str]) -> str:
+        """The source of the condition that the entry with these fields has the better value."""
+        known = dict(zip((*self.ranking.a, *self.ranking.b), (*first, *second), strict=True))
+        return self._out.values([self.ranking.beats], known)[0]
+
     def assign(self, targets: Sequence[str], sources: Sequence[str]) -> None:
         self._out(f"{', '.join(targets)} = {', '.join(sources)}")
 

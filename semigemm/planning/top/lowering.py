@@ -35,7 +35,7 @@ def lower_selection(nest: Nest, ranking: Ranking, results: Sequence[Array]) -> S
     *stores, counting = spec.stores
 
     # 2. Each form becomes an expression of the row and the term.
-    parameters = _Parameters(spec.parameters, step.parameters)
+    parameters = Parameters(spec.parameters, step.parameters)
     rows = parameters.digits(ROW, (*layout.batch, *layout.rows, *layout.columns))
     terms = parameters.digits(TERM, layout.depth)
     forms = {
@@ -104,7 +104,7 @@ def _within_limits(nest: Nest) -> tuple[Nest, Expr]:
     return replace(nest, extents=flattened, reduced=(_FLAT,), term=term, valid=const(True)), count
 
 
-class _Parameters:
+class Parameters:
     """A step's parameters, and after them the extents and strides of its loops."""
 
     def __init__(self, dtypes: Sequence[str], values: Sequence[int | float | str]) -> None:
@@ -114,20 +114,20 @@ class _Parameters:
         """Each loop, with its index at this turn of them all."""
         digits = []
         for axis in reversed(axes[1:]):
-            extent = self._new(axis.extent)
+            extent = self.new(axis.extent)
             digits.append((axis, apply("rem", number, extent)))
             number = apply("quot", number, extent)
         return [*((axis, number) for axis in axes[:1]), *reversed(digits)]
 
     def form(self, form: int, origin: int, digits: Sequence[tuple[Axis, Expr]]) -> Expr:
         """A stride of 0 or 1 is a constant, so that kernels can tell a broadcast or a contiguous load."""
-        value = self._new(origin)
+        value = self.new(origin)
         for axis, digit in digits:
             if stride := axis.strides[form]:
-                value = apply("add", value, digit if stride == 1 else apply("mul", digit, self._new(stride)))
+                value = apply("add", value, digit if stride == 1 else apply("mul", digit, self.new(stride)))
         return value
 
-    def _new(self, value: int) -> Expr:
+    def new(self, value: int) -> Expr:
         self.dtypes.append("int64")
         self.values.append(value)
         return node("parameter", (), "int64", len(self.values) - 1)

@@ -28,14 +28,11 @@ class RankedPhases(Phases):
     def insert(self, entry: Sequence[str]) -> None:
         """Puts an entry among those from `best`, if it is kept. All of those are at lower positions."""
         out, old = self.out, self.names("old")
-        out(
-            "# The entries that it beats move up one rank, a vector at a time, and it takes the first's place."
-        )
+        out("# The entries that it beats move up one rank, a vector at a time. It takes the first's place.")
         out("place = height")
         with out.block("for rank in range(height - 1 & -PACK_LANES, -1, -PACK_LANES):"):
-            out(
-                "ranks, room = prefix(height - rank, PACK_LANES), ramp(int32(rank + 1), PACK_LANES) < int32(height)"
-            )
+            out("ranks = prefix(height - rank, PACK_LANES)")
+            out("room = ramp(int32(rank + 1), PACK_LANES) < int32(height)")
             self.assign(old, self.held("best + rank", "ranks"))
             out(f"beaten = ({self.beats(entry, old)} | ({old[-1]} < 0)) & mask(ranks)")
             for plane, field in zip(self.names("plane"), old, strict=True):
