@@ -104,9 +104,8 @@ class Ranks(Outer):
         out("pending = narrow(0)  # a bit for each of the thread's terms that may yet be inserted")
         with out.unrolled("j", "THREAD_N"):
             (valid,) = out.values([self.spec.valid], cells(self.spec.a, "j"))
-            out(
-                f"pending = narrow(pending | where({valid} & (narrow({columns.place('j')}) < left), 1 << j, 0))"
-            )
+            inside = f"narrow({columns.place('j')}) < left"
+            out(f"pending = narrow(pending | where({valid} & ({inside}), 1 << j, 0))")
         out(f"own = narrow(({rows.place('i')}) * ranks)")
         with out.block("while True:"):
             with out.unrolled("j", "THREAD_N"):

@@ -1,6 +1,6 @@
 """The generated module of a selection, whose kernels take its buffers, its parameters and their own words."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from semigemm.codegen import scalars
@@ -60,8 +60,8 @@ class Printing(Protocol):
     def values(self, roots: Iterable[Expr], known: Mapping[Expr, str] | None = None) -> list[str]: ...
 
 
-class Kernel(Protocol):
-    """All besides a spec that decides a kernel's source. It is hashable."""
+class Kernel(Hashable, Protocol):
+    """All besides a spec that decides a kernel's source."""
 
     @property
     def threads(self) -> int: ...
