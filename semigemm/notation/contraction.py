@@ -1,7 +1,7 @@
 """What both notations parse into."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -43,9 +43,12 @@ class Node:
         return [node for node in self.walk(lambda node: node.children * joins(node)) if not joins(node)]
 
 
-def is_boundary(node: Node) -> bool:
-    """Whether this is `mod(…)`, `clamp(…)` or `pad(…)`, rather than the ordinary function of that name."""
-    unary = node.value in ("mod", "clamp") and len(node.children) == 1
+def is_boundary(node: Node, given: Container[str] = ()) -> bool:
+    """Whether this is `mod(…)`, `clamp(…)`, `reflect(…)` or `pad(…)`, and no ordinary function of that name.
+
+    A function among the `given` operands is the user's own.
+    """
+    unary = node.value in ("mod", "clamp", "reflect") and len(node.children) == 1 and node.value not in given
     return node.kind == "call" and (unary or node.value == "pad")
 
 

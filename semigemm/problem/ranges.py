@@ -152,7 +152,7 @@ def _common(a: range, b: range) -> range:
 def _unknown_range(statement: Contraction, index: Node) -> NotationError:
     name = index.value
     message = f"the range of index {name} cannot be inferred"
-    advice = [f"give it at the end, as in ({name} in 0:n); mod, clamp and gathers give no range"]
+    advice = [f"give it at the end, as in ({name} in 0:n); mod, clamp, reflect and gathers give no range"]
     for access in statement.accesses[1:]:
         for axis, subscript in enumerate(access.children):
             match sorted(subscript.terms("+"), key=lambda addend: addend.kind):
@@ -229,5 +229,7 @@ def _check_bounds(statement: Contraction, use: Use, ranges: Mapping[str, range])
         reached = low if low < use.allowed.start else high
         allowed = f"{use.allowed.start}:{use.allowed.stop}"
         message = f"this subscript of {use.access.value} reaches {reached}, outside {allowed}"
-        advice = "only a literal such as -1 counts from the end; mod, clamp and pad go past the edges"
+        advice = (
+            "only a literal such as -1 counts from the end; mod, clamp, reflect and pad pass the edges"
+        )
         raise OutOfBoundsError(statement.pointing(message, [use.subscript], use.note, advice))

@@ -14,6 +14,7 @@ from semigemm.notation.contraction import (
     is_hole,
 )
 from semigemm.problem.arithmetic import Arithmetic
+from semigemm.problem.boundaries import within_axis
 from semigemm.problem.operands import Operand, arrays_of
 from semigemm.problem.problem import Check
 from semigemm.problem.ranges import Use
@@ -86,7 +87,7 @@ def position(translator: Scope, access: Node, axis: int, length: int) -> Expr:
         return const(0) if stretched else translator.index(subscript.value)
     if is_hole(subscript):
         return const(0)
-    boundary = subscript.value if is_boundary(subscript) else None
+    boundary = subscript.value if is_boundary(subscript, translator.operands) else None
     wanted = integer(translator, subscript.children[0] if boundary else subscript)
     extent = size(f"{access.value}.shape[{axis}]", length)
     if counts_from_end(subscript):
@@ -110,14 +111,11 @@ def position(translator: Scope, access: Node, axis: int, length: int) -> Expr:
         and all(translator.ranges[name] for name in indices_in([wanted]))
     ):
         raise OutOfBoundsError(statement.pointing(message, [subscript]))
-    always_lands = boundary in ("mod", "clamp") and length > 0
+    always_lands = boundary in ("mod", "clamp", "reflect") and length > 0
     if not (always_lands or (boundary == "pad" and is_inferred)):
         outside = apply("not", within(*(margins(translator, subscript) if boundary == "pad" else (0, 0))))
         translator.check(Check(outside, OutOfBoundsError, statement.pointing(message, [subscript]), wanted))
-    if boundary == "mod":
-        inside = apply("mod", wanted, extent)
-    else:
-        inside = apply("min", apply("max", wanted, 0), size(f"{access.value}.last[{axis}]", length - 1))
+    inside = within_axis(boundary, wanted, access.value, axis, length)
     return inside if inside.dtype == "int" else cast(inside, "int64")
 
 
@@ -169,9 +167,9 @@ def affine_uses(translator: Scope, accesses: Iterable[Node]) -> Iterator[Use]:
             low = length if counts_from_end(subscript) else low
             inner = subscript.children[0] if padded else subscript
             shifted = access is statement.target and without_hole(subscript)
-            if not (shifted or is_hole(subscript) or is_boundary(inner) or has_array(inner)) and (
-                form := affine(integer(translator, inner))
-            ):
+            if not (
+                shifted or is_hole(subscript) or is_boundary(inner, translator.operands) or has_array(inner)
+            ) and (form := affine(integer(translator, inner))):
                 yield Use(access, subscript, shape, form, range(-low, length + high))
 
 

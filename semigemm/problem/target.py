@@ -26,7 +26,7 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
             subscripts.append(position(translator, target, axis, length))
             shape.append(length)
             continue
-        wanted = None if _needs_length(subscript) else integer(translator, shifted or subscript)
+        wanted = None if _needs_length(translator, subscript) else integer(translator, shifted or subscript)
         if wanted is None or not (form := affine(wanted)):
             message = "the length of this axis cannot be inferred from its subscript"
             advice = f"pass an array as {target.value}=…, and write = or += instead of :="
@@ -44,8 +44,8 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
     return tuple(subscripts), tuple(shape)
 
 
-def _needs_length(subscript: Node) -> bool:
-    return is_boundary(subscript) or counts_from_end(subscript)
+def _needs_length(translator: Translator, subscript: Node) -> bool:
+    return is_boundary(subscript, translator.operands) or counts_from_end(subscript)
 
 
 def _new_length(translator: Translator, axis: int) -> int | None:
@@ -54,7 +54,7 @@ def _new_length(translator: Translator, axis: int) -> int | None:
     subscript, measured = statement.target.children[axis], statement.lengths.get(axis)
     if is_hole(subscript):
         return 1
-    if statement.is_index(subscript) or _needs_length(subscript) or without_hole(subscript):
+    if statement.is_index(subscript) or _needs_length(translator, subscript) or without_hole(subscript):
         return None
     if measured == UNMEASURED:
         raise ShapeError(statement.pointing("this position is too large for any array", [subscript]))

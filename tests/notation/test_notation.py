@@ -115,7 +115,11 @@ NEW_ARRAYS = [
     ("y[i+_] := x[i-1] - 2 * x[i] + x[i+1]", {}, np.diff(x, 2)),
     ("y[i+_] := x[i+$c]", {"c": 4}, x),
     ("C[i,j] := B[i+p,j+q] * A[p,q]", {}, (windows(B, (3, 4)) * A).sum((2, 3))),
-    # mod, clamp and pad
+    # mod, clamp, reflect and pad
+    ("y[i] := x[reflect(i+a-1)] * w[a] (i in 0:9)", {}, np.correlate(np.pad(x, 1, "symmetric"), w)),
+    ("y[i] := x[reflect(i-20)] (i in 0:49)", {}, np.pad(x, 20, "symmetric")),
+    ("y[i] := x[reflect(p[i])]", {"p": np.array([-1, 9, 18, -10])}, x[[0, 8, 0, 8]]),
+    ("y[i] := x[reflect(i)] (i in 0:9)", {"reflect": lambda i: 8 - i}, x[::-1]),
     ("y[i] := x[mod(i+a)] * w[a] (i in 0:9)", {}, np.correlate(np.pad(x, (0, 2), "wrap"), w)),
     ("y[i] := x[mod(i-20)] - x[i]", {}, np.roll(x, 20) - x),
     ("y[i] := x[clamp(i+a-1)] * w[a] (i in 0:9)", {}, np.correlate(np.pad(x, 1, "edge"), w)),

@@ -136,7 +136,7 @@ def _written(scope: PieceScope, axis: int) -> Expr:
     """A subscript on the left. It may lie before the start if it counts back, and then covers no cell."""
     statement, target = scope.statement, scope.statement.target
     subscript, length = target.children[axis], arrays_of(scope.operands[target.value])[0].shape[axis]
-    if is_boundary(subscript):
+    if is_boundary(subscript, scope.operands):
         message = f"a piece of an array cannot be placed with {subscript.value}(…); give its index a range"
         raise NotationError(statement.pointing(message, [subscript]))
     wanted, extent = integer(scope, subscript), size(f"{target.value}.shape[{axis}]", length)

@@ -109,14 +109,14 @@ class PieceScope(Translator):
             return super().position(access, axis, length)
         array, boundary = (
             arrays_of(self.operands[access.value])[0],
-            is_boundary(subscript) and subscript.value,
+            is_boundary(subscript, self.operands) and subscript.value,
         )
         inner = subscript.children[0] if boundary else subscript
         if boundary == "clamp" and length:  # see `unguarded`
             last = size(f"{array.name}.last[{axis}]", length - 1)
             inside = apply("max", apply("min", integer(self, inner), last), 0)
             return inside if inside.dtype == "int" else cast(inside, "int64")
-        if boundary == "mod" or has_array(inner) or inner.value == "_":
+        if boundary in ("mod", "reflect") or has_array(inner) or inner.value == "_":
             return super().position(access, axis, length)
         wanted = integer(self, inner)
         if not affine(wanted):

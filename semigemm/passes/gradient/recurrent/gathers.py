@@ -12,6 +12,7 @@ from itertools import product
 from typing import NamedTuple
 
 from semigemm.passes.gradient.recurrent.tables import in_bounds, reducing, summing
+from semigemm.problem.boundaries import reflection_in
 from semigemm.problem.limits import conjuncts
 from semigemm.problem.problem import Factor, Problem
 from semigemm.problem.recurrence import Table
@@ -76,13 +77,24 @@ def _landings(subscript: Expr, axis: str, length: int, extents: Mapping[str, int
             _Landing((here, const(0)), (apply("lt", wanted, 0),)),
             _Landing((here, last), (apply("lt", last, wanted),)),
         ]
-    if inner.op == "mod" and (form := affine(inner.args[0])):
-        low, high = (end // length for end in form.bounds({n: range(e) for n, e in extents.items()}))
-        laps = f"laps of {axis}"
-        lap = apply("add", index(laps), size(f"first lap of {axis}", low))
-        unwound = apply("add", here, apply("mul", lap, inner.args[1]))
-        return [_Landing((unwound, inner.args[0]), extents={laps: high - low + 1})]
+    if inner.op == "mod" and affine(inner.args[0]):
+        return [_in_any_lap(here, *inner.args, axis, length, extents)]
+    if (reflection := reflection_in(inner)) and affine(reflection[0]):
+        mirrored = apply("sub", inner.args[1].args[0], here)
+        return [_in_any_lap(phase, *reflection, axis, 2 * length, extents) for phase in (here, mirrored)]
     return [_Landing((here, subscript))]
+
+
+def _in_any_lap(
+    phase: Expr, wanted: Expr, period: Expr, axis: str, length: int, extents: Mapping[str, int]
+) -> _Landing:
+    """Says that what is `wanted` is the `phase` plus some number of periods, each of this `length`."""
+    form, laps = affine(wanted), f"laps of {axis}"
+    assert form
+    low, high = (end // length for end in form.bounds({n: range(e) for n, e in extents.items()}))
+    lap = apply("add", index(laps), size(f"first lap of {axis}", low))
+    unwound = apply("add", phase, apply("mul", lap, period))
+    return _Landing((unwound, wanted), extents={laps: high - low + 1})
 
 
 def _solved(

@@ -80,6 +80,8 @@ SECOND_ORDER = {
     "max": (gallery.FORWARD, "max_plus", CHAIN),
     "soft warping": (gallery.WARPING, "log", {"x": (3,), "y": (4,)}),
     "mod": (START + "h[t-1,mod(j+i)] * W[i,j] * x[t,j]", None, STEPS),
+    "reflect": (START + "h[t-1,reflect(j+3i-4)] * W[i,j] * x[t,j]", None, STEPS),
+    "reflect by data": (START + "h[t-1,reflect(j-by[t])] * x[t,j]", None, {"x": (4, 3)}),
     "clamp by data": (START + "h[t-1,clamp(j-by[t])] * x[t,j]", None, {"x": (4, 3)}),
     "gather": (START + "h[t-1,to[j]] * x[t,j]", None, {"x": (4, 3)}),
     "two recurrences": (
