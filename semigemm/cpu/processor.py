@@ -33,6 +33,14 @@ class Processor:
         """The bytes of a core's level 2 cache, as is usual for processors with these features."""
         return 2 << 20 if self.has("avx512fp16") else 1 << 20 if self.has("avx512bw") else 1 << 19
 
+    @property
+    def extrema_share_adders(self) -> bool:
+        """Whether max and min run on the adders' pipes, while multiplication has pipes of its own.
+
+        That is so on AMD's cores (which alone have SSE4a) from Zen 5 (which added VP2INTERSECT).
+        """
+        return self.has("sse4a") and self.has("avx512vp2intersect")
+
     def machine(self) -> llvm.TargetMachine:
         _initialise()
         # These are Numba's own settings. They let code, constants and the C library lie at any distance.

@@ -20,6 +20,7 @@ BATCHED = "C[e,i,j] := A[e,i,k] * B[e,k,j]"
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
 AVX2 = Processor("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma")
 AVX512 = Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+avx512bw")
+ZEN5 = Processor("x86_64-unknown-linux-gnu", "znver5", "+avx2,+avx512bw,+sse4a,+avx512vp2intersect")
 NEON = Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 PROCESSORS = [
     pytest.param(host(), id="host"),
@@ -83,16 +84,23 @@ def test_every_family_on_every_vector_width(processor):
 
 
 @pytest.mark.parametrize(
-    ("processor", "instruction", "tile"),
-    [(AVX512, r"vmaxps\s+%zmm", 24), (AVX2, r"vmaxps\s+%ymm", 12), (NEON, r"fmax\s+v\d+\.4s", 24)],
-    ids=["avx512", "avx2", "neon"],
+    ("processor", "instruction", "adds", "tile"),
+    [
+        (AVX512, r"vmaxps\s+%zmm", "vaddps", 24),
+        (ZEN5, r"vmaxps\s+%zmm", "vfmadd", 24),
+        (AVX2, r"vmaxps\s+%ymm", "vaddps", 12),
+        (NEON, r"fmax\s+v\d+\.4s", "fadd", 24),
+    ],
+    ids=["avx512", "zen5", "avx2", "neon"],
 )
-def test_the_microkernel_takes_one_max_a_register_and_spills_nothing(processor, instruction, tile):
+def test_the_microkernel_takes_a_sum_and_a_max_a_register_and_spills_nothing(
+    processor, instruction, adds, tile
+):
     a = np.ones((1024, 1024), "f4")
     source = sg.compile(PRODUCT, semiring="max_plus", device=CpuBackend(processor)).source(A=a, B=a)
     blocks = re.split(r"\n\.LBB\w+:", processor.machine().emit_assembly(optimised(source, processor)))
     loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
-    assert len(re.findall(instruction, loop)) == tile
+    assert len(re.findall(instruction, loop)) == loop.count(adds) == tile
     assert not re.search(r"cmp\w*ps|%rsp|\[sp", loop)
 
 
@@ -113,6 +121,18 @@ def test_no_pair_of_special_values_slips_past_the_one_instruction_extremum(reduc
         a[3, k], b[k, 9] = left, right
         with np.errstate(invalid="ignore"):
             assert_same(program(A=a, B=b), getattr(formula(a[:, :, None], b), reducer)(1))
+
+
+@pytest.mark.parametrize(("sign", "formula"), [("+", np.add), ("-", np.subtract)])
+def test_a_sum_on_the_multipliers_gives_the_same_bits(sign, formula, monkeypatch):
+    monkeypatch.setattr(Processor, "extrema_share_adders", True)
+    edges = np.float32([0.0, -0.0, 1e-45, -1e-45, 0.1, 1 / 3, -1e-8, 3e38, -3e38])
+    a, b = edges[:, None], edges[None]
+    program = sg.compile(f"(max) C[i,j] := A[i,k] {sign} B[k,j]", schedule=PATHS["packed"])
+    twice = {"A": a.repeat(2, 1), "B": b.repeat(2, 0)}
+    assert "fma(" in program.source(**twice)
+    with np.errstate(over="ignore"):
+        assert program(**twice).tobytes() == formula(a, b).tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])

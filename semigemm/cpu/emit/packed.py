@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from semigemm.codegen.scalars import type_name
 from semigemm.cpu.blocking import GATHER_LANES
-from semigemm.cpu.emit import winners
+from semigemm.cpu.emit import pipes, winners
 from semigemm.cpu.emit.extrema import Shortcut, shortcut
 from semigemm.cpu.emit.phases import Phases
 from semigemm.cpu.emit.printer import Lanes
@@ -32,6 +32,7 @@ def panel_bytes(variant: Variant, pitch: int) -> int:
 def packed(kernel: Phases) -> None:
     out, variant, searches = kernel.out, kernel.variant, winners.searchable(kernel.spec)
     quick = shortcut(kernel.spec) if variant.slow_extrema else None
+    moved = pipes.moved_addition(kernel.spec) if variant.extrema_share_adders else {}
     out(
         f"PACK_LANES = {min(variant.lanes, GATHER_LANES)}",
         f"ROWS = {variant.rows}  # in the register tile",
@@ -41,6 +42,8 @@ def packed(kernel: Phases) -> None:
         out("free = word(call, WORKSPACE)")
         for name, dtype, lines in _panels(kernel.spec):
             out(f"{name} = pointer(free, {type_name(dtype)})", f"free += {itemsize(dtype)} * TERMS * {lines}")
+        for addition in moved:
+            pipes.define_ones(out, addition)
         with kernel.tasks(), kernel.depth_runs():
             out("", "# 1. Pack the right side of the block.")
             _pack_right(kernel, quick)
@@ -54,7 +57,7 @@ def packed(kernel: Phases) -> None:
                 out("", "# 2. Pack the left side of ROWS lines.")
                 _pack_left(kernel, quick)
                 out("", "# 3. Fold the run into those lines, a register tile at a time.")
-                _multiply(kernel, quick)
+                _multiply(kernel, quick, moved)
                 if searches:
                     out("# Find the winning term of each output that improved.")
                     winners.search(kernel)
@@ -132,18 +135,18 @@ def _pack(
             kernel.out(f"{side} = {side} | specials({name}, live)")
 
 
-def _multiply(kernel: Phases, quick: Shortcut | None) -> None:
+def _multiply(kernel: Phases, quick: Shortcut | None, moved: dict[Expr, str]) -> None:
     out, rows = kernel.out, [str(row) for row in range(kernel.variant.rows)]
     with out.block("for j in range(0, width, LANES):"):
         out("at = kept * pitch + j")
         _prefetch(kernel)
         if not quick:
-            _microkernel(kernel, rows, None)
+            _microkernel(kernel, rows, moved)
             return
         with out.block(f"if {quick.hazard}:  # a term may be NaN"), out.block("for row in range(ROWS):"):
             _microkernel(kernel, ["row"], None)
         with out.block("else:  # `larger` and `smaller` take one instruction, and keep a NaN of the state"):
-            _microkernel(kernel, rows, quick.respelled)
+            _microkernel(kernel, rows, quick.respelled | moved)
 
 
 def _prefetch(kernel: Phases) -> None:

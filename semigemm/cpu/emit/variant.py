@@ -1,7 +1,7 @@
 """All that decides a kernel's source, and the two argument blocks that the kernel reads."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from semigemm.cpu.blocking import Blocking, Pattern
 from semigemm.cpu.processor import Processor
@@ -48,6 +48,7 @@ class Variant:
     split: bool
     whole: bool
     slow_extrema: bool  # a max that propagates NaN takes more than one instruction
+    extrema_share_adders: bool = field(default=False, kw_only=True)  # see `Processor`
 
     @classmethod
     def of(cls, spec: KernelSpec, blocking: Blocking, processor: Processor) -> "Variant":
@@ -63,6 +64,7 @@ class Variant:
             split=schedule.pieces > 1,
             whole=schedule.whole,
             slow_extrema=packs and processor.triple.startswith("x86"),
+            extrema_share_adders=packs and processor.extrema_share_adders,
         )
 
 

@@ -107,7 +107,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
         for name in ("exp", "expm1", "log", "log1p", "tanh")
     },
     **{name: _vectorised(name, partial(elementary.sine, name)) for name in ("sin", "cos")},
-    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "rint", "copysign")},
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "rint", "copysign", "fma")},
     **{name: partial(elementary.library, name) for name in _LIBRARY.split()},
     **{f"rounded_to_{dtype}": partial(_rounded, dtype) for dtype in HALVES},
 }
