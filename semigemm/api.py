@@ -19,7 +19,7 @@ from semigemm.notation.einsum import (
 from semigemm.notation.script import Script, parse_script
 from semigemm.program import Program
 from semigemm.runtime.casting import cast_operands
-from semigemm.runtime.eager import eager
+from semigemm.runtime.eager import is_compiling, made_once, one_node
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.options import NAMES, Options
 from semigemm.runtime.stage import CONTRACTION, Method
@@ -28,13 +28,14 @@ from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
 _PLAIN = (str, bool, int, type(None))
 
 
-@eager
 def compile(text: str, /, **options: Any) -> Program:
     """Parses one or more statements once, for calling many times."""
+    if is_compiling():
+        return made_once(compile, (text,), options)
     return Program(parse_script(text), Options.parse(options))
 
 
-@eager
+@one_node
 def contract(text: str, /, **operands_and_options: Any) -> Any:
     """Runs one or more statements, and returns the output. A keyword that the text names is an operand.
 
@@ -45,7 +46,7 @@ def contract(text: str, /, **operands_and_options: Any) -> Any:
     return program(**operands)
 
 
-@eager
+@one_node
 def argcontract(text: str, /, **operands_and_options: Any) -> tuple[Any, dict[Hashable, Any]]:
     """As `contract`, with the value of each reduced index that won.
 
@@ -56,7 +57,7 @@ def argcontract(text: str, /, **operands_and_options: Any) -> tuple[Any, dict[Ha
     return program.arg(**operands)
 
 
-@eager
+@one_node
 def einsum(
     subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
 ) -> Any:
@@ -71,7 +72,7 @@ def einsum(
     return program(**named)
 
 
-@eager
+@one_node
 def argeinsum(
     subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
 ) -> tuple[Any, dict[Hashable, Any]]:

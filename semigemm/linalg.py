@@ -9,7 +9,7 @@ from semigemm.notation.script import parse_script
 from semigemm.passes.gradient.paths import along_best_paths, power_0
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
 from semigemm.program import Program
-from semigemm.runtime.eager import eager
+from semigemm.runtime.eager import is_compiling, one_node, recorded
 from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
 from semigemm.runtime.stage import CONTRACTION, Method
@@ -40,6 +40,8 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     >>> sg.matmul([[1.0, 5.0]], [4.0, 1.0], semiring="max_plus")
     array([6.])
     """
+    if is_compiling():  # as `one_node` does, without its second passing of the operands
+        return recorded(matmul, (a, b, out), options)
     left, right = shape_of(a, options), shape_of(b, options)
     if not left or not right:
         raise ShapeError(f"matmul takes vectors and matrices, but the shapes are {left} and {right}")
@@ -51,6 +53,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
     return einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
 
 
+@one_node
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
     """`numpy.tensordot` over a semiring: `axes` is a count, or a pair of axes or of lists of axes."""
     left, right = shape_of(a, options), shape_of(b, options)
@@ -71,7 +74,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
     return einsum(a, range(len(left)), b, labels, **options)
 
 
-@eager
+@one_node
 def matrix_power(a: Any, n: int, **options: Any) -> Any:
     """`a ⊗ a ⊗ …`, n times, by repeated squaring. The power 0 is the semiring's identity matrix."""
     if not hasattr(n, "__index__") or getattr(n, "shape", None) or (n := operator.index(n)) < 0:
@@ -95,7 +98,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
     return result
 
 
-@eager
+@one_node
 def closure(a: Any, **options: Any) -> Any:
     """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between any two vertices.
 
@@ -110,7 +113,7 @@ def closure(a: Any, **options: Any) -> Any:
     return _on_square_matrices("closure", a, options, _CLOSURE)(a=a)
 
 
-@eager
+@one_node
 def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
     """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
     check_square_labels("argclosure", a)

@@ -5,19 +5,20 @@ from functools import lru_cache, partial
 from pickle import PicklingError
 from typing import Any
 
+from semigemm.backends import backend_for as _backend
 from semigemm.errors import HostMemoryError, NotationError
 from semigemm.notation.script import Script, parse_script
 from semigemm.notation.traps import check_traps
 from semigemm.problem.scripts import semiring_of
 from semigemm.problem.walk import SEED
 from semigemm.runtime.arguments import Arguments
-from semigemm.runtime.backend import Backend
 from semigemm.runtime.bound import Bound, Call, Key, Request, signatures_in
 from semigemm.runtime.direct import Direct, WithPaths
 from semigemm.runtime.draws import count_of, seed_from
-from semigemm.runtime.eager import eager, is_traced, untraced
+from semigemm.runtime.eager import is_compiling, one_node, recorded
 from semigemm.runtime.explanation import Explanation
 from semigemm.runtime.forks import imported
+from semigemm.runtime.operations.template import Unbound
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.runtime.sliding import Offsets
@@ -42,28 +43,30 @@ class Program:
             raise NotationError(script.pointing(message, [s.reducer for s in script.statements if s.reducer]))
         for statement in script.statements:
             check_traps(statement, semiring_of(statement, options.semiring))
-        self._script, self._options = script, options
+        self._script, self._options, self._method = script, options, method
         self._repeat: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, options, method))
         self._offsets = Offsets(script)
 
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statements, and returns the last one's output or what `return` names."""
-        if is_traced():  # as `eager` does, without its second passing of the operands
-            return untraced(Program.__call__)(self, **operands)
+        if is_compiling():  # as `one_node` does, without its second passing of the operands
+            return recorded(Program.__call__, (self,), operands)
         try:
             if (result := self._repeat(operands)) is not None:
                 return result
         except MemoryError as error:
             raise HostMemoryError.of(error) from error
         arguments = self._arguments(operands)
+        if arguments.tracer:
+            return self._result(arguments, _VALUES)
         call = self._call(arguments, _VALUES)
         result = self._run(call, arguments)
         if isinstance(call, Direct):
             self._repeat = call.repeat = call.repeat or repeat_of(call, arguments)
         return result
 
-    @eager
+    @one_node
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
         """The output, and for each index that the last statement reduces, the values that won or -1.
 
@@ -77,7 +80,7 @@ class Program:
         values, winners = self._arg(operands)
         return values, self._named(winners, operands)
 
-    @eager
+    @one_node
     def sample(self, size: Any = None, rng: Any = None, /, **operands: Any) -> dict[Hashable, Any]:
         """Draws `size` paths through the recurrences, each in proportion to its weight, as `arg` gives one.
 
@@ -96,19 +99,19 @@ class Program:
         arguments = self._arguments(operands)
         if not self._script.recurrent_for(arguments.given):
             raise NotationError("sample draws paths through a recurrence, and this program has none")
-        call = self._call(arguments, Request(samples=count_of(size)))
-        arguments.scalars[SEED] = seed_from(rng)
-        return self._named(self._run(call, arguments)[1], operands)
+        request = Request(samples=count_of(size))
+        arguments.scalars[SEED] = seed_from(rng, is_traced=bool(arguments.tracer))
+        return self._named(self._result(arguments, request)[1], operands)
 
-    @eager
+    @one_node
     def grad(self, /, *names: str, **operands: Any) -> tuple[Any, dict[str, Any]]:
         """The output, and the gradient of its sum with respect to each operand that is named.
 
         >>> sg.compile("s := x[i] * y[i]").grad("x", x=[1.0, 2.0], y=[3.0, 4.0])
         (np.float64(11.0), {'x': array([3., 4.])})
         """
-        request, arguments = self._gradients(names), self._arguments(operands)
-        return self._run(self._call(arguments, request), arguments)
+        request = self._gradients(names)
+        return self._result(self._arguments(operands), request)
 
     def explain(self, /, *names: str, **operands: Any) -> Explanation:
         """The steps, schedules, cost and memory of a call with these operands; with `names`, those of `grad`.
@@ -116,6 +119,8 @@ class Program:
         Nothing is compiled or run, except what finds the shape of a scatter's new output.
         """
         arguments = self._arguments(operands)
+        if arguments.tracer:
+            raise NotationError("explain takes arrays that hold data; call it outside the traced function")
         if any(signature.device == "dask" for signature in signatures_in(arguments.key).values()):
             raise NotationError(
                 "a call on Dask arrays is explained by its graph; or explain one block of each"
@@ -150,6 +155,12 @@ class Program:
             raise NotationError('grad takes the names of operands first, as in program.grad("A", A=A, B=B)')
         return Request(gradients=tuple(dict.fromkeys(self._script.aliases.get(name, name) for name in names)))
 
+    def _result(self, arguments: Arguments, request: Request) -> Any:
+        if not arguments.tracer:
+            return self._run(self._call(arguments, request), arguments)
+        adapter = imported(f"semigemm.frameworks.{arguments.tracer.framework}.traced")
+        return adapter.call(Unbound(self._script, self._options, self._method, request), arguments)
+
     def _call(self, arguments: Arguments, request: Request) -> Call:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
         follows = self._options.device == "cuda" and _on_host(arguments.key)
@@ -160,8 +171,7 @@ class Program:
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         self._check_one_result("arg")
-        arguments = self._arguments(operands)
-        return self._run(self._call(arguments, _WINNERS), arguments)
+        return self._result(self._arguments(operands), _WINNERS)
 
     def _check_one_result(self, method: str) -> None:
         if self._script.returns:
@@ -211,10 +221,3 @@ def _bind(
 
 def _on_host(key: Any) -> bool:
     return all(signature.device == "cpu" for signature in signatures_in(key).values())
-
-
-def _backend(device: str) -> Backend:
-    """Back ends are imported when first used, since Numba and CUDA take long to load."""
-    kind, _, ordinal = device.partition(":")
-    module = imported(f"semigemm.{kind}.backend")
-    return module.get() if kind == "cpu" else module.get(int(ordinal) if ordinal else None)

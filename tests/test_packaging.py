@@ -28,6 +28,7 @@ LAYERS = [
     {"codegen"},
     {"runtime"},
     {"cuda", "cpu"},
+    {"backends"},
     {"program"},
     {"api"},
     {"linalg"},

@@ -85,6 +85,7 @@ class Walk:
     steps: int
     is_measured: bool
     samples: int | None = None
+    batches: int = 0  # how many first axes of every stop are a batch's, which no path lists
 
     assignment: ClassVar[str] = ":="
 
@@ -97,7 +98,9 @@ class Walk:
     def entries(self) -> tuple[int, ...]:
         """The shape of the array of derivations."""
         shape = tuple(self.stops[self.root].extents.values())
-        return shape if self.samples is None else (self.samples, *shape)
+        return (
+            shape if self.samples is None else (*shape[: self.batches], self.samples, *shape[self.batches :])
+        )
 
     @property
     def branches(self) -> int:

@@ -11,7 +11,7 @@ from semigemm.problem.operands import Number
 from semigemm.runtime.functions import traced
 from semigemm.runtime.labels import check_labels, is_labelled
 from semigemm.runtime.libraries import BY_TYPE, library_of
-from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.libraries.base import TRACED, Signature
 from semigemm.runtime.options import NAMES
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import weak_dtype
@@ -28,7 +28,7 @@ class Fields(NamedTuple):
 class Arguments:
     """One call's operands. `key` pairs each name with a `Signature`, `Fields`, `Number` or `Traced`."""
 
-    __slots__ = ("_functions", "_labelled", "addresses", "given", "key", "owners", "scalars")
+    __slots__ = ("_functions", "_labelled", "addresses", "given", "key", "owners", "scalars", "tracer")
 
     def __init__(self, script: Script, semiring: Semiring | None, given: Mapping[str, Any]) -> None:
         if script.aliases:
@@ -37,6 +37,7 @@ class Arguments:
         self.addresses: dict[str, int] = {}
         self.owners: dict[str, Any] = {}
         self.scalars: dict[str, Any] = {}
+        self.tracer: Any = None  # the library that is tracing the call, if one is
         self._functions: dict[str, Traced] | None = None
         self._labelled: list[tuple[str, Any]] = []
         key: list[tuple[str, Hashable]] = []
@@ -45,6 +46,8 @@ class Arguments:
             if library and name not in script.positional:
                 signature, self.addresses[name], self.owners[name] = library.view(value, name)
                 key.append((name, signature))
+                if signature.device is TRACED:
+                    self.tracer = library
             else:
                 key.append((name, self._describe(script, semiring, name, value)))
         self.key = tuple(key)
@@ -54,7 +57,8 @@ class Arguments:
     def _describe(self, script: Script, semiring: Semiring | None, name: str, value: Any) -> Hashable:
         check_known(script, name)
         if name in script.positional:
-            value = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+            is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
+            value = value.item() if is_number and not library_of(value).is_traced(value) else value
             if isinstance(value, int):
                 self.scalars[name] = value
                 return Number.of("int", int(value), is_position=True)
@@ -81,6 +85,8 @@ class Arguments:
 
     def _view(self, operand: str, name: str, value: Any) -> Signature:
         signature, self.addresses[name], self.owners[name] = library_of(value).view(value, name)
+        if signature.device is TRACED:
+            self.tracer = signature.library
         if is_labelled(value):
             self._labelled.append((operand, value))
         return signature

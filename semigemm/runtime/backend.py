@@ -25,6 +25,7 @@ class Frame:
     owners: dict[str, Any] = field(default_factory=dict)  # keep what `addresses` points to alive
     allow_reordering: Callable[[str], None] | None = None
     """Is given the title of a step whose sum may round differently on each run, and may raise to stop it."""
+    outputs: dict[str, int] | None = None  # the addresses of the new outputs, if the caller has made those
 
 
 @dataclass(frozen=True)

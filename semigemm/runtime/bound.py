@@ -148,12 +148,16 @@ class Bound:
 
         def check(stream: int) -> None:
             frame = Frame(arguments.addresses, arguments.scalars, stream, self.streams.allocator(stream))
-            for laws in self._laws:
-                laws(self.arrays, frame, None if self.site.device == "cpu" else self.site.backend)
+            self.check_laws_in(frame, self.site)
 
         if self._laws:
             self.streams.run(check, arguments.owners)
-            self._laws = []
+
+    def check_laws_in(self, frame: Frame, site: Site) -> None:
+        """The same, for operands that are in a frame."""
+        for laws in self._laws:
+            laws(self.arrays, frame, None if site.device == "cpu" else site.backend)
+        self._laws = []
 
     def returned(self, outputs: Sequence[Any]) -> Any:
         """What the call returns, given an array for each of the graph's outputs and then each gradient."""
@@ -186,8 +190,10 @@ class Bound:
                     causes = (
                         "it is read-only, immutable, a list, or an inference tensor outside inference mode"
                     )
+                    advice = "write := or drop out= for a new array, and use it as in y.at[…].set(new)"
+                    notes = [advice] if signature.library.framework == "jax" else []
                     raise DomainError(
-                        self.script.pointing(f"{name} is not a writable array: {causes}", [target])
+                        self.script.pointing(f"{name} is not a writable array: {causes}", [target], *notes)
                     )
                 found[name] = target.value, field
         return found

@@ -14,8 +14,13 @@ def count_of(size: Any) -> int:
     return index(size)
 
 
-def seed_from(rng: Any) -> int:
+def seed_from(rng: Any, is_traced: bool) -> int:
     """The one number that a call takes from the generator."""
+    if is_traced and not isinstance(rng, int):
+        raise DomainError(
+            "a traced call of sample would repeat its first draws, so rng must be a fixed Python integer; "
+            "for new draws each time, call sample outside the traced function"
+        )
     try:
         return int(np.random.default_rng(rng).integers(2**63))
     except (TypeError, ValueError) as error:

@@ -71,6 +71,11 @@ class Executable:
         """The quickest way to call this."""
         return self._runners[0] if len(self._runners) == 1 else self
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether the host may wait for the device during a run."""
+        return any(isinstance(action, Choice | Host) for action in self.plan)
+
     def launch(self, step: Work) -> Launch:
         if id(step) not in self._launches:
             preferences = Preferences() if step.auxiliary else self.preferences

@@ -107,8 +107,11 @@ class Step:
     def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
         stage, site, executable = self.stage, self._site, self.require(overlaps)
         for array in stage.new_outputs:
-            if array.name not in self._temporaries:
+            is_kept = array.name not in self._temporaries
+            if is_kept and frame.outputs is None:
                 made = site.library.empty(array.shape, array.dtype, site.device)
+            elif is_kept and frame.outputs and array.name in frame.outputs:
+                made = None, frame.outputs[array.name]
             elif site.staged:
                 made = NUMPY.empty((array.nbytes,), "uint8", "cpu")
             else:

@@ -55,6 +55,12 @@ class Divided(Executable):
             )
         return self._phases[slice, name]
 
+    @property
+    def may_wait(self) -> bool:
+        slices = map(self.slicing.slice, self.slicing.shapes())
+        phases = (self.phase(each, name) for each in slices for name in self.phases)
+        return self.slicing.settings.check or any(phase.may_wait for phase in phases)
+
     def visit(self, number: int) -> Visit:
         (position, shape), part = self.slicing.locate(number), number % self.slicing.per_tile
         return Visit(position, self.slicing.slice(shape), part == 0, part == self.slicing.per_tile - 1)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import semigemm as sg
@@ -50,7 +49,6 @@ def test_autograd_may_pass_zeros_that_have_no_memory():
         (lambda a: sg.argeinsum("ik->i", a, semiring="log"), sg.SemiringError, "no one term wins"),
         (lambda a: sg.contract("y[i] := a[0,at[i]]", a=a, at=BINS), IndexError, "leaves its axis"),
         (lambda a: sg.contract("s := f(x[i])", x=[1.0], f=lambda x: x * a[0, 0]), sg.SemiringError, "traced"),
-        (torch.func.grad(lambda a: sg.einsum("ij->", a)), sg.DomainError, "torch.func"),
         (lambda a: sg.matmul(a.detach(), a.detach(), out=a), RuntimeError, "leaf Variable"),
     ],
 )
@@ -67,26 +65,6 @@ def test_a_repeated_call_notices_what_needs_a_gradient():
         assert program(A=A.detach().requires_grad_(needed), B=B.detach()).requires_grad == needed
         with torch.set_grad_enabled(needed):
             assert program(A=A, B=B).requires_grad == needed
-
-
-def test_forward_mode_raises():
-    with forward_ad.dual_level(), pytest.raises(sg.DomainError, match="reverse mode"):
-        sg.einsum("i->", forward_ad.make_dual(torch.ones(2), torch.ones(2)))
-
-
-def test_calls_inside_torch_compile():
-    step, graphs = sg.compile(PRODUCT, semiring="log"), []
-
-    def model(A, B):
-        C = step(A=A.sin(), B=B) + sg.contract(PRODUCT, A=A, B=B) + sg.matmul(A, B, semiring="max_plus")
-        return sg.argeinsum("ij->i", sg.tensordot(C.cos(), sg.matrix_power(B, 2), 1), semiring="max_plus")[0]
-
-    compiled = torch.compile(model, backend=lambda graph, inputs: graphs.append(graph) or graph)
-    for rows in range(2, 12):  # more shapes than it would recompile for
-        A, B = tensors((rows, 3), (3, 3))
-        assert_close(gradients(compiled(A, B), A, B), gradients(model(A, B), A, B))
-    assert_close(compiled(A.detach(), B.detach()), model(A, B))
-    assert graphs
 
 
 @pytest.mark.gpu

@@ -8,7 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import semigemm as sg
 from semigemm.runtime.libraries.torch import LIBRARY
-from tests.devices import assert_same
+from tests.devices import assert_same, python
+from tests.frameworks.calls import FORWARD, VITERBI, WIDEST
 from tests.runtime.test_libraries import EXPECTED, PRODUCT, A, B, product
 
 LEFT, RIGHT = torch.tensor(A), torch.tensor(B)
@@ -23,50 +24,102 @@ class Calling(torch.nn.Module):
         return self.function(x)
 
 
-def faked(function):
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        function(LEFT)
-
-
 TRACERS = {
     "make_fx": lambda function: make_fx(function)(LEFT),
     "make_fx before dispatch": lambda function: make_fx(function, pre_dispatch=True)(LEFT),
-    "make_fx of symbolic sizes": lambda function: make_fx(function, tracing_mode="symbolic")(LEFT),
-    "jit.trace": lambda function: torch.jit.trace(function, LEFT),
-    "export": lambda function: torch.export.export(Calling(function), (LEFT,), strict=False),
-    "FakeTensorMode": faked,
+    "make_fx of symbolic sizes": lambda function: make_fx(
+        function, tracing_mode="symbolic", _allow_non_fake_inputs=True
+    )(LEFT),
+    "export": lambda function: torch.export.export(Calling(function), (LEFT,), strict=False).module(),
+    "strict export": lambda function: torch.export.export(Calling(function), (LEFT,), strict=True).module(),
+    "functionalize": torch.func.functionalize,
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.* is deprecated")
 @pytest.mark.parametrize("tracer", TRACERS)
-def test_a_tracer_is_refused_cold_and_warm(tracer):
-    program, out = product(), torch.zeros(3, 4)
+def test_a_tracer_records_a_call_cold_and_warm(tracer):
+    program = product()
     for function in (
         lambda x: program(A=x, B=RIGHT),
-        lambda x: sg.matmul(x, RIGHT, semiring="max_plus"),
-        lambda x: sg.matmul(x, RIGHT, out=out, semiring="max_plus"),
+        lambda x: sg.matmul(x, RIGHT, out=x.new_zeros(3, 4), semiring="max_plus"),
     ):
         for _ in range(2):
-            with pytest.raises(sg.DomainError, match="cannot run under make_fx"):
-                TRACERS[tracer](function)
+            assert_same(TRACERS[tracer](function)(LEFT + 1), EXPECTED + 1)
             assert_same(function(LEFT), EXPECTED)
 
 
-def test_a_traced_backward_pass_is_refused():
-    leaf = LEFT.clone().requires_grad_()
-    result = sg.matmul(leaf, RIGHT)
-    with pytest.raises(sg.DomainError, match="cannot run under make_fx"):
-        make_fx(lambda seed: torch.autograd.grad(result, leaf, seed))(torch.ones(3, 4))
+def test_fake_tensors_give_shapes_and_run_nothing(kernels):
+    with FakeTensorMode():
+        huge = torch.empty(2**20, 2**19, dtype=torch.int16)
+        values, indices = sg.argeinsum("ik,jk->ij", huge, huge, semiring="max_min")
+    assert (values.shape, values.dtype, indices["k"].dtype) == ((2**20, 2**20), torch.int16, torch.int64)
+    assert not kernels
 
 
-@pytest.mark.parametrize("transform", [torch.func.functionalize, torch.func.grad])
-def test_a_transform_that_wraps_new_tensors_is_refused(transform):
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.* is deprecated")
+def test_torchscript_is_refused_cold_and_warm():
     program = product()
     for _ in range(2):
-        with pytest.raises(sg.DomainError, match="holds no data"):
-            transform(lambda x: x + program(A=LEFT, B=RIGHT).sum())(torch.ones(()))
+        with pytest.raises(sg.DomainError, match=r"use torch\.export"):
+            torch.jit.trace(lambda x: program(A=x, B=RIGHT), LEFT)
         assert_same(program(A=LEFT, B=RIGHT), EXPECTED)
+
+
+def test_a_backward_pass_is_traced_only_with_its_forward_pass():
+    leaf, seed = LEFT.clone().requires_grad_(), torch.ones(3, 4)
+    both = make_fx(lambda x, seed: torch.autograd.grad(sg.matmul(x, RIGHT), x, seed))(leaf, seed)
+    assert_same(both(LEFT, 2 * seed)[0], 2 * seed @ RIGHT.T)
+    result = sg.matmul(leaf, RIGHT)
+    with pytest.raises(sg.DomainError, match="trace both passes together"):
+        make_fx(lambda seed: torch.autograd.grad(result, leaf, seed))(seed)
+
+
+def test_a_call_on_constants_works_inside_a_transform():
+    program = product()
+    for _ in range(2):
+        assert torch.func.grad(lambda x: x * program(A=LEFT, B=RIGHT).sum())(torch.ones(())) == EXPECTED.sum()
+        assert_same(program(A=LEFT, B=RIGHT), EXPECTED)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_the_operator_passes_opcheck(needs_gradient):
+    operands = LEFT.double().requires_grad_(needs_gradient), RIGHT.double().T.contiguous().T
+    graph = make_fx(lambda a, b: sg.matmul(a.detach(), b, semiring="log"))(*operands).graph
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.semigemm.run.default)
+    for operator in (torch.ops.semigemm.run.default, torch.ops.semigemm.run_waiting.default):
+        assert set(torch.library.opcheck(operator, (list(operands), *node.args[1:])).values()) == {"SUCCESS"}
+    with pytest.raises(sg.ShapeError, match="was traced for"):
+        node.target([operands[0][:2], operands[1]], *node.args[1:])
+
+
+class Tagger(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.transitions = torch.nn.Parameter(torch.arange(9.0).reshape(3, 3).sin())
+
+    def forward(self, emissions, lengths):
+        best, indices = VITERBI.arg(A=self.transitions, E=emissions, L=lengths)
+        widest = sg.matrix_power(self.transitions, 3, semiring=WIDEST)
+        return FORWARD(A=self.transitions, E=emissions, L=lengths) - best, indices["a"], widest
+
+
+def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
+    model, batch, length = Tagger(), torch.export.Dim("batch"), torch.export.Dim("length", min=2)
+    example = torch.ones(2, 5, 3), torch.tensor([5, 2])
+    exported = torch.export.export(model, example, dynamic_shapes=({0: batch, 1: length}, {0: batch}))
+    torch.export.save(exported, tmp_path / "tagger.pt2")
+    operands = torch.arange(36.0).reshape(3, 4, 3).cos(), torch.tensor([4, 1, 3])
+    torch.save(operands, tmp_path / "operands.pt")
+    program = f"""
+        import torch, semigemm.frameworks.torch.rules
+        model = torch.export.load("{tmp_path}/tagger.pt2").module()
+        results = model(*torch.load("{tmp_path}/operands.pt"))
+        torch.save((results, torch.autograd.grad(results[0].sum(), model.transitions)), "{tmp_path}/found.pt")
+    """
+    python(program)
+    results = model(*operands)
+    expected = results, torch.autograd.grad(results[0].sum(), model.transitions)
+    torch.testing.assert_close(torch.load(tmp_path / "found.pt"), expected)
 
 
 def test_modes_that_record_no_graph_are_welcome():

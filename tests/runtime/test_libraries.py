@@ -116,9 +116,6 @@ def test_jax_bfloat16():
 
 def test_jax_arrays_that_cannot_be_used():
     a = on_jax(A)
-    for transformed in (jax.jit, jax.grad, jax.vmap):
-        with pytest.raises(sg.DomainError, match="outside jit, grad and vmap"):
-            transformed(lambda x: sg.einsum("...->...", x))(a)
     with pytest.raises(sg.DomainError, match="immutable"):
         sg.contract("C[i,k] += A[i,k]", A=A, C=a)
     assert_same(a, A)

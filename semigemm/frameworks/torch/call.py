@@ -36,7 +36,7 @@ class Tracked:
         differentiable = self._differentiable = self._differentiable or self._prepared()
         bound.convert(arguments.scalars)
         bound.check_laws(arguments)
-        tensors = {name: _as_tensor(owner) for name, owner in arguments.owners.items()}
+        tensors = {name: as_tensor(owner) for name, owner in arguments.owners.items()}
         for output in map(
             arguments.owners.get, bound.given_outputs
         ):  # the backward pass reads the old values
@@ -73,7 +73,7 @@ class Tracked:
         copies = {
             name: Array.contiguous(name, signature.dtype, signature.shape, bound.arrays[name].field_of)
             for name, signature in bound.signatures.items()
-            if signature.library is NUMPY  # see `_as_tensor`
+            if signature.library is NUMPY  # see `as_tensor`
         }
         graph = Graph(tuple(leaf.with_arrays(copies) for leaf in graph.leaves), graph.outputs)
         if wanted:
@@ -129,7 +129,7 @@ def _share_storage(a: torch.Tensor, b: Any) -> bool:
     return second.data_ptr() < first.data_ptr() + first.nbytes()
 
 
-def _as_tensor(array: Any) -> torch.Tensor:
+def as_tensor(array: Any) -> torch.Tensor:
     """A NumPy array is copied, since autograd could not tell if it changed before the backward pass."""
     if isinstance(array, torch.Tensor):
         return array

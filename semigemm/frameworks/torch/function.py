@@ -13,8 +13,8 @@ from semigemm.passes.gradient.chain import completed
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Frame
-from semigemm.runtime.eager import eager
 from semigemm.runtime.gradients import Passes
+from semigemm.runtime.libraries.base import TRACED
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.runtime.runs import Run
 from semigemm.runtime.stage import Site
@@ -103,7 +103,7 @@ class _Function(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @eager
+    @torch._disable_dynamo
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> Any:
         node, gradients = ctx.node, {}
         given = {at: seed.contiguous() for at, seed in enumerate(seeds) if seed is not None}
@@ -119,6 +119,11 @@ class _Function(torch.autograd.Function):
 def _checked(tensor: torch.Tensor, array: Array, device: str) -> torch.Tensor:
     """A tensor that autograd hands to a backward pass, in a form that kernels can read."""
     found, _, tensor = TORCH.view(tensor, array.name)
+    if found.device is TRACED:
+        raise DomainError(
+            "the forward pass of this call was not traced or transformed, so its backward pass cannot be; "
+            "use torch.func.vjp or jacrev, or trace both passes together"
+        )
     if (found.device, found.dtype, found.shape) != (device, array.dtype, array.shape):
         raise DomainError(
             f"{array.name} was {array.dtype} {array.shape} on {device} in the forward pass, "

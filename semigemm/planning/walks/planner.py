@@ -68,7 +68,9 @@ class _Outliner:
 
     def walking(self) -> Outline:
         walk, frontier = self._walk, self._frontier
-        cell = self._entry if walk.samples is None else self._entry[1:]
+        cell = list(self._entry)
+        if walk.samples is not None:
+            del cell[walk.batches]
         root = Link(const(walk.root), (*cell, *[const(0)] * (self._axes - len(cell))))
         state = frontier.start(root) | dict.fromkeys(self._listed, const(0))
         phases = [assigning("start", _IS_FIRST, state)]
@@ -119,7 +121,7 @@ class _Outliner:
         stores = list[Store]()
         for at in (at for at, path in enumerate(walk.paths) if path.stop == number):
             stores += self._noting(
-                at, [known[axis] for axis in stop.cell], both(visit.counts, frontier.is_new)
+                at, [known[axis] for axis in stop.cell[walk.batches :]], both(visit.counts, frontier.is_new)
             )
         for array, winner in zip(walk.winners, visit.winners, strict=False):
             stores.append(Store(array.at(*self._entry), winner, _IS_FIRST))

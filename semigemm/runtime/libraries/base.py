@@ -26,6 +26,9 @@ class Signature(NamedTuple):
     autocast: str | None = None  # the dtype of matrix products, inside `torch.autocast`
 
 
+TRACED = "traced"
+"""The device of an array that a framework is tracing. It has no address, and its lengths may be symbols."""
+
 View = tuple[Signature, int, Any]
 """A signature, the address of element 0, and its owner: the user's array, or a copy fit for kernels."""
 
@@ -37,10 +40,15 @@ class Library(ABC):
     has_pool = True  # whether `empty` is quick, and safe to drop early on its stream, as temporaries need
     follows_streams = True  # if not, a call on a GPU returns only once its kernels have finished
     most_axes: float = 64
+    framework = ""  # the package of `frameworks` that makes its traced calls
 
     @abstractmethod
     def view(self, array: Any, name: str) -> View:
         """Raises, speaking of the array as `name`, if kernels cannot take it."""
+
+    def is_traced(self, array: Any) -> bool:
+        """Whether a call on this array must be an operation of the library, rather than run at once."""
+        return False
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: str) -> tuple[Any, int]:

@@ -69,6 +69,12 @@ def read(capsule: Any) -> Contents:
     return Contents(tensor.data + tensor.byte_offset, dtype, shape, tuple(strides), writable)
 
 
+def address_in(capsule: Any) -> int:
+    """A quick `read`, for an array whose layout is known."""
+    tensor, _ = _opened(capsule)
+    return tensor.data + tensor.byte_offset
+
+
 def on_device(owner: Any, contents: Contents, ordinal: int, max_version: Any) -> Any:
     """A capsule of CUDA memory that keeps `owner` alive.
 

@@ -1,4 +1,4 @@
-"""JAX's arrays, outside its transformations. JAX has no stream to join, so a call waits before and after.
+"""JAX's arrays. Outside a computation JAX has no stream to join, so a call waits before and after.
 
 On the CPU nothing here runs an XLA computation: inside `jax.pure_callback`, one would wait for ever behind
 the computation that made the callback.
@@ -14,9 +14,10 @@ import numpy as np
 
 from semigemm.errors import DeviceError, DomainError
 from semigemm.problem.operands import Array
-from semigemm.runtime.libraries.base import Library, View, require_version
+from semigemm.runtime.libraries.base import TRACED, Library, Signature, View, ordinal, require_version
 from semigemm.runtime.libraries.dlpack import DLPack
 from semigemm.runtime.libraries.numpy import NUMPY
+from semigemm.scalar import dtypes
 
 _ALIGNMENT = 64  # bytes, at which JAX takes over host memory without a copy
 
@@ -24,7 +25,7 @@ _ALIGNMENT = 64  # bytes, at which JAX takes over host memory without a copy
 class Jax(DLPack):
     """Results go to `home`, a JAX device, and are committed to it if an operand is."""
 
-    name = "JAX"
+    name, framework = "JAX", "jax"
 
     def __init__(self, home: Any = None, committed: bool = False) -> None:
         super().__init__()
@@ -32,16 +33,20 @@ class Jax(DLPack):
 
     def view(self, array: Any, name: str) -> View:
         require_version("JAX", jax.__version__, (0, 8), f"pass np.asarray of {name}")
-        if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
-            raise DomainError(
-                f"{name} is a {type(array).__name__}, which holds no data: semigemm takes JAX's arrays only "
-                "outside jit, grad and vmap, or through jax.pure_callback"
-            )
-        if array.is_deleted():
+        if not isinstance(array, jax.Array):
+            raise DomainError(f"{name} is a {type(array).__name__}; of JAX's objects, pass an array")
+        if not isinstance(array, jax.core.Tracer) and array.is_deleted():
             raise DomainError(f"{name} has been deleted or donated")
+        if self.is_traced(array):
+            dtype = dtypes.name_of(array.dtype, f"the dtype of {name}")
+            return Signature(XLA, TRACED, dtype, array.shape, (), writable=False), 0, array
         signature, address, capsule = super().view(array, name)
         [home] = array.devices()
         return signature._replace(library=_placed(home, array.committed), writable=False), address, capsule
+
+    def is_traced(self, array: Any) -> bool:
+        """An array on several devices goes through XLA too, which gathers it."""
+        return isinstance(array, jax.core.Tracer) or len(array.devices()) > 1
 
     def among(self, libraries: Iterable[Library]) -> Library:
         return next((other for other in libraries if isinstance(other, Jax) and other._committed), self)
@@ -71,11 +76,30 @@ class Jax(DLPack):
         return _run_plainly(array.transpose, self._home)
 
     def cached_memory(self, device: str) -> int:
-        statistics = self._home.memory_stats() or {}
-        return max(0, statistics.get("pool_bytes", 0) - statistics.get("bytes_in_use", 0))
+        return _idle_memory(self._home)
 
     def _export(self, array: Any, on_host: bool) -> Any:
         return array.block_until_ready().__dlpack__()
+
+
+class Xla(Jax):
+    """The arrays of a traced call, whose outputs and temporaries are XLA's to allocate."""
+
+    has_pool = True
+
+    def transposed(self, array: Any) -> Any:
+        return array.T
+
+    def cached_memory(self, device: str) -> int:
+        if device == "cpu":
+            return 0
+        homes = jax.local_devices(backend="gpu")
+        return sum(_idle_memory(home) for home in homes if home.local_hardware_id == ordinal(device))
+
+
+def _idle_memory(home: Any) -> int:
+    statistics = home.memory_stats() or {}
+    return max(0, statistics.get("pool_bytes", 0) - statistics.get("bytes_in_use", 0))
 
 
 @lru_cache(maxsize=1024)
@@ -99,4 +123,4 @@ def _run_plainly(function: Callable[[], Any], home: Any) -> Any:
 
 
 _placed = cache(Jax)
-LIBRARY = Jax()
+LIBRARY, XLA = Jax(), Xla()

@@ -8,10 +8,11 @@ from math import inf
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from semigemm.errors import DeviceError, DomainError, NondeterministicError
-from semigemm.runtime.libraries.base import Library, Signature, View
+from semigemm.runtime.libraries.base import TRACED, Library, Signature, View
 from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 
@@ -24,27 +25,26 @@ _has_autocast = torch._C._is_any_autocast_enabled
 _is_transforming = torch._C._are_functorch_transforms_active
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("PROXY", "FAKE", "FUNCTIONAL")]
 
-_TRACED = (
-    "semigemm cannot run under make_fx, torch.export, torch.jit.trace or FakeTensorMode, since "
-    "they do not see its kernels; call it outside them, or use torch.compile, whose graph breaks at it"
-)
+
+def device_name(device: Any) -> str:
+    if device.type not in ("cpu", "cuda"):
+        raise DeviceError(f"a tensor is on {device}; semigemm runs on the CPU and on CUDA devices")
+    return str(device) if device.type == "cuda" else "cpu"
 
 
 @lru_cache(maxsize=4096)
 def _signature(device: Any, dtype: Any, shape: Any, strides: Any, *flags: Any) -> Signature:
     """`flags` are the fields of a signature that follow its strides."""
-    if device.type not in ("cpu", "cuda"):
-        raise DeviceError(f"a tensor is on {device}; semigemm runs on the CPU and on CUDA devices")
-    place = str(device) if device.type == "cuda" else "cpu"
-    return Signature(LIBRARY, place, dtypes.name_of(dtype, "a tensor's dtype"), tuple(shape), strides, *flags)
+    name = dtypes.name_of(dtype, "a tensor's dtype")
+    return Signature(LIBRARY, device_name(device), name, tuple(shape), strides, *flags)
 
 
-def _refuse_tracing() -> None:
-    """Raises if operations are being recorded or faked. Modes that only watch, as profilers do, may stay."""
+def is_tracing() -> bool:
+    """Whether operations are being recorded or faked. Modes that only watch, like profilers, do not count."""
+    if _is_jit_tracing():
+        raise DomainError("torch.jit.trace cannot record a call of semigemm; use torch.export")
     is_intercepted = any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
-    is_exported = torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
-    if is_intercepted or is_exported or _is_jit_tracing():
-        raise DomainError(_TRACED)
+    return is_intercepted or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
 
 
 def _autocast(array: Any) -> str | None:
@@ -54,25 +54,29 @@ def _autocast(array: Any) -> str | None:
 
 
 class Torch(Library):
-    name = "PyTorch"
+    name, framework = "PyTorch", "torch"
     most_axes = inf
 
     def view(self, array: Any, name: str) -> View:
-        if _count_modes() or _has_function_mode() or _is_jit_tracing():
-            _refuse_tracing()
         if not isinstance(array, torch.Tensor):
+            if isinstance(array, torch.SymInt | torch.SymFloat):
+                return Signature(self, TRACED, array.node.pytype.__name__, (), ()), 0, array
             raise DomainError(f"{name} is a {type(array).__name__}; of PyTorch's objects, pass a tensor")
         if array.is_nested:
             raise DomainError(f"{name} is a nested tensor; pad it with the semiring's zero")
         if array.layout is not torch.strided:
             raise DomainError(f"{name} has layout {array.layout}; pass its to_dense()")
         writable = not array.is_inference() or torch.is_inference_mode_enabled()
+        autocast = _autocast(array) if _has_autocast() else None
+        if self.is_traced(array):
+            dtype = dtypes.name_of(array.dtype, "a tensor's dtype")
+            return Signature(self, TRACED, dtype, tuple(array.shape), (), writable, False, autocast), 0, array
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:
             address = array.data_ptr()
         except RuntimeError as error:
-            raise DomainError(f"{name} holds no data of its own, as inside torch.func or vmap") from error
+            raise DomainError(f"{name} holds no data of its own, as under is_grads_batched=True") from error
         if address == array.storage_offset() * array.element_size() and array.numel():  # null storage
             if array._is_zerotensor():  # as autograd passes for some gradients
                 return self.view(array.clone(), name)
@@ -80,14 +84,18 @@ class Torch(Library):
                 f"{name} is a {type(array).__name__} with no memory of its own: it wraps other tensors, "
                 "or its storage has been freed"
             )
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
-            raise DomainError(f"{name} has a tangent, but semigemm has gradients in reverse mode only")
         tracked = array.requires_grad and torch.is_grad_enabled()
-        autocast = _autocast(array) if _has_autocast() else None
         signature = _signature(
             array.device, array.dtype, array.shape, array.stride(), writable, tracked, autocast
         )
         return signature, address, array
+
+    def is_traced(self, array: Any) -> bool:
+        if (_count_modes() or _has_function_mode() or _is_jit_tracing()) and is_tracing():
+            return True
+        if _is_transforming() or type(array) is FakeTensor:
+            return True
+        return forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
 
     def lender(self, owner: Any) -> Any:
         if not isinstance(owner, torch.Tensor):
@@ -128,8 +136,6 @@ class Torch(Library):
                 array = new()
             except RuntimeError as error:
                 raise DeviceError(f"PyTorch cannot allocate {dtype} {shape} on {device}: {error}") from error
-            if _is_transforming() and torch._C._functorch.is_functorch_wrapped_tensor(array):
-                raise DomainError("a new tensor holds no data of its own inside this torch.func transform")
             return array, array.data_ptr()
 
         return make

@@ -105,7 +105,7 @@ def with_kept(recurrence: Recurrence, read: Mapping[str, Array]) -> Recurrence:
     """The recurrence, which also leaves those of its tables and checkpoints that are read."""
     taps = [tap for table in recurrence.tables for tap in whole_taps(table)]
     prefixes = tuple(f"checkpoints of {name} along " for name in recurrence.owners)
-    for array in (array for name, array in read.items() if name.startswith(prefixes)):
+    for array in (a for name, a in read.items() if name.startswith(prefixes) and a not in recurrence.makes):
         for cut in cuts_of(recurrence):
             taps += replace(cut, count=array.shape[0] + 1).checkpoints.values()
     kept = (tap for tap in taps if tap.target.value.name in read)

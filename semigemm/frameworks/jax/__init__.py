@@ -1,0 +1,1 @@
+"""Calls on JAX's tracers, as one primitive."""

@@ -1,0 +1,198 @@
+"""Calls inside `torch.compile`."""
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+
+import semigemm as sg
+from tests.devices import assert_same
+from tests.frameworks.calls import (
+    EACH_CASE,
+    FORWARD,
+    LOG_PRODUCT,
+    PRODUCT,
+    WIDEST,
+    crf_loss,
+    crf_problem,
+    plain_crf_losses,
+)
+
+INDUCTOR = pytest.param("inductor", marks=pytest.mark.full)
+
+
+@pytest.fixture(autouse=True)
+def afresh():
+    torch.compiler.reset()
+
+
+def whole(function, backend="aot_eager", **options):
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def leaves(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.rand(shape, generator=generator, dtype=torch.float64).requires_grad_() for shape in shapes]
+
+
+def assert_alike(compiled, plain, *operands):
+    """In their results, and in the gradients of the first result."""
+    found = []
+    for function in (compiled, plain):
+        results = function(*operands)
+        first = results[0] if isinstance(results, tuple) else results
+        wanted = [x for x in operands if torch.is_tensor(x) and x.requires_grad]
+        found.append((results, torch.autograd.grad((first**2).sum(), wanted) if wanted else ()))
+    assert_close(*found)
+
+
+@EACH_CASE
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_call_is_part_of_a_whole_graph(case, dynamic):
+    operands = [torch.tensor(array, requires_grad=True) for array in case.operands()]
+    assert_alike(whole(case.function, dynamic=dynamic), case.function, *operands)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_tagger_trains_as_it_does_in_plain_pytorch(device, backend):
+    *data, weights = crf_problem()
+    data = [torch.tensor(array, device=device) for array in data]
+    weights = [torch.tensor(array, device=device, requires_grad=True) for array in weights]
+    optimiser, loss_of, losses = torch.optim.SGD(weights, lr=0.5), whole(crf_loss, backend), []
+    for _ in range(10):
+        optimiser.zero_grad()
+        (loss := loss_of(*weights, *data)).backward()
+        optimiser.step()
+        losses.append(loss.item())
+    assert_same(losses, plain_crf_losses(10, 0.5), tolerance=1e-5)
+    assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
+def test_one_graph_serves_every_size(backend):
+    def model(A, E, w):
+        smooth = sg.contract("y[b,t,j] := E[b,t+k,j] * w[k]", E=E, w=w)
+        lengths = torch.full(smooth.shape[:1], smooth.shape[1])
+        spread = sg.contract(
+            "y[b,n] := z[b] * n  (n in 0:$N)", z=FORWARD(A=A, E=smooth, L=lengths), N=E.shape[1]
+        )
+        return spread.sin()
+
+    counter = CompileCounterWithBackend(backend)
+    compiled = whole(model, counter, dynamic=True)
+    for batch, length, states, width in ((5, 9, 4, 3), (2, 6, 3, 2), (3, 12, 3, 3)):
+        assert_alike(compiled, model, *leaves((states, states), (batch, length, states), (width,)))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["y[i] := x[2i] * z[0]", "y[i] := x[i+1] * z[i+0]", "y[i] := x[i+k] * z[0] (k in 0:6)"]
+)
+def test_a_shape_that_is_not_affine_in_the_sizes_is_traced_again(text):
+    def model(x, z):
+        return sg.contract(text, x=x, z=z) + 1
+
+    compiled = whole(model, dynamic=True)
+    for lengths in ((8, 11), (9, 11), (12, 7), (3, 7)):
+        x, z = (tensor.detach() for tensor in leaves(*lengths))
+        assert_close(compiled(x, z), model(x, z))
+
+
+SCALE = 2.0
+
+
+def scaled(x):
+    return x * SCALE
+
+
+def test_what_a_call_takes_from_outside_may_change(monkeypatch):
+    def times(factor):
+        return lambda x: x * factor
+
+    def model(x, f, e, semiring):
+        return sg.contract("s := f(x[i]) * $e", x=x, f=f, e=e, semiring=semiring)
+
+    x, compiled = torch.tensor([1.0, 3.0]), whole(model)
+    for rest in ((times(2), 1.0, None), (times(3), 1.0, None), (scaled, 0.5, None), (scaled, 7.0, WIDEST)):
+        assert_close(compiled(x, *rest), model(x, *rest))
+    monkeypatch.setattr(f"{__name__}.SCALE", 0.5)
+    assert compiled(x, scaled, 7.0, WIDEST) == 1.5
+
+    run = whole(lambda program, x: program(x=x))
+    assert [run(sg.compile(f"({reducer}) s := x[i]"), x) for reducer in ("max", "min")] == [3, 1]
+
+
+def test_programs_and_functions_may_be_made_inside(monkeypatch):
+    def model(A, B):
+        first, second = sg.compile(PRODUCT, semiring="log"), sg.compile(PRODUCT, semiring="max_plus")
+        raised = sg.contract("y[i,j] := f(B[i,j])", B=B, f=lambda x: x**SCALE)
+        return first(A=A, B=raised) + second(A=A, B=B) + sg.einsum(A, [0, 1], B, [1, 2], dtype=np.float64)
+
+    compiled = whole(model)
+    assert_alike(compiled, model, *leaves((2, 3), (3, 2)))
+    monkeypatch.setattr(f"{__name__}.SCALE", 3.0)
+    assert_alike(compiled, model, *leaves((2, 3), (3, 2)))
+
+
+def test_a_given_output_is_written():
+    def model(x, w, bins):
+        totals = x.cos()
+        sg.contract("H[p[n]] += w[n] * H[0]", H=totals, p=bins, w=w)
+        return totals
+
+    assert_alike(whole(model), model, *leaves(3, 4), torch.tensor([2, 0, 2, 1]))
+    out = torch.zeros(2, 2)
+    whole(lambda a, out: sg.matmul(a, a, out=out))(torch.ones(2, 2), out)
+    assert out.tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
+def test_bad_data_raises_from_inside(backend):
+    gather = whole(lambda x, p: sg.contract("y[i] := x[p[i]]", x=x, p=p), backend)
+    assert gather(torch.tensor([5.0, 7.0]), torch.tensor([1, 0])).tolist() == [7, 5]
+    with pytest.raises(IndexError, match="leaves its axis"):
+        gather(torch.tensor([5.0, 7.0]), torch.tensor([1, 2]))
+
+
+def test_what_cannot_be_traced_breaks_the_graph_or_is_refused_by_name():
+    def model(w, bins):
+        return sg.contract("H[p[n]] := w[n]", w=w.sin(), p=bins).cos() * float(sg.einsum("i->", [1, 2]))
+
+    operands = *leaves(4), torch.tensor([2, 0, 2, 1])
+    assert_alike(torch.compile(model, backend="aot_eager"), model, *operands)
+    torch.compiler.reset()
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="only the data can tell the shape of H"):
+        whole(model)(*operands)
+    with pytest.raises(sg.ShapeError, match="inner lengths 3 and 2 differ"):
+        torch.compile(sg.matmul, backend="aot_eager")(*leaves((2, 3), (2, 3)))
+
+
+def test_transforms_inside_a_graph():
+    def model(A, B):
+        gradient = torch.func.grad(lambda a: LOG_PRODUCT(A=a, B=B).sum())
+        return torch.func.vmap(gradient)(A), torch.func.jvp(lambda b: LOG_PRODUCT(A=A[0], B=b), (B,), (B,))[1]
+
+    A, B = (tensor.detach() for tensor in leaves((2, 3, 4), (4, 2)))
+    assert_close(whole(model)(A, B), model(A, B))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_graph(backend):
+    def model(x, direction):
+        with forward_ad.dual_level():
+            best = sg.einsum("i->", forward_ad.make_dual(x, direction), semiring="max_plus")
+            return forward_ad.unpack_dual(best).tangent
+
+    assert whole(model, backend)(torch.tensor([1.0, 3.0]), torch.tensor([5.0, 7.0])) == 7
+
+
+def test_autocast_inside_a_graph():
+    def model(A, B):
+        with torch.autocast("cpu"):
+            return sg.matmul(A, B), LOG_PRODUCT(A=A, B=B)
+
+    A, B = (tensor.detach().float().requires_grad_() for tensor in leaves((3, 4), (4, 2)))
+    assert [result.dtype for result in whole(model)(A, B)] == [torch.bfloat16, torch.float32]
+    assert_alike(whole(model), model, A, B)
