@@ -13,6 +13,7 @@ from itertools import accumulate
 from math import prod
 
 from semigemm.passes.bands import Band, Followed, bands_of, runs_along
+from semigemm.passes.gradient.guards import unguarded
 from semigemm.problem.copies import elementwise
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.operands import Array, size_of
@@ -94,7 +95,7 @@ def embedded(graph: Graph, large: Sequence[Problem], bands: Mapping[Problem, Ban
             statements.append(_Embedding(makers, bands.get(statement, {})).of(reader))
         else:
             statements += Graph((statement,), ()).mapped(lambda p: _Embedding(makers, {}).of(p)).statements
-    return Graph(tuple(statements), graph.outputs)
+    return unguarded(Graph(tuple(statements), graph.outputs))
 
 
 def _with_finalisers_reads(problem: Problem, large: Collection[str]) -> list[Problem]:

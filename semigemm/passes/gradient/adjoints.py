@@ -15,9 +15,10 @@ from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import TRUE, all_of, apply, const
 from semigemm.scalar.derivatives import Slope, derivative, is_holomorphic, is_one, scaled
-from semigemm.scalar.expr import Expr, indices_in, valued_loads
+from semigemm.scalar.expr import Expr, indices_in, loads_in, valued_loads
 
 ONE = const(1)
+_LARGEST_SCALE = 16  # of a seed, which a large one might take out of range where the whole term is not
 
 
 class Share(NamedTuple):
@@ -67,13 +68,15 @@ def adjoints(
                 contraction(title, *as_gather(target, _factors(seed, share, slope), extents_of(problem)))
                 for slope in slopes
             )
-            found.append(Adjoint(array.name, tuple(map(_arranged, parts))))
+            found.append(Adjoint(array.name, tuple(map(arranged, parts))))
     return tuple(found)
 
 
 def _factors(seed: Expr, share: Share, slope: Slope | None) -> list[Factor]:
     """As in PyTorch, a complex gradient is the seed times the conjugate of the derivative."""
     rate, reached = slope or Slope(const(0), TRUE)
+    constant, rate = _without_constant(rate)
+    seed = scaled(seed, constant)
     own, counts = scaled(share.weight, rate), all_of([share.valid, reached])
     factors = [*share.others, *([] if is_one(own) else [Factor((own,), counts)])]
     conjugates = [
@@ -83,7 +86,21 @@ def _factors(seed: Expr, share: Share, slope: Slope | None) -> list[Factor]:
     return [Factor((seed,), counts if is_one(own) else TRUE), *conjugates]
 
 
-def _arranged(problem: Problem) -> Problem:
+def _without_constant(rate: Expr) -> tuple[Expr, Expr]:
+    """A real constant and the rest, if the rate joins several loads, as `2 * (x[i] - y[j]) * -1` does.
+
+    The constant can then scale the seed once, rather than every term.
+    """
+    scale, rest = 1.0, rate
+    while rest.op == "mul" and dtypes.is_float(rest.dtype):
+        number, other = sorted(rest.args, key=lambda arg: arg.op != "const")
+        if number.op != "const" or not 1 <= abs(scale * number.value) <= _LARGEST_SCALE:
+            break
+        scale, rest = scale * number.value, other
+    return (const(scale, rest.dtype), rest) if rest is not rate and len(loads_in([rest])) > 1 else (ONE, rate)
+
+
+def arranged(problem: Problem) -> Problem:
     """Puts the output's rows on the left, and fuses factors whose pairwise product would take much memory."""
     innermost = set(indices_in(problem.subscripts[-1:]))
     factors = sorted(problem.factors, key=lambda factor: not innermost.isdisjoint(factor_indices(factor)))

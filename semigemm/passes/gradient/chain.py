@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from semigemm.passes.gradient import rules
+from semigemm.passes.gradient import rules, thin
 from semigemm.passes.gradient.activity import dependents, depends_on
+from semigemm.passes.gradient.adjoints import Adjoint, Backward
 from semigemm.passes.gradient.ledger import Ledger, Thresholds
 from semigemm.passes.gradient.recurrent.backward import through_recurrence
 from semigemm.passes.gradient.recurrent.windows import with_kept
@@ -65,17 +66,25 @@ class _Chain:
         taken = {*graph.inputs, *tables, *(array.name for array in (*made, *seeds.values()))}
         self._ledger = Ledger(taken, thresholds, chooses)
         self._large = {a.name for a in made if a.nbytes > thresholds.large and a not in graph.outputs}
+        self._makers = {problem.outputs[0].name: problem for problem in graph.problems}
+        self._thin: defaultdict[str, list[Problem]] = defaultdict(list)  # parts that are never made
+        self._active: set[str] = set()  # the arrays that depend on those whose gradients are wanted
 
     def to(self, wanted: Sequence[Array]) -> Graph:
-        active, statements = dependents(self._graph, [array.name for array in wanted]), list[Statement]()
+        self._active = active = dependents(self._graph, [array.name for array in wanted])
+        statements: list[Statement] = []
         for problem in reversed(list(self._graph.leaves)):
             if isinstance(problem, Recurrence):
                 room = self._thresholds.room / len(self._recurrences)
                 statements += through_recurrence(problem, active, self._parts, self._ledger, room)
                 continue
-            if not (
-                any(self._parts[array.name] for array in problem.outputs) and depends_on(problem, active)
-            ):
+            if not depends_on(problem, active):
+                continue
+            for part in self._thin.pop(problem.outputs[0].name, []):
+                reached = thin.carried(problem, self._general(problem), part)
+                found = Graph(tuple(self._spelt_out(problem, reached, {})), ())
+                statements += found.mapped(partial(_as_derived, problem, {})).statements
+            if not any(self._parts[array.name] for array in problem.outputs):
                 continue
             seeds = {
                 f"gradient of {array.name}": self._ledger.total(
@@ -95,7 +104,7 @@ class _Chain:
         shifts = is_small and is_shiftable(problem, self._thresholds.shifting)
         general = rules.backward(problem, wanted, rules.needs_correction(problem) and not shifts)
         if not (shifts and self._chooses):
-            return self._ledger.spelt_out(general, seeds, self._parts)
+            return self._spelt_out(problem, general, seeds)
 
         # Each shortcut is tried in turn. Whichever runs leaves one part for each array.
         parts = {name: self._ledger.new(problem.reads[name]) for name in sorted(wanted)}
@@ -109,6 +118,27 @@ class _Chain:
         for name, part in parts.items():
             self._parts[name].append(part)
         return statements
+
+    def _general(self, problem: Problem) -> Backward:
+        return rules.backward(
+            problem, self._active.intersection(problem.reads), rules.needs_correction(problem)
+        )
+
+    def _spelt_out(self, problem: Problem, backward: Backward, seeds: Mapping[str, Array]) -> list[Statement]:
+        """The statements of the problem's pass, less the thin parts, which wait for their arrays' makers."""
+        made = []
+        for adjoint in backward.adjoints:
+            if self._is_carried(adjoint):
+                self._thin[adjoint.array].append(_as_derived(problem, seeds, adjoint.parts[0]))
+            else:
+                made.append(adjoint)
+        return self._ledger.spelt_out(backward._replace(adjoints=tuple(made)), seeds, self._parts)
+
+    def _is_carried(self, adjoint: Adjoint) -> bool:
+        maker, least = self._makers.get(adjoint.array), min(thin.LEAST_SIZE, self._thresholds.large)
+        if not maker or maker.outputs[0].nbytes <= least or not thin.is_thin(adjoint):
+            return False
+        return thin.can_carry(maker, self._general(maker))
 
 
 def _as_derived(source: Problem, seeds: Mapping[str, Array], problem: Problem) -> Problem:

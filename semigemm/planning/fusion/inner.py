@@ -1,12 +1,12 @@
 """Turns a problem's inner statements into nests, each of which a fused kernel can work out in registers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.contractions import nest_of
-from semigemm.planning.nest import Nest
-from semigemm.planning.network import contractions_of, network_of
+from semigemm.planning.nest import Nest, new_serial
+from semigemm.planning.network import Purpose, contractions_of, network_of
 from semigemm.planning.order import order_of_factors
 from semigemm.planning.plan import Plan
 from semigemm.planning.stores import stores_of
@@ -60,16 +60,18 @@ class Inner:
             raise Unfusable
         algebra = statement.algebra
         order = order_of_factors(network_of(statement), statement.optimize, algebra.semiring.commutative)
-        intermediates, last, _ = contractions_of(statement, order)
+        intermediates, last, _ = contractions_of(statement, order, serial=new_serial())
+        for purpose, step, _ in intermediates:
+            if purpose is not Purpose.CONTRACT or EXACT in algebra.dtypes:
+                raise Unfusable
+            self._add_nest(step, nest_of(step, shared=False, arg=False, scatters=False))
         nest = nest_of(last, shared=False, arg=False, scatters=False)
         result = algebra.result(nest.accumulator.finish)
         targets = tuple(array.at(*statement.subscripts) for array in statement.outputs)
         values, faults = stores_of(statement, result, targets, check)
-        if intermediates or faults:  # a kernel has nowhere to report that a score has overflowed
+        if faults:  # a kernel has nowhere to report that a score has overflowed
             raise Unfusable
-        nest = replace(nest, title=statement.title).writing(targets, values)
-        self.nests.append(nest)
-        self.makers.update((array.name, nest) for array in statement.outputs)
+        self._add_nest(statement, nest, values)
         if check:
             self.checks += plan_checks(statement.checks, statement.extents)
         for array, field in zip(statement.outputs, () if statement.finaliser else result, strict=False):
@@ -77,3 +79,10 @@ class Inner:
                 bounds, (least, greatest) = bounds_of(field), dtypes.limits(array.dtype)
                 if not bounds.infinities and least < bounds.low and bounds.high < greatest:
                     self._bounds[array.name] = bounds
+
+    def _add_nest(self, statement: Problem, nest: Nest, values: Sequence[Expr] | None = None) -> None:
+        """Adds the nest that writes the statement's outputs: its own result, unless `values` are given."""
+        targets = [array.at(*statement.subscripts) for array in statement.outputs]
+        nest = replace(nest, title=statement.title).writing(targets, values)
+        self.nests.append(nest)
+        self.makers.update((array.name, nest) for array in statement.outputs)
