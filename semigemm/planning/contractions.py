@@ -63,7 +63,9 @@ def nest_of(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest
     if arg:
         depth = prod(extents[name] for name in reduced)
         accumulator = with_arg(accumulator, "int32" if depth < 2**31 else "int64")
-    return Nest(title, extents, free, reduced, element, accumulator, valid, shared=shared)
+    return Nest(
+        title, extents, free, reduced, element, accumulator, valid, shared=shared, algebra=statement.algebra
+    )
 
 
 def _auxiliary_nest(purpose: Purpose, statement: Problem) -> Nest:

@@ -13,6 +13,7 @@ from semigemm.scalar.affine import index
 from semigemm.scalar.build import TRUE, apply, cast, const
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.semiring.accumulator import Accumulator, Element, folding
+from semigemm.semiring.algebra import Algebra
 
 MOST_READS = 256  # array elements that one nest may name; beyond this, a compile grows faster than its text
 
@@ -42,6 +43,7 @@ class Nest:
     shared: bool = False
     auxiliary: bool = False
     label: str = ""  # see `Step`
+    algebra: Algebra | None = None  # whose plus the accumulator applies, where a strategy may need its traits
 
     @property
     def work(self) -> int:

@@ -8,11 +8,14 @@ from semigemm.planning.ragged import plan_ragged
 from semigemm.planning.shifted import shifted_exponentials
 from semigemm.planning.sides import split
 from semigemm.planning.signs import with_signs
+from semigemm.planning.windowed.boxes import separated
+from semigemm.planning.windowed.edges import with_edges_apart
 from semigemm.scalar.build import TRUE
 
 # A pass over each side pays when every element is then used this often, in a nest of this many terms.
 _LEAST_REUSE = 16
 _LEAST_WORK = 1 << 20
+_LEAST_WINDOW_WORK = 1 << 19  # the terms from which a window is worth several steps
 
 
 def plan_nest(nest: Nest, settings: Settings) -> Plan:
@@ -20,6 +23,13 @@ def plan_nest(nest: Nest, settings: Settings) -> Plan:
         return fused
     if in_groups := plan_ragged(nest):
         return in_groups
+    parts = [nest]
+    if nest.work >= _LEAST_WINDOW_WORK and not (nest.locks or nest.shared):
+        parts = [part for each in separated(nest) for part in with_edges_apart(each)]
+    return [action for part in parts for action in _plan_product(part, settings)]
+
+
+def _plan_product(nest: Nest, settings: Settings) -> Plan:
     step = lower(nest)
     _, rows, columns, depth = step.layout.sizes
     if (

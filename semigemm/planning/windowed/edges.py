@@ -1,0 +1,153 @@
+"""Cuts a nest into its interior, where `pad`, `clamp`, `mod` and `reflect` do nothing, and its edges.
+
+    y[i] := x[mod(i+a-1)] * w[a]        becomes        y[i+1] = x[i+a] * w[a]              (i in 0:n-2)
+                                                       e[side,u] := x[mod((n-1)*side + u - 1)]
+                                                       y[(n-1)*side] = e[side,a] * w[a]
+
+An edge copies what its windows read, so it pays for a subscript once an element, and not once a term.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from semigemm.planning.nest import Nest, Write, elementwise, temporaries
+from semigemm.planning.windowed.slides import Slide, forms_under, has_room_for, outermost_first, slides_of
+from semigemm.problem.boundaries import reflection_in
+from semigemm.scalar.affine import Affine, affine, ceil_div, index, size
+from semigemm.scalar.build import apply, const, rebuilt, substitute
+from semigemm.scalar.expr import Expr, fold, indices_in, loads_in, walk
+
+_SIDE = "#side"
+_THIN = 16  # outputs along the contiguous axis, below which an edge's copy is laid along another
+
+
+def with_edges_apart(nest: Nest) -> list[Nest]:
+    """The nests that together do this one's work. Only those of the edges keep their guards."""
+    interior = _interior(nest)
+    if not interior:
+        return [nest]
+    slides, edges = slides_of(nest), list[Nest]()
+    for name in outermost_first(nest, interior):
+        extent, before, after = (
+            nest.extents[name],
+            interior[name].start,
+            nest.extents[name] - interior[name].stop,
+        )
+        width = max(before, after)
+        sides = 2 if before and after else 1
+        if sides * width >= extent:
+            return [*edges, *_copying(nest, slides)]
+        edge = replace(nest, title=f"the edges along {name} of {nest.title}", auxiliary=True, label="")
+        start: Expr = size("edge", extent - width if after else 0)
+        if sides == 2:  # both are as wide as the wider, so that one nest makes them
+            edge = replace(edge, extents={**edge.extents, _SIDE: 2}, free=(_SIDE, *edge.free))
+            start = apply("mul", start, index(_SIDE))
+        edges += _copying(_part(edge, name, start, width), slides)
+        nest = _part(nest, name, size("interior", width if before else 0), extent - sides * width)
+    return [nest, *edges]
+
+
+def _interior(nest: Nest) -> dict[str, range]:
+    """For each output's index that has edges, the values at which all its subscripts stay on their axes."""
+    found: dict[str, range] = {}
+    loops = {name: range(extent) for name, extent in nest.extents.items()}
+    for load in loads_in(nest.term):
+        for subscript, length in zip(load.args, load.value.shape, strict=True):
+            form = _wanted(subscript)
+            moving = [
+                name for name in nest.free if form and name in form.coefficients and len(loops[name]) > 1
+            ]
+            if not form or len(moving) != 1:
+                continue
+            (name,), step = moving, form.coefficients[moving[0]]
+            low, high = form.bounds(loops | {name: range(1)})
+            least, greatest = (-low, length - 1 - high) if step > 0 else (high - length + 1, low)
+            known = found.get(name, loops[name])
+            start, stop = ceil_div(least, abs(step)), greatest // abs(step) + 1
+            found[name] = range(max(known.start, start), min(known.stop, stop))
+    return {name: values or range(0) for name, values in found.items() if values != loops[name]}
+
+
+def _wanted(subscript: Expr) -> Affine | None:
+    """The affine form that a subscript keeps within its axis, if it is such a one."""
+    if reflection := reflection_in(subscript):
+        return affine(reflection[0])
+    if subscript.op == "min" and subscript.args[0].op == "max":
+        return affine(subscript.args[0].args[0])
+    return affine(subscript.args[0]) if subscript.op == "mod" else None
+
+
+def _part(nest: Nest, name: str, start: Expr, extent: int) -> Nest:
+    """The nest for so many values of an index, without the guards that do nothing there."""
+    extents = {**nest.extents, name: extent}
+
+    def moved(roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        return _without_idle_guards(
+            substitute(roots, {index(name): apply("add", index(name), start)}), extents
+        )
+
+    valid, *term = moved((nest.valid, *nest.term))
+    writes = tuple(Write(*moved(write)) for write in nest.writes)
+    return replace(nest, extents=extents, valid=valid, term=tuple(term), writes=writes)
+
+
+def _without_idle_guards(roots: Sequence[Expr], extents: Mapping[str, int]) -> tuple[Expr, ...]:
+    loops = {name: range(extent) for name, extent in extents.items()}
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        expr = rebuilt(expr, args)
+        if expr.op not in ("lt", "le", "min", "max", "mod") or expr.args[0].dtype != "int":
+            return expr
+        left, right = map(affine, expr.args)
+        if not (left and right):
+            return expr
+        low, high = right.plus(left, -1).bounds(loops)
+        if expr.op in ("lt", "le"):
+            return const(True) if low >= (1 if expr.op == "lt" else 0) else expr
+        if expr.op == "mod":
+            return expr.args[0] if low > 0 and left.bounds(loops)[0] >= 0 else expr
+        lesser, greater = expr.args if low >= 0 else reversed(expr.args)
+        return expr if low < 0 < high else lesser if expr.op == "min" else greater
+
+    return fold(roots, visit)
+
+
+def _copying(nest: Nest, slides: Sequence[Slide]) -> list[Nest]:
+    """A nest that copies what the windows of this one read, and this one reading the copies."""
+    values = _read_by_position(nest, slides)
+    used = indices_in(values)
+    slides = [slide for slide in slides if slide.output in used]
+    extents = {name: nest.extents[name] for name in outermost_first(nest, used)}
+    positions: dict[Expr, Expr] = {}
+    for slide in slides:
+        taps = nest.extents[slide.tap]
+        extents.pop(slide.tap, None)
+        extents[slide.output] = slide.span(extents[slide.output], taps)
+        positions |= slide.reading(index(slide.output), taps)
+    if not slides or not has_room_for(nest, extents):
+        return [nest]
+
+    names = list(extents)
+    if nest.extents[names[-1]] < _THIN:
+        names.sort(key=nest.extents.__getitem__)
+    _, copies = temporaries("edge", extents, names, [value.dtype for value in values])
+    copying = elementwise(f"copy {nest.title}", extents, names, substitute(values, positions))
+    if 2 * copying.work > nest.work:
+        return [nest]
+    read = substitute(copies, {index(each.output): each.position(nest.extents[each.tap]) for each in slides})
+    valid, *term = substitute((nest.valid, *nest.term), dict(zip(values, read, strict=True)))
+    return [copying.writing(copies), replace(nest, valid=valid, term=tuple(term))]
+
+
+def _read_by_position(nest: Nest, slides: Sequence[Slide]) -> list[Expr]:
+    """The loads and the masks that depend on the window only through the position that it reads."""
+    taps = {slide.tap for slide in slides}
+
+    def is_copied(expr: Expr) -> bool:
+        if expr.op != "load" and not (expr.dtype == "bool" and not loads_in([expr])):
+            return False
+        forms = forms_under([expr]).values()
+        slid = any(not taps.isdisjoint(form.coefficients) for form in forms)
+        return slid and all(slide.is_followed_by(form) for slide in slides for form in forms)
+
+    return list(filter(is_copied, walk((nest.valid, *nest.term), is_copied)))

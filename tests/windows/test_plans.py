@@ -1,0 +1,106 @@
+"""Flat boxes in passes and edges apart give the oracle's results, and cost what they should."""
+
+import random
+from math import prod
+
+import numpy as np
+import pytest
+
+import semigemm as sg
+from semigemm.planning import strategies
+from semigemm.planning.step import is_plain
+from semigemm.planning.windowed import boxes
+from semigemm.scalar.build import TRUE
+from semigemm.scalar.expr import loads_in
+from tests import algebras
+from tests.devices import On, assert_same, device_named, seeds
+from tests.test_conformance import ROWS
+from tests.windows.cases import EDGES, Axis, Window, random_window
+
+IMAGE = np.zeros((1024, 1024), np.float32)
+
+
+@pytest.fixture
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(strategies, "_LEAST_WINDOW_WORK", 0)
+    monkeypatch.setattr(boxes, "_PASS", 0)
+
+
+def windows_with_terms(rng):
+    """An unsigned dtype has no zero for a window that lies wholly in the padding."""
+    name, dtype, mode = rng.choice(ROWS + [row for row in ROWS if row[2] == "arg"] * 3)
+    while True:
+        window = random_window(rng)
+        if not dtype.startswith("u") or all(axis.edge != "pad" for axis in window.axes):
+            return window, name, dtype, mode
+
+
+@pytest.mark.parametrize(
+    ("device", "seed"),
+    [*seeds("simulator", 12, 400), *seeds("cpu", 2, 200), *seeds("cuda", 20, 200, pytest.mark.gpu)],
+)
+def test_generated_windows(device, seed, at_any_size):
+    window, *row = windows_with_terms(random.Random(seed))
+    print(window.text("="), *row)
+    window.check(On(device_named(device)), *row, seed)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "mode", "passes"),
+    [
+        ("max_plus", "float32", "arg", 4),
+        ("lexicographic", "float32", "arg", 4),
+        ("plus_times", "int32", "+=", 2),
+        ("counting_max_plus", "float32", "=", 2),
+    ],
+)
+def test_only_an_idempotent_plus_counts_terms_twice(name, dtype, mode, passes, at_any_size):
+    window = Window((Axis(12, 11, "pad", 5, 5), Axis(9, 9, "reflect", 4, 1, dilation=-1)))
+    steps = window.check(On(device_named("simulator")), name, dtype, mode, seed=0)
+    assert sum(not each.step.auxiliary for each in steps) == passes
+
+
+def box(edge, width, reducer="(max)"):
+    margin = f", {width // 2}" if edge == "pad" else ""
+    ranges = f"a in 0:{width}, b in 0:{width}, i in 0:1024, j in 0:1024"
+    read = f"x[{edge}(i+a-{width // 2}{margin}), {edge}(j+b-{width // 2}{margin})]"
+    return f"{reducer} y[i,j] := {read} ({ranges})"
+
+
+def terms_of(steps):
+    return sum(prod(each.step.layout.sizes) for each in steps)
+
+
+@pytest.mark.parametrize("semiring", ["max_plus", algebras.semiring("branching")])
+def test_a_wide_box_costs_little_more_than_a_narrow_one(semiring):
+    narrow, wide = (
+        sg.compile(box("pad", w, ""), semiring=semiring).explain(x=IMAGE).steps for w in (15, 101)
+    )
+    assert terms_of(narrow) < 32 * IMAGE.size
+    assert terms_of(wide) < 1.6 * terms_of(narrow)
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_only_the_edges_have_guards(edge):
+    steps = sg.compile(box(edge, 5, "(+)")).explain(x=IMAGE).steps
+    guarded = [
+        each
+        for each in steps
+        if each.step.spec.valid is not TRUE or not all(map(is_plain, loads_in(each.step.spec.operands)))
+    ]
+    assert 0 < terms_of(guarded) < 0.01 * terms_of(steps)
+
+
+def test_a_window_may_overwrite_its_own_input(on, at_any_size):
+    x = np.random.default_rng(0).permutation(40).astype(float)
+    expected = np.lib.stride_tricks.sliding_window_view(np.pad(x, 6, "wrap"), 13).max(1)
+    on.contract("(max) x[i] = x[mod(i+a)] (a in -6:7)", x=x)
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize("edge", ["pad", "reflect"])
+def test_a_memory_limit_holds(edge):
+    x = np.random.default_rng(0).random((1024, 1024), np.float32)
+    program = sg.compile(box(edge, 9), memory_limit=1 << 20)
+    assert program.explain(x=x).memory <= 1 << 20
+    assert_same(program(x=x), sg.contract(box(edge, 9), x=x))
