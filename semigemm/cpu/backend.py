@@ -71,6 +71,9 @@ class CpuBackend:
     def wants_signs(self, step: Step) -> bool:
         return False  # packing sees every value, and notes what matters
 
+    def wants_window_parts(self, step: Step) -> bool:
+        return True
+
     def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
         schedule = _given(preferences, Schedule)
         return schedule.fuses if schedule else fusion.pays(step)

@@ -33,6 +33,7 @@ from semigemm.runtime.backend import Preferences
 _OWN_KERNEL = 2**33  # terms from which even a shared step is worth a kernel of its own
 _WORTH_A_SURVEY = 2**34  # terms in float32, provided that M and N are each at least `_WIDE`
 _WIDE = 512
+_WORTH_PARTS = 2**27  # terms of a window, which then take longer than several launches do
 _CANDIDATES = 8
 
 
@@ -117,6 +118,9 @@ class CudaBackend:
         if work < _WORTH_A_SURVEY or min(sizes[1:3]) < _WIDE:
             return False
         return folds.kind_for(step, Signs.PLUS_ZERO, device) != folds.kind_for(step, Signs.ANY, device)
+
+    def wants_window_parts(self, step: Step) -> bool:
+        return prod(step.layout.sizes) >= _WORTH_PARTS
 
     def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
         if isinstance(preferences.schedule, Schedule):

@@ -76,9 +76,10 @@ class Offer(NamedTuple):
     - `signs`: it runs the step so much faster when it knows `Step.signs` that finding them pays.
     - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
     - `fusion`: it runs the step, which is `Fused`, faster than it would run its parts in blocks.
+    - `window`: the step is long enough to be worth the launches of a window's passes and edges.
     """
 
-    feature: Literal["signs", "in place", "fusion"]
+    feature: Literal["signs", "in place", "fusion", "window"]
     step: Step
     taken: Callable[[], "Plan"]
     declined: Callable[[], "Plan"]

@@ -8,8 +8,10 @@ from semigemm.planning.ragged import plan_ragged
 from semigemm.planning.shifted import shifted_exponentials
 from semigemm.planning.sides import split
 from semigemm.planning.signs import with_signs
+from semigemm.planning.step import Step
 from semigemm.planning.windowed.boxes import separated
 from semigemm.planning.windowed.edges import with_edges_apart
+from semigemm.problem.operands import size_of
 from semigemm.scalar.build import TRUE
 
 # A pass over each side pays when every element is then used this often, in a nest of this many terms.
@@ -23,14 +25,29 @@ def plan_nest(nest: Nest, settings: Settings) -> Plan:
         return fused
     if in_groups := plan_ragged(nest):
         return in_groups
-    parts = [nest]
-    if nest.work >= _LEAST_WINDOW_WORK and not (nest.locks or nest.shared):
-        parts = [part for each in separated(nest) for part in with_edges_apart(each)]
-    return [action for part in parts for action in _plan_product(part, settings)]
+    step, parts = lower(nest), _window_parts(nest, settings)
+    if parts == [nest]:
+        return _plan_product(nest, step, settings)
+
+    def in_parts() -> Plan:
+        return [action for part in parts for action in _plan_product(part, lower(part), settings)]
+
+    return [Offer("window", step, in_parts, lambda: _plan_product(nest, step, settings))]
 
 
-def _plan_product(nest: Nest, settings: Settings) -> Plan:
-    step = lower(nest)
+def _window_parts(nest: Nest, settings: Settings) -> list[Nest]:
+    """The passes and the edges of a window, as far as `memory_limit` leaves room for their temporaries."""
+    if nest.work < _LEAST_WINDOW_WORK or nest.locks or nest.shared:
+        return [nest]
+    for passes in (separated(nest), [nest]):
+        parts = [part for each in passes for part in with_edges_apart(each)]
+        written = {array for part in parts for array in part.written}
+        if settings.memory_limit is None or size_of(written) <= settings.memory_limit:
+            return parts
+    return [nest]
+
+
+def _plan_product(nest: Nest, step: Step, settings: Settings) -> Plan:
     _, rows, columns, depth = step.layout.sizes
     if (
         nest.work < _LEAST_WORK

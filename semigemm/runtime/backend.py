@@ -69,6 +69,9 @@ class Backend(Protocol):
     def wants_signs(self, step: Step) -> bool:
         """Whether knowing `step.signs` could save more than a survey of both sides and a wait cost."""
 
+    def wants_window_parts(self, step: Step) -> bool:
+        """Whether the step is long enough to be worth the launches of a window's passes and edges."""
+
     def wants_fused(self, step: Fused, preferences: Preferences) -> bool:
         """Whether `prepare` takes the step, and expects it to beat its parts run in blocks."""
 

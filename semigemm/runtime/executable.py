@@ -140,6 +140,8 @@ def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
     """Whether the back end can use the offer's feature."""
     if offer.feature == "signs":
         return backend.wants_signs(offer.step)
+    if offer.feature == "window":
+        return backend.wants_window_parts(offer.step)
     if isinstance(offer.step, Fused):
         return backend.wants_fused(offer.step, preferences)
     return backend.runs_in_place(offer.step, preferences)

@@ -107,7 +107,8 @@ class Window:
         elements = self.elements(name, dtype, seed)
         expected = self.result(algebra, elements)
         if mode == "+=":
-            expected = np.frompyfunc(algebra.plus, 2, 1)(elements["y"], expected)
+            with np.errstate(invalid="ignore"):
+                expected = np.frompyfunc(algebra.plus, 2, 1)(elements["y"], expected)
         given = {}
         for key, array in elements.items():
             order, step = np.arange(array.ndim), LAYOUTS[seed % len(LAYOUTS)][-1]

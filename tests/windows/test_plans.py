@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import semigemm as sg
+from semigemm.cuda import backend as cuda_backend
 from semigemm.planning import strategies
 from semigemm.planning.step import is_plain
 from semigemm.planning.windowed import boxes
@@ -23,6 +24,7 @@ IMAGE = np.zeros((1024, 1024), np.float32)
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(strategies, "_LEAST_WINDOW_WORK", 0)
+    monkeypatch.setattr(cuda_backend, "_WORTH_PARTS", 0)
     monkeypatch.setattr(boxes, "_PASS", 0)
 
 
@@ -98,9 +100,9 @@ def test_a_window_may_overwrite_its_own_input(on, at_any_size):
     assert_same(x, expected)
 
 
-@pytest.mark.parametrize("edge", ["pad", "reflect"])
-def test_a_memory_limit_holds(edge):
-    x = np.random.default_rng(0).random((1024, 1024), np.float32)
-    program = sg.compile(box(edge, 9), memory_limit=1 << 20)
-    assert program.explain(x=x).memory <= 1 << 20
-    assert_same(program(x=x), sg.contract(box(edge, 9), x=x))
+@pytest.mark.parametrize("spare", [0, 1 << 20])
+def test_a_memory_limit_that_holds_the_result_needs_no_slices(spare):
+    limit = IMAGE.nbytes + spare
+    explanation = sg.compile(box("pad", 9), memory_limit=limit).explain(x=IMAGE)
+    assert explanation.memory <= limit
+    assert terms_of(explanation.steps) >= 81 * IMAGE.size

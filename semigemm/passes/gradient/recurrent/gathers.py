@@ -78,7 +78,7 @@ def _landings(subscript: Expr, axis: str, length: int, extents: Mapping[str, int
             _Landing((here, last), (apply("lt", last, wanted),)),
         ]
     if inner.op == "mod" and affine(inner.args[0]):
-        return [_in_any_lap(here, *inner.args, axis, length, extents)]
+        return [_in_any_lap(here, inner.args[0], inner.args[1], axis, length, extents)]
     if (reflection := reflection_in(inner)) and affine(reflection[0]):
         mirrored = apply("sub", inner.args[1].args[0], here)
         return [_in_any_lap(phase, *reflection, axis, 2 * length, extents) for phase in (here, mirrored)]
