@@ -116,16 +116,44 @@ def two_threads(n: int) -> Case:
     )
 
 
-def other(text: str, semiring: Any, dtype: str, row: Callable[..., Any], field: int | None = None) -> Case:
+def scatter(bins: int, terms: int = 4_000_000) -> Case:
+    positions, (weights,) = np.random.default_rng(0).integers(0, bins, terms), normal("float64", (terms,))
+    call = partial(sg.compile("y[p[i]] = x[i]"), y=np.zeros(bins), p=positions, x=weights)
+
+    def on_one() -> np.ndarray:
+        with threads():
+            return call()
+
+    return Case(
+        call,
+        partial(np.allclose, np.bincount(positions, weights)),
+        peers={"one thread": on_one, "np.bincount": partial(np.bincount, positions, weights)},
+        context=partial(threads, 2),
+    )
+
+
+def counting(n: int = 1024) -> Case:
+    a, b = (np.rint(x * 30) for x in normal("f4", (n, n), (n, n)))
+    check = rows_match(lambda i: (a[i, :, None] + b == _best(a[i, :, None], b)).sum(0))
+    return Case(
+        partial(sg.compile(PRODUCT, semiring="counting_max_plus"), A=a, B=b),
+        lambda result: check(result[1]),
+        operations=2 * n**3,
+        peers={"max-plus": partial(sg.compile(PRODUCT, semiring="max_plus"), A=a, B=b)},
+        targets=[Target(0.3, of="max-plus")],
+        context=threads,
+    )
+
+
+def other(text: str, semiring: Any, dtype: str, row: Callable[..., Any]) -> Case:
     """A row with no peer, which shows that other semirings, dtypes and terms are vectorised too."""
     n = 1024
     a, b = (
         (x > 2 if dtype == "bool" else np.rint(x * 30).astype(dtype)) for x in normal("f4", (n, n), (n, n))
     )
-    check = rows_match(lambda i: row(a[i, :, None], b))
     return Case(
         partial(sg.compile(text, **({"semiring": semiring} if semiring else {})), A=a, B=b),
-        lambda result: check(result if field is None else result[field]),
+        rows_match(lambda i: row(a[i, :, None], b)),
         operations=2 * n**3,
         context=threads,
     )
@@ -151,9 +179,8 @@ ROWS: dict[str, Callable[[], Case]] = {
     "a user's max-plus f32, n = 1024": partial(other, PRODUCT, OWN, "float32", _best),
     "max-plus i32, n = 1024": partial(other, PRODUCT, "max_plus", "int32", _best),
     "max-plus i16, n = 1024": partial(other, PRODUCT, "max_plus", "int16", _best),
-    "counting max-plus f32, n = 1024": partial(
-        other, PRODUCT, "counting_max_plus", "float32", lambda a, b: (a + b == _best(a, b)).sum(0), 1
-    ),
+    "counting max-plus f32, n = 1024": counting,
+    "scatter into 1000 bins on two threads": partial(scatter, 1000),
     "boolean, n = 1024": partial(other, PRODUCT, "boolean", "bool", lambda a, b: (a & b).any(0)),
     "L1 distance f32, n = 1024": partial(other, DISTANCE, None, "float32", lambda a, b: abs(a - b).sum(0)),
 }

@@ -13,6 +13,7 @@ import numpy as np
 from semigemm.codegen.names import Names
 from semigemm.cpu import emit, kernels, threads
 from semigemm.cpu.blocking import Blocking
+from semigemm.cpu.copies import copies_for
 from semigemm.cpu.emit.fused.panels import fused_panel_bytes
 from semigemm.cpu.emit.packed import panel_bytes
 from semigemm.cpu.emit.variant import Call, FusedVariant, Variant
@@ -75,6 +76,10 @@ class KernelLaunch:
         self._step, self._kernel, self.schedule = step, kernel, kernel.blocking.schedule
         self._tasks = kernel.blocking.blocks * kernel.blocking.pieces
         self.scratch = self._tasks * kernel.state_bytes if kernel.variant.split else 0
+        shares = min(self._tasks, int(kernel.cycles / THREAD_CYCLES))
+        self._copies = None if self.scratch else copies_for(step, shares, kernel.processor)
+        if self._copies:
+            self.scratch = self._copies.nbytes
         self._groups: list[object] = []  # threads that race to start may each make their own
         self._run: Callable[[Frame], None] = self._start
 
@@ -128,6 +133,22 @@ class KernelLaunch:
             if finish:
                 finish(pack(0, kernel.blocking.blocks, 0, partials, never, *words), setup)
 
+        def through_copies(frame: Frame) -> None:
+            copies, words, (_owner, memory) = self._copies, operands(frame), frame.allocate(scratch)
+            assert copies
+
+            def work(copy: int, _: int, stop: int) -> None:
+                _workspace, address = workspaces.reserve(size)
+                first, last = copy * tasks // copies.count, (copy + 1) * tasks // copies.count
+                compute(pack(first, last, address, 0, stop, *copies.redirected(words, memory, copy)), setup)
+
+            threads.share(
+                work, copies.count, copies.count, threads.count(), kernel.cycles > copies.count * CHUNK_CYCLES
+            )
+            copies.merge(words, memory)
+
+        if self._copies:
+            return through_copies
         brief = not finish and size <= SMALL_WORKSPACE and kernel.cycles < 2 * THREAD_CYCLES
         return briefly if brief else in_chunks
 

@@ -229,7 +229,5 @@ def _check_bounds(statement: Contraction, use: Use, ranges: Mapping[str, range])
         reached = low if low < use.allowed.start else high
         allowed = f"{use.allowed.start}:{use.allowed.stop}"
         message = f"this subscript of {use.access.value} reaches {reached}, outside {allowed}"
-        advice = (
-            "only a literal such as -1 counts from the end; mod, clamp, reflect and pad pass the edges"
-        )
+        advice = "only a literal such as -1 counts from the end; mod, clamp, reflect and pad pass the edges"
         raise OutOfBoundsError(statement.pointing(message, [use.subscript], use.note, advice))

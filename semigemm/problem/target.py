@@ -34,7 +34,8 @@ def output_subscripts(translator: Translator) -> tuple[tuple[Expr, ...], tuple[i
         low, high = (0, -1) if is_empty(form, translator.loops) else form.bounds(translator.loops)
         if low and not shifted:
             message = f"a new array starts at 0, but this subscript starts at {low}"
-            advice = f"add +_ to shift it to 0, as in {target.value}[{next(iter(form.coefficients), 'i')}+_]"
+            name = next(iter(form.coefficients), "i")
+            advice = f"add +_ to shift it to 0, as in {target.value}[{name}+_], or give {name} a range"
             raise ShapeError(statement.pointing(message, [subscript], advice))
         shape.append(high - low + 1)
         if given is not None and given[axis] != shape[-1]:

@@ -51,6 +51,23 @@ def test_any_number_of_threads_is_used_and_gives_the_same_bits(subscripts, shape
     np.testing.assert_allclose(results[0], np.einsum(subscripts, *map(np.float64, operands)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("reducer", ["+", "max", "logsumexp"])
+def test_threads_share_a_scatter_and_give_the_same_bits(reducer, crews, monkeypatch):
+    rng = np.random.default_rng(0)
+    p, x = rng.integers(0, 37, 300_000), rng.standard_normal((300_000, 3))
+    fold = {"+": np.add, "max": np.maximum, "logsumexp": np.logaddexp}[reducer]
+    expected = [fold.reduce(x[p == at], 0) for at in range(37)]
+    results = set()
+    for count in (1, 3):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", str(count))
+        crews.clear()
+        y = sg.compile(f"({reducer}) y[p[i],c] := x[i,c]")(p=p, x=x)
+        np.testing.assert_allclose(y, expected, rtol=1e-10)
+        assert crews[-1][1] == count <= crews[-1][0]
+        results.add(y.tobytes())
+    assert len(results) == 1
+
+
 def test_blas_is_held_to_the_number_of_threads_and_then_released(monkeypatch):
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

@@ -119,3 +119,8 @@ def test_slices_that_take_longer_than_their_copies():
     result = streamed(PRODUCT.format(":="), options, A=a, B=b)
     for i in range(0, 8192, 511):
         assert_same(result[i], (a[i, :, None] + b).max(0))
+
+
+def test_a_recurrence_that_does_not_fit_is_refused(options):
+    with pytest.raises(sg.ShapeError, match="over memory_limit"):
+        sg.contract("s[0,j] := A[0,j];  s[t,j] := s[t-1,j] + A[t,j];  y[j] := s[-1,j]", A=A, **options)
