@@ -16,6 +16,7 @@ CHAIN = """
     z[b] := a[b,L[b]-1,j]
 """
 ATTENTION = "S[i,j] := q[i,c] * k[j,c];  (logsumexp) Z[i] := S[i,j];  o[i,c] := exp(S[i,j] - Z[i]) * k[j,c]"
+NEAREST = "D[i,j] := (X[i,k] - Y[j,k])**2;  (min 2) d[i,r] := D[i,j]"
 WARPING = """
     D[0,0] := 0
     D[i+1,j+1] := (D[i,j] ⊕ D[i,j+1] ⊕ D[i+1,j]) * (x[i] - y[j])**2
@@ -89,6 +90,11 @@ CASES = {
     "top-k": Case(
         lambda x, y: flat(*sg.argcontract("(min 2) d[i,r] := (x[i] - y[j])**2", x=x, y=y)), ((3,), (5,))
     ),
+    "top-k": Case(
+        lambda x, y: flat(*sg.argcontract("(max 2) d[i,r] := x[i,k] * y[k]", x=x, y=y)), ((3, 4), (4,))
+    ),
+    "nearest": one(lambda X, Y: sg.contract(NEAREST, X=X, Y=Y), (3, 2), (5, 2)),
+    "window": one(lambda x, w: sg.contract("y[i] := x[pad(i-a,2,0)] * w[a]", x=x, w=w), (5,), (3,)),
     "recurrence": one(lambda A, E: FORWARD(A=A, E=E, L=LENGTHS), (3, 3), (2, 4, 3), quick=True),
     "wavefront": one(lambda x, y: sg.contract(WARPING, x=x, y=y, semiring="min_plus"), (4,), (3,)),
     "path": Case(lambda A, E: flat(*VITERBI.arg(A=A, E=E, L=LENGTHS)), ((3, 3), (2, 4, 3))),
