@@ -12,7 +12,11 @@ _adapter: Any = None
 
 
 def is_compiling() -> bool:
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    """Whether `torch.compile` is reading this code, or is watching for functions to read as it runs."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    return torch.compiler.is_dynamo_compiling() or bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
 
 
 def _at_compile_time(function: Function) -> Function:

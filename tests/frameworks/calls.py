@@ -90,9 +90,6 @@ CASES = {
     "top-k": Case(
         lambda x, y: flat(*sg.argcontract("(min 2) d[i,r] := (x[i] - y[j])**2", x=x, y=y)), ((3,), (5,))
     ),
-    "top-k": Case(
-        lambda x, y: flat(*sg.argcontract("(max 2) d[i,r] := x[i,k] * y[k]", x=x, y=y)), ((3, 4), (4,))
-    ),
     "nearest": one(lambda X, Y: sg.contract(NEAREST, X=X, Y=Y), (3, 2), (5, 2)),
     "window": one(lambda x, w: sg.contract("y[i] := x[pad(i-a,2,0)] * w[a]", x=x, w=w), (5,), (3,)),
     "recurrence": one(lambda A, E: FORWARD(A=A, E=E, L=LENGTHS), (3, 3), (2, 4, 3), quick=True),
@@ -135,17 +132,20 @@ def crf_problem():
     return features, features[..., :3].argmax(2).astype("int32"), lengths, weights
 
 
-GOLD = sg.compile("""
+GOLD = """
     emitted[b] := E[b,t,y[b,t]]   (t in 0:L[b])
     moved[b] := A[y[b,t-1],y[b,t]]   (t in 1:L[b])
     score[b] := emitted[b] + moved[b]
-""")
+"""
 
 
-def crf_loss(weights, transitions, features, tags, lengths):
-    emissions = features @ weights
-    scores = GOLD(E=emissions, A=transitions, y=tags, L=lengths)
-    return (FORWARD(A=transitions, E=emissions, L=lengths) - scores).mean()
+def crf_loss(weights, transitions, features, tags, lengths, check=True):
+    operands = {"A": transitions, "E": features @ weights, "L": lengths, "check": check}
+    return (sg.contract(CHAIN, **operands, semiring="log") - sg.contract(GOLD, **operands, y=tags)).mean()
+
+
+def unchecked_crf_loss(*arrays):
+    return crf_loss(*arrays, check=False)
 
 
 def plain_crf_losses(steps, rate):

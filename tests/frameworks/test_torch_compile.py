@@ -18,6 +18,7 @@ from tests.frameworks.calls import (
     crf_loss,
     crf_problem,
     plain_crf_losses,
+    unchecked_crf_loss,
 )
 
 INDUCTOR = pytest.param("inductor", marks=pytest.mark.full)
@@ -55,7 +56,7 @@ def test_a_call_is_part_of_a_whole_graph(case, dynamic):
     assert_alike(whole(case.function, dynamic=dynamic), case.function, *operands)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", [pytest.param("aot_eager", marks=pytest.mark.full), "inductor"])
 def test_a_tagger_trains_as_it_does_in_plain_pytorch(device, backend):
     *data, weights = crf_problem()
     data = [torch.tensor(array, device=device) for array in data]
@@ -68,6 +69,31 @@ def test_a_tagger_trains_as_it_does_in_plain_pytorch(device, backend):
         losses.append(loss.item())
     assert_same(losses, plain_crf_losses(10, 0.5), tolerance=1e-5)
     assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_an_unchecked_tagger_copies_nothing_to_the_host(mode):
+    *data, weights = crf_problem()
+    data = [torch.tensor(array, device="cuda") for array in data]
+    weights = [torch.tensor(array, device="cuda", requires_grad=True) for array in weights]
+    loss_of, losses = whole(unchecked_crf_loss, "inductor", mode=mode), []
+
+    def train(steps):
+        for _ in range(steps):
+            torch.compiler.cudagraph_mark_step_begin()
+            loss = loss_of(*weights, *data)
+            losses.append(loss.detach().clone())
+            for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+                weight.detach().sub_(gradient, alpha=0.5)
+
+    train(4)
+    with torch.profiler.profile() as profile:
+        train(6)
+    names = [event.name for event in profile.events()]
+    assert not [name for name in names if "DtoH" in name or "StreamSynchronize" in name]
+    assert any(("GraphLaunch" if mode == "reduce-overhead" else "semigemm::run") in name for name in names)
+    assert_same(torch.stack(losses).cpu(), plain_crf_losses(10, 0.5), tolerance=1e-5)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
@@ -156,6 +182,7 @@ def test_bad_data_raises_from_inside(backend):
         gather(torch.tensor([5.0, 7.0]), torch.tensor([1, 2]))
 
 
+@pytest.mark.filterwarnings("error:Dynamo detected")  # as it would in semigemm's own code
 def test_what_cannot_be_traced_breaks_the_graph_or_is_refused_by_name():
     def model(w, bins):
         return sg.contract("H[p[n]] := w[n]", w=w.sin(), p=bins).cos() * float(sg.einsum("i->", [1, 2]))

@@ -1,5 +1,7 @@
 """Calls inside PyTorch's tracers and modes."""
 
+import io
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -9,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import semigemm as sg
 from semigemm.runtime.libraries.torch import LIBRARY
 from tests.devices import assert_same, python
-from tests.frameworks.calls import FORWARD, VITERBI, WIDEST
+from tests.frameworks.calls import EACH_CASE, FORWARD, VITERBI, WIDEST
 from tests.runtime.test_libraries import EXPECTED, PRODUCT, A, B, product
 
 LEFT, RIGHT = torch.tensor(A), torch.tensor(B)
@@ -103,6 +105,49 @@ class Tagger(torch.nn.Module):
         return FORWARD(A=self.transitions, E=emissions, L=lengths) - best, indices["a"], widest
 
 
+def test_an_exported_program_can_be_transformed():
+    def model(x):
+        return sg.matmul(x, RIGHT, semiring="log").square().sum()
+
+    exported, many = torch.export.export(Calling(model), (LEFT,)).module(), torch.stack([LEFT, LEFT / 2])
+    found, expected = (torch.func.vmap(torch.func.grad(function))(many) for function in (exported, model))
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_graph_from_another_version_is_refused():
+    graph = make_fx(lambda a: sg.matmul(a, a.T))(LEFT).graph
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.semigemm.run.default)
+    with pytest.raises(sg.NotationError, match="export it again"):
+        node.target([LEFT, LEFT.T], "9" + node.args[1], *node.args[2:])
+
+
+@pytest.mark.full
+@EACH_CASE
+def test_every_kind_of_call_is_exported_and_passes_opcheck(case):
+    class Model(torch.nn.Module):
+        def forward(self, x, y):
+            return case.function(x, y)
+
+    example, operands = (tuple(map(torch.tensor, case.operands(seed))) for seed in range(2))
+    exported = torch.export.export(Model(), example)
+    torch.export.save(exported, file := io.BytesIO())
+    file.seek(0)
+    assert_same(tuple(torch.export.load(file).module()(*operands)), case.function(*operands), tolerance=1e-12)
+
+    class Checking(torch.fx.Interpreter):
+        checked = 0
+
+        def call_function(self, target, args, kwargs):
+            if target is torch.ops.semigemm.run.default:
+                inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in args[0]]
+                torch.library.opcheck(target, (inputs, *args[1:]))
+                Checking.checked += 1
+            return super().call_function(target, args, kwargs)
+
+    Checking(make_fx(case.function)(*example)).run(*operands)
+    assert Checking.checked
+
+
 def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
     model, batch, length = Tagger(), torch.export.Dim("batch"), torch.export.Dim("length", min=2)
     example = torch.ones(2, 5, 3), torch.tensor([5, 2])
@@ -111,12 +156,17 @@ def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
     operands = torch.arange(36.0).reshape(3, 4, 3).cos(), torch.tensor([4, 1, 3])
     torch.save(operands, tmp_path / "operands.pt")
     program = f"""
-        import torch, semigemm.frameworks.torch.rules
+        import torch
+        try:
+            torch.export.load("{tmp_path}/tagger.pt2")
+        except Exception:
+            print("refused")
+        import semigemm.torch
         model = torch.export.load("{tmp_path}/tagger.pt2").module()
         results = model(*torch.load("{tmp_path}/operands.pt"))
         torch.save((results, torch.autograd.grad(results[0].sum(), model.transitions)), "{tmp_path}/found.pt")
     """
-    python(program)
+    assert python(program) == "refused"
     results = model(*operands)
     expected = results, torch.autograd.grad(results[0].sum(), model.transitions)
     torch.testing.assert_close(torch.load(tmp_path / "found.pt"), expected)

@@ -29,7 +29,7 @@ _structures: dict[int, Any] = {}  # of each call's result, by the number of its 
 
 def record(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """What the function returns. A call that has no tensor, or cannot be traced, breaks the graph."""
-    if not _has_tensor((*arguments, *keywords.values())):
+    if not (torch.compiler.is_dynamo_compiling() and _has_tensor((*arguments, *keywords.values()))):
         return torch.compiler.disable(function)(*arguments, **keywords)
     number = _hold(function)
     named = {name: _graphable(value) for name, value in keywords.items()}
@@ -39,6 +39,8 @@ def record(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: d
 
 def constant(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The object that the function returns while the graph is traced."""
+    if not torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(function)(*arguments, **keywords)
     return _held(_hold_result(_hold(function), *arguments, **keywords))
 
 
