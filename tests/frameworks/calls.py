@@ -69,7 +69,11 @@ CASES = {
     "tensordot": one(lambda A, B: sg.tensordot(A, B, 1, semiring="min_plus"), (3, 4), (4, 2)),
     "column-major": one(lambda A, B: sg.einsum("ik,kj", A, B, order="F"), (3, 4), (4, 2)),
     "own semiring": one(lambda A, B: sg.matmul(A, B, semiring=WIDEST), (3, 4), (4, 2)),
-    "arg": Case(lambda A, B: flat(*sg.argcontract(PRODUCT, A=A, B=B, semiring="max_plus")), ((3, 4), (4, 2))),
+    "arg": Case(
+        lambda A, B: flat(*sg.argcontract(PRODUCT, A=A, B=B, semiring="max_plus")),
+        ((3, 4), (4, 2)),
+        quick=True,
+    ),
     "network": one(lambda A, B: sg.einsum("ij,jk,kl,lm->i", A, B, A, B, semiring="log"), (3, 4), (4, 3)),
     "network's arg": Case(
         lambda A, B: flat(*sg.argeinsum("ij,jk,kl->", A, B, A, semiring="max_plus")), ((3, 4), (4, 3))

@@ -35,7 +35,10 @@ def _varying_axes(array: Any) -> frozenset[str]:
 def _vary(array: Any, axes: tuple[str, ...]) -> Any:
     if not axes:
         return array
-    return jax.lax.pcast(array, axes, to="varying")
+    lax: Any = jax.lax
+    return (
+        lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
+    )  # JAX 0.8
 
 
 @semigemm_p.def_abstract_eval

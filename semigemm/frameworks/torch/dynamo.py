@@ -34,7 +34,7 @@ def record(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: d
     number = _hold(function)
     named = {name: _graphable(value) for name, value in keywords.items()}
     outputs = _in_graph(number, _graphable(arguments), named, _dual_level())
-    return pytree.tree_unflatten(list(outputs), _structure(number))
+    return pytree.tree_unflatten(list(outputs), _held(_structure(number)))
 
 
 def constant(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -92,8 +92,8 @@ def _routes(number: int) -> Any:
 
 
 @torch.compiler.assume_constant_result
-def _structure(number: int) -> Any:
-    return _structures[number]
+def _structure(number: int) -> int:
+    return _hold(_structures[number])
 
 
 @torch.compiler.assume_constant_result
