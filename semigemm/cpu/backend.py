@@ -13,6 +13,7 @@ import numpy as np
 from semigemm.cpu import blas, choice, fusion, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.processor import Processor, host
+from semigemm.cpu.rows.launch import RowsLaunch
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.sweeps.launch import SweepLaunch
 from semigemm.cpu.sweeps.schedule import SweepSchedule
@@ -20,6 +21,7 @@ from semigemm.cpu.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
+from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import KernelSpec, Layout, Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -35,6 +37,7 @@ class CpuBackend:
     processor: Processor
     name: str = "cpu"
     shares_host_memory: bool = True
+    scatters_in_order: bool = True
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch:
         schedule = _given(preferences, Schedule)
@@ -60,6 +63,9 @@ class CpuBackend:
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch:
         schedule = _given(preferences, SweepSchedule)
         return SweepLaunch(sweep, None if sweep.auxiliary else schedule, self.processor)
+
+    def prepare_rows(self, rows: Rows) -> Launch:
+        return RowsLaunch(rows, self.processor)
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch:
         return SelectionLaunch(selection, self.processor, _given(preferences, Schedule))

@@ -16,6 +16,7 @@ from semigemm.cuda.fusion import choice as fusion
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
+from semigemm.cuda.rows.launch import RowsLaunch
 from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
@@ -24,6 +25,7 @@ from semigemm.cuda.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
+from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Signs, Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -39,6 +41,8 @@ _CANDIDATES = 8
 
 class CudaBackend:
     """One device, which is opened when it is first needed."""
+
+    scatters_in_order = False
 
     def __init__(self, name: str, connect: Callable[[], Runner], shares_host_memory: bool = False) -> None:
         self.name, self.shares_host_memory, self.runner = name, shares_host_memory, cache(connect)
@@ -86,6 +90,9 @@ class CudaBackend:
             return SweepLaunch(sweep, schedule, self.device, self.runner)
         except Unfit as limit:
             raise DeviceError(f"the schedule ({schedule}) cannot run this recurrence: {limit}") from None
+
+    def prepare_rows(self, rows: Rows) -> backend.Launch:
+        return RowsLaunch(rows, self.device, self.runner)
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> backend.Launch:
         _require_known(preferences.schedule)

@@ -81,7 +81,7 @@ def _anonymous(problem: Problem) -> Problem:
 
     def visit(expr: Expr, args: list[Expr]) -> Expr:
         if expr.op == "index":
-            return index(numbers[expr.value])
+            return index(numbers.get(expr.value, expr.value))  # a check may have an index of its own
         return size("", expr.value[1]) if expr.op == "size" else rebuilt(expr, args)
 
     return problem.rewritten(lambda roots: fold(roots, visit))

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from semigemm.planning.nest import Nest
+from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -77,15 +78,16 @@ class Offer(NamedTuple):
     - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
     - `fusion`: it runs the step, which is `Fused`, faster than it would run its parts in blocks.
     - `window`: the step is long enough to be worth the launches of a window's passes and edges.
+    - `order`: it runs `Rows` that scatter, which take their entries one after another.
     """
 
-    feature: Literal["signs", "in place", "fusion", "window"]
-    step: Step
+    feature: Literal["signs", "in place", "fusion", "window", "order"]
+    step: Step | Rows
     taken: Callable[[], "Plan"]
     declined: Callable[[], "Plan"]
 
 
-Work = Step | Sweep | Selection
+Work = Step | Sweep | Selection | Rows
 """What a back end runs."""
 Action = Work | Allocate | Free | Rebase | Host | Choice | Offer
 Plan = list[Action]

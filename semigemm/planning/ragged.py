@@ -8,6 +8,7 @@
 
 No row of a group is twice as long as another, so under half of the work is wasted, however skewed the rows.
 The host sorts the rows into groups. Each group is then an ordinary step, for any back end.
+The rows of a sparse matrix are known to follow one another, and have kernels of their own: see `rows`.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -22,6 +23,8 @@ from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, elementwise, fill, temporaries, temporary
 from semigemm.planning.plan import Choice, Host, Plan
 from semigemm.planning.precision import scattering
+from semigemm.planning.rows.lowering import starts_in
+from semigemm.planning.rows.planner import plan_rows
 from semigemm.problem.limits import Limits, conjuncts, limits_in
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import affine, ceil_div, index, size
@@ -45,9 +48,17 @@ def plan_masked(nest: Nest) -> Plan:
 
 def plan_ragged(nest: Nest) -> Plan:
     """The nest's plan in groups of rows, or none if it has no mask for which that could pay."""
+    found = limits_in(_conditions(nest)) if nest.work else []
+    of_matrices = [limits for limits in found if starts_in(limits)]
+    if len(of_matrices) == 1:
+        return plan_rows(nest, of_matrices[0], lambda: _in_groups(nest, of_matrices) or [lower(nest)])
+    return _in_groups(nest, of_matrices or found)
+
+
+def _in_groups(nest: Nest, candidates: list[Limits]) -> Plan:
     if nest.work < _LEAST_WORK:
         return []
-    found = [limits for limits in limits_in(_conditions(nest)) if _may_pay(nest, limits)]
+    found = [limits for limits in candidates if _may_pay(nest, limits)]
     limited = {limits.name for limits in found}
 
     def priority(limits: Limits) -> tuple[bool, bool, int]:

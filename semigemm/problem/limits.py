@@ -58,7 +58,7 @@ def _ends_in(condition: Expr) -> Iterator[tuple[str, _End]]:
         return
     left, right = condition.args
     for side, other, is_stop in ((left, right, True), (right, left, False)):
-        name, others = _shifted_index(side), indices_in([other])
+        name, others = shifted_index(side), indices_in([other])
         if name and name not in others and (others or loads_in([other])):
             (shift,) = substitute([side], {index(name): const(0)})
             end = apply("sub", cast(other, "int64"), cast(shift, "int64"))
@@ -66,7 +66,7 @@ def _ends_in(condition: Expr) -> Iterator[tuple[str, _End]]:
             yield name, _End(apply("add", end, 1) if is_one_short else end, is_stop, condition)
 
 
-def _shifted_index(side: Expr) -> str | None:
+def shifted_index(side: Expr) -> str | None:
     """The name of the index, if this is one index plus numbers and scalars."""
     scalars = {expr: const(0, expr.dtype) for expr in walk([side]) if expr.op == "scalar"}
     form = affine(*substitute([side], scalars))

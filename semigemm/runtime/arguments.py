@@ -8,6 +8,7 @@ import numpy as np
 from semigemm.errors import NotationError, ShapeError, suggestion
 from semigemm.notation.script import Script
 from semigemm.problem.operands import Number
+from semigemm.problem.sparse import Sparse, is_part
 from semigemm.runtime.functions import traced
 from semigemm.runtime.labels import check_labels, is_labelled
 from semigemm.runtime.libraries import BY_TYPE, library_of
@@ -26,7 +27,7 @@ class Fields(NamedTuple):
 
 
 class Arguments:
-    """One call's operands. `key` pairs each name with a `Signature`, `Fields`, `Number` or `Traced`."""
+    """A call's operands. `key` gives each name a `Signature`, `Fields`, `Number`, `Traced` or `Sparse`."""
 
     __slots__ = ("_functions", "_labelled", "addresses", "given", "key", "owners", "scalars", "tracer")
 
@@ -56,6 +57,8 @@ class Arguments:
 
     def _describe(self, script: Script, semiring: Semiring | None, name: str, value: Any) -> Hashable:
         check_known(script, name)
+        if isinstance(value, Sparse):
+            return value
         if name in script.positional:
             is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
             value = value.item() if is_number and not library_of(value).is_traced(value) else value
@@ -94,7 +97,7 @@ class Arguments:
 
 def check_known(script: Script, name: str) -> None:
     """Refuses a keyword that the text has no use for."""
-    if name in script.mentions:
+    if name in script.mentions or is_part(name):
         return
     script.check_given([name])
     indices = {index: node for statement in script.statements for index, node in statement.indices.items()}

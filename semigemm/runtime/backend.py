@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from semigemm.planning.fusion.fused import Fused
+from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -59,10 +60,13 @@ class Backend(Protocol):
 
     name: str  # "cpu", "cuda:0", …
     shares_host_memory: bool
+    scatters_in_order: bool  # whether `prepare_rows` takes rows that scatter
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
 
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch: ...
+
+    def prepare_rows(self, rows: Rows) -> Launch: ...
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch: ...
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from semigemm.errors import DomainError, IntegerOverflowError, NotationError
 from semigemm.runtime.libraries import library_of
+from semigemm.runtime.sparse.structure import format_of
 from semigemm.scalar import dtypes
 
 
@@ -47,6 +48,8 @@ def _has_one_dtype(operand: Any) -> bool:
 
 
 def _dtype_of(operand: Any) -> str:
+    if format_of(operand, "an operand"):
+        return dtypes.name_of(operand.dtype)
     return library_of(operand).view(operand, "an operand")[0].dtype
 
 

@@ -21,6 +21,7 @@ from semigemm.planning.plan import (
     peak_memory,
     settled,
 )
+from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
@@ -81,6 +82,8 @@ class Executable:
             preferences = Preferences() if step.auxiliary else self.preferences
             if isinstance(step, Sweep):
                 self._launches[id(step)] = step, self.backend.prepare_sweep(step, preferences)
+            elif isinstance(step, Rows):
+                self._launches[id(step)] = step, self.backend.prepare_rows(step)
             elif isinstance(step, Selection):
                 self._launches[id(step)] = step, self.backend.prepare_selection(step, preferences)
             else:
@@ -100,7 +103,7 @@ class Executable:
 
     def _runner(self, action: Action) -> Runner:
         match action:
-            case Step() | Sweep() | Selection():
+            case Step() | Sweep() | Selection() | Rows():
                 return self.launch(action)
             case Allocate(arrays):
                 return partial(_allocate, [(array.name, max(1, array.nbytes)) for array in arrays])
@@ -138,6 +141,8 @@ class Executable:
 
 def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
     """Whether the back end can use the offer's feature."""
+    if isinstance(offer.step, Rows):
+        return backend.scatters_in_order
     if offer.feature == "signs":
         return backend.wants_signs(offer.step)
     if offer.feature == "window":

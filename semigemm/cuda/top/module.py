@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from semigemm.codegen import scalars
-from semigemm.codegen.names import buffer_names
-from semigemm.cuda.kernels.module import Body, Source
+from semigemm.cuda.kernels.flat import FlatModule
 from semigemm.planning.top.selection import SelectionSpec
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.ranking import Ranking
@@ -70,20 +69,12 @@ class Kernel(Hashable, Protocol):
         """Writes the kernel's body."""
 
 
-class SelectionModule(Body):
+class SelectionModule(FlatModule):
     """Collects a kernel's body. With no `names`, the buffers are anonymous."""
 
     def __init__(self, spec: SelectionSpec, names: Sequence[str]) -> None:
-        super().__init__()
+        super().__init__(spec.buffers, spec.parameters, names)
         self.spec, self.entries = spec, Entries(self, spec.ranking)
-        self._names = buffer_names(names or [f"x{at}" for at in range(len(spec.buffers))])
-        self._buffers: set[int] = set()
-        self._parameters: set[int] = set()
-        self._passages = 0
-
-    def values(self, roots: Iterable[Expr], known: Mapping[Expr, str] | None = None) -> list[str]:
-        self._passages += 1
-        return scalars.emit(self, roots, known or {}, self._spell, f"v{self._passages}_")
 
     def deliver(self, run: str, length: str) -> None:
         """Stores the entry `a` at `rank`: of the row's result, or of this run if it will be merged."""
@@ -91,32 +82,8 @@ class SelectionModule(Body):
         with self.block("if IS_FINAL:"):
             for store in self.spec.stores:
                 offset, value = self.values([store.offset, store.value])
-                self._buffers.add(store.buffer)
-                self(f"{self._names[store.buffer]}[{offset}] = {value}")
+                self(f"{self.buffer(store.buffer)}[{offset}] = {value}")
         with self.block("else:"):
             self.entries.declare_global("target")
             self(f"place = {run} * {length} + rank")
             self.entries.write("target", "place", "a")
-
-    def _spell(self, expr: Expr, args: list[str]) -> str:
-        if expr.op == "load":
-            self._buffers.add(expr.value)
-            return f"{self._names[expr.value]}[{args[0]}]"
-        if expr.op == "parameter":
-            self._parameters.add(expr.value)
-            return f"p{expr.value}"
-        if expr.dtype == "int64" and expr.op in ("add", "sub", "mul"):
-            args = [f"uint64({arg})" for arg in args]  # Numba tells LLVM that signed arithmetic never wraps
-        return str(expr.value) if expr.op == "var" else scalars.spell(expr, args)
-
-    def finished(self, threads: int, heading: str) -> Source:
-        spec, first = self.spec, len(self.spec.buffers) + len(self.spec.parameters)
-        out = self._opening(heading, first + len(self._words), threads, 1)
-        with out.block("def kernel(words):"):
-            for at in sorted(self._buffers):
-                out(f'{self._names[at]} = pointer(words[{at}], "{spec.buffers[at]}")')
-            for at in sorted(self._parameters):
-                out(f'p{at} = reinterpret(words[{len(spec.buffers) + at}], "{spec.parameters[at]}")')
-            out(*(f"{name} = words[{at}]" for at, name in enumerate(self._words.values(), first)))
-            out("thread = cuda.threadIdx.x", "", self.text())
-        return Source(out.text(), tuple((key, 1) for key in self._words))

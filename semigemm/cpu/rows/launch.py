@@ -1,0 +1,105 @@
+"""Runs `Rows` with generated kernels: one for the pieces of long rows, and then one for all the rows."""
+
+import struct
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import accumulate
+from math import ceil
+from typing import Any
+
+from semigemm.cpu import kernels, threads
+from semigemm.cpu.launch import THREAD_CYCLES
+from semigemm.cpu.processor import Processor
+from semigemm.cpu.rows import emit
+from semigemm.planning.rows.rows import Rows
+from semigemm.runtime.backend import Frame
+from semigemm.scalar.affine import ceil_div
+from semigemm.scalar.dtypes import is_float, is_signed, itemsize
+
+LEAST_PIECE = 4096  # entries
+_CACHED = 1 << 19  # bytes of an array whose gathers need no prefetch
+_LINES_AHEAD = 64  # cache lines that are asked for before they are needed
+_MOST_SUMS = 8  # vectors of states that stay in registers
+_ENTRY_CYCLES, _ROW_CYCLES = 4, 16
+_LONG_CYCLES = 30_000_000  # the most work that the calling thread does without a look for Ctrl-C
+_CHUNKS = 32  # for each thread, so that one whose rows are long takes fewer
+_NEVER_SET = threads.Stop()
+
+
+def tile_for(rows: Rows, processor: Processor) -> emit.Tile:
+    kinds = rows.spec.accumulator.dtypes
+    width = max(4, *map(itemsize, kinds))
+    far = tuple(at for at, size in enumerate(rows.buffer_sizes) if size > _CACHED)
+    if rows.columns == 1:
+        return emit.Tile(0, 1, False, far, _LINES_AHEAD)
+    lanes = min(processor.vector_bytes // width, 1 << (rows.columns - 1).bit_length())
+    needed, most = ceil_div(rows.columns, lanes), max(1, _MOST_SUMS // len(kinds))
+    vectors = ceil_div(needed, ceil_div(needed, most))
+    ahead = max(8, _LINES_AHEAD // ceil_div(vectors * lanes * width, 64))
+    return emit.Tile(lanes, vectors, rows.columns % (lanes * vectors) > 0, far, ahead)
+
+
+class RowsLaunch:
+    """A scatter runs in one thread, so that its sums have one order."""
+
+    def __init__(self, rows: Rows, processor: Processor) -> None:
+        self._rows, self._processor, spec = rows, processor, rows.spec
+        self.schedule = tile_for(rows, processor)
+        vectors = rows.layers * ceil_div(rows.columns, max(1, self.schedule.lanes))
+        self._cycles = vectors * rows.rows * (_ROW_CYCLES + _ENTRY_CYCLES * rows.length)
+        self._crew = 1 if spec.scatter else max(1, min(int(self._cycles / THREAD_CYCLES), threads.count()))
+        piece = rows.piece(LEAST_PIECE)
+        pieces = rows.entries // piece if spec.consecutive and not spec.scatter else 0
+        self._setup = struct.pack("5q", rows.rows, rows.columns, rows.entries - 1, piece, pieces)
+        self._tasks = {False: rows.layers * rows.rows}  # of each kernel, by whether it is that of the pieces
+        if pieces:
+            self._tasks = {True: rows.layers * pieces, **self._tasks}
+        sums = rows.layers * pieces * rows.columns
+        sizes = (8 * ceil_div(sums * itemsize(dtype), 8) for dtype in spec.accumulator.dtypes)
+        *self._offsets, self.scratch = accumulate(sizes, initial=0)
+        codes = (
+            "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
+            for dtype in spec.parameters
+        )
+        self._pack = struct.Struct(f"={3 + len(self._offsets) + len(rows.buffers)}Q{''.join(codes)}").pack
+
+    @cached_property
+    def _kernels(self) -> list[tuple[Any, int]]:
+        sources = (emit.module(self._rows.spec, self.schedule, of_pieces) for of_pieces in self._tasks)
+        loaded = (kernels.load(source, self._processor).function("compute") for source in sources)
+        return list(zip(loaded, self._tasks.values(), strict=True))
+
+    def __call__(self, frame: Frame) -> None:
+        rows = self._rows
+        _owner, sums = frame.allocate(self.scratch) if self.scratch else (None, 0)
+        words = (
+            *(sums + offset for offset in self._offsets),
+            *(frame.addresses[name] for name in rows.buffers),
+            *(frame.scalars[value] if isinstance(value, str) else value for value in rows.parameters),
+        )
+        for compute, tasks in self._kernels:
+            self._run(compute, tasks, words)
+
+    def _run(self, compute: Any, tasks: int, words: tuple[Any, ...]) -> None:
+        def work(first: int, last: int, stop: int) -> None:
+            compute(self._pack(first, last, stop, *words), self._setup)
+
+        # Rows that are not consecutive may be far longer than the average, as at the hub of a graph.
+        is_bounded = self._rows.spec.consecutive or self._rows.rows * self._rows.entries < _LONG_CYCLES
+        if self._crew == 1 and self._cycles < _LONG_CYCLES and is_bounded:
+            work(0, tasks, _NEVER_SET.address)
+        else:
+            chunks = min(tasks, max(_CHUNKS * self._crew, ceil(self._cycles / _LONG_CYCLES)))
+            threads.share(work, tasks, chunks, self._crew, long_tasks=not is_bounded)
+
+    def identity(self) -> Hashable:
+        return emit.module(self._rows.spec, self.schedule, of_pieces=False)
+
+    def sources(self) -> list[str]:
+        rows, roles = self._rows, {True: "sums the pieces of long rows", False: str(self.schedule)}
+        return [
+            emit.module(
+                rows.spec, self.schedule, of_pieces, rows.buffers, f"{rows.title}\n{roles[of_pieces]}"
+            )
+            for of_pieces in self._tasks
+        ]

@@ -1,0 +1,94 @@
+"""`Rows` with their schedule: a kernel for the pieces of long rows, and then one for all the rows."""
+
+import struct
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+
+from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.module import Geometry
+from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.rows.kernel import Teams, source_of
+from semigemm.cuda.schedules import WARP
+from semigemm.planning.rows.rows import Rows
+from semigemm.runtime.backend import Frame
+from semigemm.scalar.affine import ceil_div
+from semigemm.scalar.dtypes import itemsize
+
+LEAST_PIECE = 256  # entries
+_THREADS = 128
+_TURNS = 4  # entries of the average row that one lane takes
+_MOST_SUMS = 4  # fields of states that one lane holds
+
+
+def teams_for(rows: Rows, device: Device) -> Teams:
+    across = min(WARP, _power_of_two(rows.columns))
+    along = min(WARP // across, _power_of_two(ceil_div(round(rows.length), _TURNS)))
+    needed, most = ceil_div(rows.columns, across), max(1, _MOST_SUMS // len(rows.spec.accumulator.dtypes))
+    each = ceil_div(needed, ceil_div(needed, most))
+    return Teams(across, along, each, each < needed, min(_THREADS, device.threads_per_block))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+class RowsLaunch:
+    def __init__(self, rows: Rows, device: Device, runner: Callable[[], Runner]) -> None:
+        self._rows, self._runner, self.schedule = rows, runner, teams_for(rows, device)
+        piece, teams = rows.piece(LEAST_PIECE), self.schedule
+        pieces = rows.entries // piece if rows.spec.consecutive else 0
+        tiles = ceil_div(rows.columns, teams.across * teams.each)
+        self._words = {
+            "ROWS": rows.rows,
+            "COLUMNS": rows.columns,
+            "PIECE": piece,
+            "PIECES": pieces,
+            "TILES": tiles,
+        }
+
+        # Each kernel's teams, whether it is that of the pieces, and its tasks. A piece takes a whole warp.
+        self.rounds = [(teams, False, rows.layers * rows.rows * tiles)]
+        if pieces:
+            self.rounds.insert(
+                0, (replace(teams, along=WARP // teams.across), True, rows.layers * pieces * tiles)
+            )
+        sums = rows.layers * pieces * rows.columns
+        sizes = (16 * ceil_div(sums * itemsize(dtype), 16) for dtype in rows.spec.accumulator.dtypes)
+        *self._offsets, self.scratch = accumulate(sizes, initial=0)
+        parameters = "".join(PACKED[dtype] for dtype in rows.spec.parameters)
+        self._pack = struct.Struct(f"<{len(rows.buffers)}q{parameters}").pack
+
+    @cached_property
+    def _ready(self) -> list[tuple[Callable[[bytes, int], None], list[str], int]]:
+        """What launches each kernel, the keys of its own words, and its tasks."""
+        ready = []
+        for teams, of_pieces, tasks in self.rounds:
+            source = source_of(self._rows.spec, teams, of_pieces)
+            geometry = Geometry((ceil_div(tasks * teams.size, teams.threads), 1), teams.threads, 0)
+            ready.append((self._runner().launcher(source, geometry), [key for key, _ in source.words], tasks))
+        return ready
+
+    def __call__(self, frame: Frame) -> None:
+        rows, ready = self._rows, self._ready
+        _owner, sums = frame.allocate(self.scratch) if self.scratch else (None, 0)
+        parameters = zip(rows.parameters, rows.spec.parameters, strict=True)
+        head = self._pack(
+            *map(frame.addresses.__getitem__, rows.buffers),
+            *(parameter_value(parameter, dtype, frame) for parameter, dtype in parameters),
+        )
+        words = self._words | {f"SUMS{at}": sums + offset for at, offset in enumerate(self._offsets)}
+        for launch, keys, tasks in ready:
+            words["TASKS"] = tasks
+            launch(head + packed_words([words[key] for key in keys]), frame.stream)
+
+    def identity(self) -> Hashable:
+        return tuple(source_of(self._rows.spec, teams, of_pieces).text for teams, of_pieces, _ in self.rounds)
+
+    def sources(self) -> list[str]:
+        rows, roles = self._rows, {True: "sums the pieces of long rows", False: str(self.schedule)}
+        return [
+            source_of(rows.spec, teams, of_pieces, rows.buffers, f"{rows.title}\n{roles[of_pieces]}").text
+            for teams, of_pieces, _ in self.rounds
+        ]

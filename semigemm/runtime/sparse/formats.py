@@ -1,0 +1,95 @@
+"""What the runtime needs from a library of sparse matrices, and the checks that all of them share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from semigemm.errors import DomainError, ShapeError
+from semigemm.runtime.forks import imported
+from semigemm.runtime.sparse.patterns import Compressed, Findings, Patterns
+from semigemm.scalar import dtypes
+
+
+class Stored(NamedTuple):
+    """A matrix by compressed rows or columns. Its arrays may be the user's, and are never written."""
+
+    pattern: Compressed
+    values: Any
+    is_transposed: bool  # whether the pattern's rows are the matrix's columns
+    is_vouched_for: bool  # whether its library says that it is sorted, and has no duplicates
+
+
+class Format(ABC):
+    """The adapter for one matrix."""
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        self.matrix, self.name = matrix, name
+        if len(matrix.shape) != 2:
+            raise ShapeError(
+                f"{name} is sparse, so it must have two axes, but its shape is {tuple(matrix.shape)}"
+            )
+
+    @property
+    @abstractmethod
+    def patterns(self) -> Patterns:
+        """What works on its pattern."""
+
+    @abstractmethod
+    def stored(self) -> Stored:
+        """The matrix's own arrays if it is compressed, and otherwise a conversion of it."""
+
+    @abstractmethod
+    def tidied(self, stored: Stored) -> Stored:
+        """A copy whose rows are sorted, with duplicates combined as the library combines them."""
+
+    @abstractmethod
+    def adopted(self, array: Any) -> Any:
+        """An array on the matrix's device, as one of its library's, with no copy."""
+
+    @abstractmethod
+    def built(self, pattern: Compressed, values: Any, is_transposed: bool) -> Any:
+        """A new matrix of the library. It shares no memory with the pattern."""
+
+    def malformed(self, fault: str) -> DomainError:
+        return DomainError(f"{self.name} is not a well-formed sparse matrix: {fault}")
+
+    def check_arrays(self, values: Any, *indices: Any) -> None:
+        """Refuses arrays that no kernel could read safely."""
+        if any(len(array.shape) != 1 for array in (values, *indices)):
+            raise self.malformed("its values and its indices must each have one axis")
+        for dtype in (
+            dtypes.name_of(array.dtype, f"the dtype of {self.name}'s indices") for array in indices
+        ):
+            if not dtypes.is_integer(dtype):
+                raise self.malformed(f"its indices must be integers, but are {dtype}")
+        if len(values) != len(indices[-1]):
+            raise self.malformed(f"it has {len(values):,} values for {len(indices[-1]):,} indices")
+
+    def check_compressed(self, stored: Stored) -> Stored:
+        pattern = stored.pattern
+        self.check_arrays(stored.values, pattern.starts, pattern.columns)
+        if len(pattern.starts) != pattern.shape[0] + 1:
+            lines = f"{pattern.shape[0]:,} {'columns' if stored.is_transposed else 'rows'}"
+            raise self.malformed(
+                f"it has {len(pattern.starts):,} pointers for {lines}, and needs one more than those"
+            )
+        return stored
+
+    def check_coordinates(self, values: Any, rows: Any, columns: Any) -> None:
+        """A library's conversion trusts these, and would write anywhere."""
+        for indices, length, line in zip((rows, columns), self.matrix.shape, ("row", "column"), strict=True):
+            self.check_arrays(values, indices)
+            if len(indices) and not 0 <= int(indices.min()) <= int(indices.max()) < length:
+                raise self.malformed(f"a {line} index is outside 0:{length}")
+
+    def check_findings(self, stored: Stored, findings: Findings) -> None:
+        if not findings.has_rows:
+            entries = f"its {len(stored.values):,} entries"
+            raise self.malformed(f"its pointers must run from 0 to the number of {entries}, and never fall")
+        if not findings.is_inside:
+            line = "row" if stored.is_transposed else "column"
+            raise self.malformed(f"a {line} index is outside 0:{stored.pattern.shape[1]}")
+
+
+def host_patterns() -> Patterns:
+    patterns: Patterns = imported("semigemm.cpu.rows.patterns").PATTERNS
+    return patterns

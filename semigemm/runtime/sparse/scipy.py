@@ -1,0 +1,91 @@
+"""SciPy's sparse arrays and matrices, and CuPy's, which have the same interface."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from semigemm.errors import DomainError
+from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
+from semigemm.runtime.sparse.patterns import Compressed, Patterns
+from semigemm.runtime.sparse.sorting import SortingPatterns
+
+
+class SciPy(Format):
+    package, arrays = "scipy.sparse", "numpy"
+
+    @property
+    def patterns(self) -> Patterns:
+        return host_patterns()
+
+    def stored(self) -> Stored:
+        matrix = self.matrix
+        if matrix.format not in ("csr", "csc"):
+            self._check_before_conversion()
+            matrix = matrix.tocsr(copy=True)
+        is_transposed, values, columns = matrix.format == "csc", matrix.data, matrix.indices
+        if isinstance(matrix.indptr, np.ndarray) and matrix.indptr.size:  # SciPy allows room for more entries
+            count = int(matrix.indptr.flat[-1])
+            if 0 <= count <= min(len(values), len(columns)):
+                values, columns = values[:count], columns[:count]
+        shape = matrix.shape[::-1] if is_transposed else matrix.shape
+        is_vouched_for = bool(getattr(matrix, "_has_canonical_format", False))  # the property would read wild
+        stored = Stored(Compressed(shape, matrix.indptr, columns), values, is_transposed, is_vouched_for)
+        self.check_compressed(stored)
+        return stored._replace(pattern=Compressed(shape, *map(self._readable, stored.pattern[1:])))
+
+    def tidied(self, stored: Stored) -> Stored:
+        copy = self.built(stored.pattern, stored.values.copy(), stored.is_transposed)
+        copy.has_sorted_indices = copy.has_canonical_format = False
+        copy.sum_duplicates()
+        return type(self)(copy, self.name).stored()
+
+    def adopted(self, array: Any) -> Any:
+        if getattr(array, "requires_grad", False):
+            raise DomainError(
+                f"a sparse result is of {self.name}'s library, which would lose its gradient; "
+                f"pass {self.name} as a sparse tensor"
+            )
+        return sys.modules[self.arrays].asarray(array)
+
+    def built(self, pattern: Compressed, values: Any, is_transposed: bool) -> Any:
+        package = sys.modules[self.package]
+        kind = "matrix" if isinstance(self.matrix, package.spmatrix) else "array"
+        make = getattr(package, f"{'csc' if is_transposed else 'csr'}_{kind}")
+        columns, starts = (self.adopted(array).copy() for array in (pattern.columns, pattern.starts))
+        matrix = make(
+            (self.adopted(values), columns, starts), shape=pattern.shape[:: -1 if is_transposed else 1]
+        )
+        matrix.has_canonical_format = True
+        return matrix
+
+    def _readable(self, indices: Any) -> Any:
+        """Indices as kernels take them: contiguous and aligned, and of 32 or 64 bits."""
+        is_plain = indices.dtype in (np.dtype(np.int32), np.dtype(np.int64)) and indices.flags.c_contiguous
+        return indices if is_plain and getattr(indices.flags, "aligned", True) else indices.astype(np.int64)
+
+    def _check_before_conversion(self) -> None:
+        matrix = self.matrix
+        if matrix.format == "coo":
+            self.check_coordinates(matrix.data, matrix.row, matrix.col)
+        elif matrix.format == "lil":
+            lengths = [list(map(len, lists)) for lists in (matrix.rows, matrix.data)]
+            if lengths[0] != lengths[1] or len(lengths[0]) != matrix.shape[0]:
+                raise self.malformed("each row must have as many values as indices")
+        elif matrix.format == "dia" and (matrix.data.ndim != 2 or len(matrix.data) != len(matrix.offsets)):
+            raise self.malformed("it must have a row of values for each offset")
+        elif matrix.format == "bsr":
+            blocks = (matrix.shape[0] // matrix.blocksize[0], matrix.shape[1] // matrix.blocksize[1])
+            stored = Stored(
+                Compressed(blocks, matrix.indptr, matrix.indices), matrix.data[:, 0, 0], False, False
+            )
+            pattern = Compressed(blocks, *map(self._readable, self.check_compressed(stored).pattern[1:]))
+            self.check_findings(stored, self.patterns.survey(pattern))
+
+
+class CuPy(SciPy):
+    package, arrays = "cupyx.scipy.sparse", "cupy"
+
+    @property
+    def patterns(self) -> Patterns:
+        return SortingPatterns(sys.modules[self.arrays])  # type: ignore[arg-type]
