@@ -13,6 +13,7 @@ from semigemm.cuda.kernels.axes import SECTOR, Traffic, is_flat, power_below, re
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, Unfit, require_room
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP, Batched, Mma, Schedule, Tiled
+from semigemm.cuda.windows import choice as windows
 from semigemm.planning.step import Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
@@ -44,7 +45,7 @@ _PER_TERM = {"ordered": 1.5, "settling": 1.5, "paired": 1}
 
 def ranked(step: Step, device: Device) -> list[Schedule]:
     """The schedules worth trying, best first. Some may not fit the device; a generic one always does."""
-    estimates = list(_generic(generic_grid.oriented(step), device))
+    estimates = [*_generic(generic_grid.oriented(step), device), *windows.estimates(step, device)]
     if min(step.layout.sizes[1:3]) > 4:
         turned = blocks.oriented(step)
         estimates += [*_tiled(turned, device), *_mma(turned, device)]

@@ -1,6 +1,7 @@
 """Schedules: which family of kernel runs a step, and with what tiles."""
 
 from dataclasses import dataclass, fields
+from math import prod
 
 from semigemm.errors import DeviceError
 
@@ -106,6 +107,22 @@ class Batched(_Checked):
 
 
 @dataclass(frozen=True)
+class Windowed(_Checked):
+    """A window that slides over a tile in shared memory. The tile's last axis is the output's contiguous one."""
+
+    shape: tuple[int, int, int] = (1, 4, 64)  # a block's threads along each axis of the tile
+    outputs: int = 8  # of a thread, one after another along an axis of the window
+    resident: int = 1
+
+    @property
+    def threads(self) -> int:
+        return prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"windowed: {_by(self.shape)} threads, {_counted(self.outputs, 'output')} each"
+
+
+@dataclass(frozen=True)
 class Nested(_Checked):
     """A fused step. This fuses small temporaries too, and leaves other steps to the cost model."""
 
@@ -175,7 +192,7 @@ class Strips(_Checked):
         return f"strips: {_counted(self.lanes, 'lane')} of {_counted(self.columns, 'column')}"
 
 
-Schedule = Tiled | Generic | Mma | Batched | Nested
+Schedule = Tiled | Generic | Mma | Batched | Windowed | Nested
 SweepSchedule = Team | Cooperative | Strips
 
 
