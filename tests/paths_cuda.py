@@ -1,6 +1,6 @@
 """One small schedule for each CUDA kernel family and variant, and which steps each must take."""
 
-from semigemm.cuda import Batched, Cooperative, Generic, Mma, Nested, Strips, Team, Tiled
+from semigemm.cuda import Batched, Cooperative, Generic, Mma, Nested, Strips, Team, Tiled, Windowed
 
 PATHS = {
     "generic": Generic(threads=8),
@@ -13,6 +13,7 @@ PATHS = {
     "mma split": Mma(block=(16, 16, 32), warp=(16, 16), stages=2, splits=2),
     "batched": Batched(entries=2, thread=(2, 2, 2), threads=32, lanes=2),
     "batched staged": Batched(entries=3, thread=(2, 2, 2), threads=32, lanes=1, staged=True),
+    "windowed": Windowed(shape=(1, 2, 4), outputs=2),
 }
 
 TILES = {
@@ -26,6 +27,7 @@ TILES = {
     "mma split": (16, 16, 64),
     "batched": (2, 2, 4),
     "batched staged": (2, 2, 2),
+    "windowed": (4, 4, 2),
 }
 
 
@@ -69,3 +71,11 @@ FUSED_PATHS = {
     "fused mma in chunks": Nested((32, 16, 16), (4, 4), 4, channels=4, spread=True, tensor=True, splits=2),
 }
 """The same for nested reductions: see `test_nested_conformance`."""
+
+WINDOW_PATHS = {
+    "rows": Windowed(shape=(1, 2, 4), outputs=3),
+    "cube": Windowed(shape=(2, 2, 3), outputs=2),
+    "one output": Windowed(shape=(1, 1, 8), outputs=1),
+    "two warps": Windowed(shape=(1, 8, 8), outputs=2),
+}
+"""The same for windows: see `windows/test_kernels`."""

@@ -17,7 +17,8 @@ from semigemm.cuda.fusion import kernel as fused
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
 from semigemm.cuda.kernels.limits import require_room
 from semigemm.cuda.kernels.module import Geometry, Grid, Source, compiled_source, written
-from semigemm.cuda.schedules import Batched, Generic, Mma, Nested, Schedule, Tiled
+from semigemm.cuda.schedules import Batched, Generic, Mma, Nested, Schedule, Tiled, Windowed
+from semigemm.cuda.windows import grid as windowed
 from semigemm.errors import DeviceError
 from semigemm.planning.precision import rounded_dtypes
 from semigemm.planning.step import Step
@@ -30,6 +31,7 @@ FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
     Tiled: (blocks.oriented, tiled.grid),
     Mma: (blocks.oriented, mma.grid),
     Batched: (batched.oriented, batched.grid),
+    Windowed: (lambda step: step, windowed.grid),
     Nested: (lambda step: step, fused.grid),
 }
 """For each kind of schedule: how its family turns a step, and what it then launches."""
@@ -89,7 +91,7 @@ class Launch:
 
         # A shared step's kernel can always split, so that there is no second one for those that do.
         self._can_split = (
-            (splits > 1 or step.shared) and not step.spec.scatter and type(schedule) is not Batched
+            (splits > 1 or step.shared) and not step.spec.scatter and hasattr(schedule, "splits")
         )
         self._step = split.with_partials(orient(step)) if self._can_split else orient(step)
         self._extra = {"SPLITS": splits, "OUTPUTS": outputs}

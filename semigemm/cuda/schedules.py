@@ -108,7 +108,7 @@ class Batched(_Checked):
 
 @dataclass(frozen=True)
 class Windowed(_Checked):
-    """A window that slides over a tile in shared memory. The tile's last axis is the output's contiguous one."""
+    """A window that slides over a tile in shared memory. Its last axis is the output's contiguous one."""
 
     shape: tuple[int, int, int] = (1, 4, 64)  # a block's threads along each axis of the tile
     outputs: int = 8  # of a thread, one after another along an axis of the window

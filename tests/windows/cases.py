@@ -8,7 +8,7 @@ import numpy as np
 
 from tests import algebras, oracle
 from tests.devices import assert_same
-from tests.test_conformance import LAYOUTS, SIGNED, guarded
+from tests.test_conformance import LAYOUTS, ROWS, SIGNED, guarded
 
 EDGES = ("pad", "clamp", "mod", "reflect")
 
@@ -152,3 +152,12 @@ def random_window(rng):
     )
     axes = tuple(random_axis(rng, outputs, taps) for _ in range(count))
     return Window(axes, weights, batches=rng.choice([1, 1, 2]), channels=rng.choice([1, 1, 2]))
+
+
+def random_case(rng):
+    """A window and a row of the matrix. An unsigned dtype has no zero for a window that is all padding."""
+    name, dtype, mode = rng.choice(ROWS + [row for row in ROWS if row[2] == "arg"] * 3)
+    while True:
+        window = random_window(rng)
+        if not dtype.startswith("u") or all(axis.edge != "pad" for axis in window.axes):
+            return window, name, dtype, mode

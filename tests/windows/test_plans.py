@@ -15,8 +15,7 @@ from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import loads_in
 from tests import algebras
 from tests.devices import On, assert_same, device_named, seeds
-from tests.test_conformance import ROWS
-from tests.windows.cases import EDGES, Axis, Window, random_window
+from tests.windows.cases import EDGES, Axis, Window, random_case
 
 IMAGE = np.zeros((1024, 1024), np.float32)
 
@@ -28,21 +27,12 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(boxes, "_PASS", 0)
 
 
-def windows_with_terms(rng):
-    """An unsigned dtype has no zero for a window that lies wholly in the padding."""
-    name, dtype, mode = rng.choice(ROWS + [row for row in ROWS if row[2] == "arg"] * 3)
-    while True:
-        window = random_window(rng)
-        if not dtype.startswith("u") or all(axis.edge != "pad" for axis in window.axes):
-            return window, name, dtype, mode
-
-
 @pytest.mark.parametrize(
     ("device", "seed"),
     [*seeds("simulator", 12, 400), *seeds("cpu", 2, 200), *seeds("cuda", 20, 200, pytest.mark.gpu)],
 )
 def test_generated_windows(device, seed, at_any_size):
-    window, *row = windows_with_terms(random.Random(seed))
+    window, *row = random_case(random.Random(seed))
     print(window.text("="), *row)
     window.check(On(device_named(device)), *row, seed)
 

@@ -54,7 +54,7 @@ class WindowKernel:
 
     @cached_property
     def areas(self) -> list[int]:
-        """Where each of the `copies` starts in shared memory, then each exchanged field, and where they end."""
+        """Where each of the `copies` starts in shared memory, then each exchanged field, and their end."""
         sizes = [prod(axis.span for axis in self.axes) * itemsize(value.dtype) for value in self.staged]
         sizes += [prod(axis.taps for axis in self.loops) * itemsize(value.dtype) for value in self.weights]
         if self.exchanges:

@@ -107,7 +107,10 @@ def _unmerged(slide: Slide) -> tuple[Slide, list[Axis]]:
 
 
 def _running(slides: list[Slide], is_ranked: bool) -> int:
-    """Threads run along the longest window, but across the contiguous axis if they can. Arg needs `k` to rise."""
+    """Threads run along the longest window, but avoid the contiguous axis if there is another.
+
+    With arg they run along the reduction's innermost axis, so that `k` rises.
+    """
     windows = [at for at, slide in enumerate(slides) if slide.taps.extent > 1]
     if windows and is_ranked:
         return min(windows, key=lambda at: slides[at].taps.strides[-1])
