@@ -84,6 +84,17 @@ CASES = {
         dtype=np.float64,
         fused=2,
     ),
+    "several": Case(
+        SQUARES + "(logsumexp) a[i] := -D[i,j] / 3; (max) b[p] := D[p,q] |> _ - p; c[i] := D[i,j] * w[j];"
+        "return a, b, c",
+        lambda X, Y, w: (
+            logsumexp(-squares(X, Y) / 3, 1),
+            squares(X, Y).max(1) - np.arange(len(X)),
+            squares(X, Y) @ w,
+        ),
+        {"w": "n"},
+        tolerance=1e-5,
+    ),
     "total": Case(SQUARES + "t := D[i,j] * w[j]", lambda X, Y, w: (squares(X, Y) @ w).sum(), {"w": "n"}),
     "Sinkhorn": Case(
         SQUARES + "(logsumexp) f[i] := (g[j] - D[i,j]) / 4 |> _ + h[i]",

@@ -12,6 +12,7 @@ from tests.nested import CASES, fused_steps
 
 PATHS = {"cpu": paths_cpu.FUSED_PATHS, "simulator": paths_cuda.FUSED_PATHS, "cuda": paths_cuda.FUSED_PATHS}
 SIZES = [dict(b=2, m=9, n=19, k=3, c=2), dict(b=1, m=7, n=33, k=17, c=6), dict(b=1, m=2, n=2, k=2, c=1)]
+SIZES += [dict(b=1, m=5, n=9, k=12, c=3)]  # whose rows are whole vectors
 LONG = dict(b=3, m=131, n=300, k=40, c=35)
 
 
@@ -44,7 +45,9 @@ def test_fused_paths(device, path, name, request):
     options = {"semiring": case.semiring, "schedule": PATHS[device][path]}
     is_quick = not request.config.getoption("--full") and device != "cuda"
     turn = list(CASES).index(name)
-    sizes = [SIZES[turn % 2]] if is_quick else SIZES if device == "simulator" else [*SIZES, LONG]
+    sizes = (
+        [SIZES[(0, 1, 3)[turn % 4 % 3]]] if is_quick else SIZES if device == "simulator" else [*SIZES, LONG]
+    )
     for at, each in enumerate(sizes):
         operands = {key: laid_out(x, (turn + at) % 3) for key, x in case.operands(each, at).items()}
         assert len(fused_steps(case.text, case.given(operands), device=on.device, **options)) == case.fused

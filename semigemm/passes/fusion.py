@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 
 from semigemm.passes.blocks import BetterStored, embedded, large_statements
+from semigemm.passes.siblings import with_siblings_joined
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.problem import Problem
+from semigemm.semiring.joint import Joint
 
 _LEAST_SIZE = 1 << 21  # bytes, up to which a temporary stays in the cache
 _SHALLOW = 16  # terms of an element, up to which making it for each of several readers beats storing it
@@ -22,9 +24,17 @@ def fused(graph: Graph, large: int, is_forced: bool, fuses: Callable[[Problem], 
     """The graph with every temporary of over `large` bytes fused, and the others for which that pays.
 
     With `is_forced`, it pays for any. The result is None if nothing would be fused, or if a reader of a large
-    temporary would need blocks.
+    temporary would need blocks. Siblings share one pass, if that pass is fused.
     """
+    makers = large_statements(graph, 0 if is_forced else min(large, _LEAST_SIZE))
+    together = with_siblings_joined(graph, {array.name for maker in makers for array in maker.makes})
+    found = len(together.statements) < len(graph.statements) and _fused(together, large, is_forced, fuses)
+    if found and all(problem.inner for problem in found.problems if isinstance(problem.algebra, Joint)):
+        return found
+    return _fused(graph, large, is_forced, fuses)
 
+
+def _fused(graph: Graph, large: int, is_forced: bool, fuses: Callable[[Problem], bool]) -> Graph | None:
     def attempt(makers: Sequence[Problem]) -> Graph | None:
         try:
             changed = embedded(graph, makers, {})

@@ -6,5 +6,6 @@
     merge the states of the LANES threads that share a row, and store
 
 `kernel` has the outline, `scores` the products, and `outer` the outer reduction. `tiles` and `shares` say how
-values reach a block and a thread, and `choice` picks the schedule.
+values reach a block and a thread, `quotients` divides by a constant, and `choice`
+picks the schedule.
 """

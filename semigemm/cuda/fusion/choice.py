@@ -9,6 +9,7 @@ from math import prod
 from semigemm.cuda import costs
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.kernel import FusedKernel, grid
+from semigemm.cuda.fusion.quotients import without_division
 from semigemm.cuda.fusion.ranks import insertion_work
 from semigemm.cuda.fusion.scores import SHORT, half_dtype
 from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
@@ -26,6 +27,7 @@ _SCRATCH = 1 << 24  # the most bytes of partial states, unless accuracy needs mo
 _SPARE = 40  # registers for addresses and for the steps of a function
 _SELECTING, _SORTING = 25, 20_000  # instructions of a top-k that is not fused, for a term and for a row
 _STAGING = 8  # instructions that take one element to shared memory
+_DIVIDING = 4  # instructions of a quotient by a reciprocal
 _WAIT = 400  # instructions' worth of waiting for a tile, which other blocks on the multiprocessor fill
 _NARROWEST = 32  # rows or columns of a tile of the kernels that would make the blocks
 _TENSOR_TERMS = 12  # that tensor cores take in the time of one instruction, with their fragments' loads
@@ -147,10 +149,11 @@ def _work(step: Fused, kernel: FusedKernel, resident: int, device: Device) -> tu
     staging = dict.fromkeys("MNC", _WAIT / resident**2)
     for tile, _ in kernel.tiles():
         cells = tile.places.count * tile.lines.count * len(tile.values)
-        is_wide = isinstance(tile, HalfTile) and tile.is_aligned
-        staging[tile.places.size] += _STAGING * cells / schedule.threads / (8 if is_wide else 1)
+        staging[tile.places.size] += _STAGING * cells / schedule.threads / tile.width
     once, each_tile = staging["M"], staging["N"] + staging["C"] - _WAIT / resident**2
-    each_pass = 20 + height * width * _operations(spec.left, device)
+    quotient, weights = without_division(spec)
+    dividing = _DIVIDING + _operations(quotient.args[:1], device) if quotient else 0
+    each_pass = 20 + height * width * (_operations(weights, device) + dividing)
     for scorer, product, depth in zip(kernel.scorers, spec.products, step.depths, strict=True):
         reads = (height * registers_of(product.a) + width * registers_of(product.b)) / LONGEST_RUN
         if isinstance(scorer.left, HalfTile):

@@ -5,17 +5,18 @@ from math import prod
 
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.outer import Outer
+from semigemm.cuda.fusion.quotients import find_reciprocal, without_division
 from semigemm.cuda.fusion.ranks import Ranks, list_bytes
 from semigemm.cuda.fusion.scores import SHORT, Scorer, half_dtype
 from semigemm.cuda.fusion.shares import Share, shares_of
-from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, stage_all
+from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, WideTile, stage_all
 from semigemm.cuda.kernels.axes import Table, log2
 from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
 from semigemm.cuda.kernels.module import Alignment, Grid, Module, Words, registers_of
 from semigemm.cuda.schedules import WARP, Nested
 from semigemm.planning.fusion.fused import Fused, FusedSpec
-from semigemm.planning.step import Axis, Step
+from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
@@ -40,6 +41,8 @@ class FusedKernel:
             tile.declare(out, offset, share)
             offset += sum(tile.sizes())
         self.outer.start(out, offset)
+        if quotient := without_division(self.spec)[0]:
+            find_reciprocal(out, quotient)
         stage_all(out, [*of_rows, *(scorer.left for scorer in whole)], threads)
         if self.spec.reach:
             self._narrow_to_reach(out)
@@ -208,6 +211,9 @@ def _scorer(
             needs = _alignment(step, values[0], depth) if aligned else []
             tiles.append(HalfTile(names, values, places, lines, True, dtype, bool(needs)))
             alignments += needs
+        elif aligned and not short and (needs := _wide(step, values, depth, lines)):
+            tiles.append(WideTile(names, values, places, lines, along_lines=True))
+            alignments += needs
         else:
             tiles.append(Tile(names, values, places, lines, along_lines=not short))
     return Scorer(step.spec, schedule, number, tiles[0], tiles[1], chunked, short), alignments
@@ -220,3 +226,12 @@ def _alignment(step: Fused, load: Expr, depth: Axis) -> list[Alignment]:
     if depth.strides[form] != 1 or any(count * size % VECTOR for count in (depth.extent, *others)):
         return []
     return [(load.value, step.layout.origins[form] * size, VECTOR)]
+
+
+def _wide(step: Fused, values: tuple[Expr, ...], depth: Axis, lines: Span) -> list[Alignment]:
+    """The same, if a side is one array's elements as they are stored, and its tile holds whole vectors."""
+    value, *others = values
+    if others or not is_plain(value) or value.dtype != step.spec.buffers[value.value]:
+        return []
+    size = itemsize(value.dtype)
+    return _alignment(step, value, depth) if size >= 4 and lines.count * size >= VECTOR else []

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+from semigemm.cuda.fusion.quotients import divide_scores, without_division
 from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
 from semigemm.cuda.fusion.tiles import Span
 from semigemm.cuda.kernels.axes import log2
@@ -19,7 +20,7 @@ from semigemm.cuda.schedules import Nested
 from semigemm.planning.fusion.fused import FusedSpec
 from semigemm.planning.step import forms_in
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.build import where
+from semigemm.scalar.build import const, where
 from semigemm.scalar.dtypes import is_float, itemsize
 from semigemm.scalar.expr import Expr
 from semigemm.scalar.rounding import unmergeable
@@ -104,12 +105,14 @@ class Outer:
                         out.store(stores, self._state())
 
     def _read_values(self, out: Module) -> None:
-        """Reads the values of the thread's rows, and of its columns in this pass."""
+        """Reads the values of the thread's rows and of its columns in this pass, and divides the scores."""
         spec, (rows, columns, _) = self.spec, shares_of(self.schedule)
         for variables, share, start in ((spec.x, rows, ""), (spec.y, columns, "within")):
             declare(out, variables, 1, f"THREAD_{share.axis}")
             for variable in variables:
                 share.read(out, variable.value, "0", f"{variable.value}_read", "0", variable.dtype, start)
+        if quotient := without_division(spec)[0]:
+            divide_scores(out, spec, quotient)
 
     def _state(self) -> dict[Expr, str]:
         return cells(self.spec.accumulator.state, "i, c")
@@ -119,7 +122,9 @@ class Outer:
         spec = self.spec
         known = cells(spec.z, "i, j") | cells(spec.x, "i") | cells(spec.y, "j")
         # A log-sum subtracts its greatest term from each, so they must be rounded first. A quotient is.
-        left = [unmergeable(x) if self._is_log_sum and x.op != "div" else x for x in spec.left]
+        left = [
+            unmergeable(x) if self._is_log_sum and x.op != "div" else x for x in without_division(spec)[1]
+        ]
         out.assign(list(cells(spec.a, place).values()), left, known)
 
     def _update(self, out: Module, known: dict[Expr, str], column: str) -> None:
@@ -196,7 +201,11 @@ class Outer:
     @property
     def _is_log_sum(self) -> bool:
         dtype = self.spec.accumulator.dtypes[0]
-        return is_float(dtype) and self.spec.accumulator == log_sum_exp(dtype)
+        if not is_float(dtype):
+            return False
+        plain, step = log_sum_exp(dtype), self.spec.accumulator.step
+        # Before a backward pass, each term is a whole state: its peak, with a total of 1.
+        return step == plain.step or (step == plain.merging().step and self.spec.term[1] is const(1, dtype))
 
     def _shortcut(self) -> Callable[[Module], str] | None:
         """What deals with a row's weights at once, and gives the condition that they must still be folded."""

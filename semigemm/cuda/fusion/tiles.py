@@ -54,6 +54,11 @@ class Tile:
     lines: Span = ONE_LINE
     along_lines: bool = False  # whether neighbouring threads load neighbouring lines, rather than places
 
+    @property
+    def width(self) -> int:
+        """The lines that one load brings."""
+        return 1
+
     def sizes(self) -> list[int]:
         """The bytes of each matrix."""
         cells = self.lines.count * (self.places.count + LONGEST_RUN)
@@ -81,10 +86,10 @@ class Tile:
         return names
 
     @contextmanager
-    def _each_cell(self, out: Module, threads: int, lines: int) -> Iterator[None]:
+    def _each_cell(self, out: Module, threads: int, lines: int, sector: int = _SECTOR) -> Iterator[None]:
         """The loops in which the block's threads share out every `place` and `line`."""
         places = self.places.count
-        deep = min(_SECTOR, power_below(lines)) if self.along_lines else threads // power_below(places)
+        deep = min(sector, power_below(lines)) if self.along_lines else threads // power_below(places)
         deep = max(deep, 1)
         wide = threads // deep
         if self.along_lines:
@@ -99,11 +104,36 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class WideTile(Tile):
+    """The tile of an array whose lines are adjacent and aligned in memory, so that a load takes a vector."""
+
+    @property
+    def width(self) -> int:
+        return VECTOR // itemsize(self.values[0].dtype)
+
+    def stage(self, out: Module, threads: int) -> None:
+        (name,), (load,), lines, width = self.names, self.values, self.lines, self.width
+        out.takes(lines.size)
+        out(f'{name}_vector = registers(1, {width}, "{load.dtype}")')
+        # Two threads share a sector of memory. With more, their stores would meet in a bank.
+        with self._each_cell(out, threads, lines.count // width, sector=2):
+            out(f"k = narrow({lines.start} + line * {width})")
+            at = f"f{load.args[0].value}_place + where(k < narrow({lines.size}), k, 0)"
+            out(f"copy({name}_vector, 0, {out.buffer(load.value)}, {at}, {VECTOR})  # bytes")
+            with out.unrolled("part", width):
+                out(f"{name}_tile[line * {width} + part, place] = {name}_vector[part]")
+
+
+@dataclass(frozen=True)
 class HalfTile(Tile):
     """One side of a product of half floats, as `name_tile[place, line]`. It is zero past the last line."""
 
     dtype: str = "float16"
     is_aligned: bool = False  # whether eight halves can move as one
+
+    @property
+    def width(self) -> int:
+        return _HALVES if self.is_aligned else 1
 
     def sizes(self) -> list[int]:
         return [self.places.count * (self.lines.count + _HALVES) * itemsize(self.dtype)]
@@ -114,7 +144,7 @@ class HalfTile(Tile):
 
     def stage(self, out: Module, threads: int) -> None:
         (name,), (load,), lines = self.names, self.values, self.lines
-        width, form = _HALVES if self.is_aligned else 1, load.args[0].value
+        width, form = self.width, load.args[0].value
         out.takes(lines.size)
         with self._each_cell(out, threads, lines.count // width):
             out(f"k = {lines.start} + line * {width}", f"inside = k < {lines.size}")

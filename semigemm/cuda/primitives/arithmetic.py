@@ -12,7 +12,8 @@ _LIBDEVICE = {
 }
 __all__ = [
     "add_max_pairs", "add_min_pairs", "bits_of", "decay", "half_of", "invert", "max3_signed",
-    "maximum", "min3_signed", "min3_unsigned", "minimum", "paired", "power", "quotient", "remainder", "where",
+    "maximum", "min3_signed", "min3_unsigned", "minimum", "multiply_add", "paired", "power", "quotient",
+    "remainder", "where",
 ]  # fmt: skip
 
 
@@ -83,6 +84,12 @@ def decay(b: Builder, x: Value) -> Any:
     if x.type != types.float32:
         return _libdevice(b, "exp", x)
     return b.asm("ex2.approx.ftz.f32 $0, $1;", [F32], b.fmul(x.llvm, F32(1.4426950408889634)))[0]
+
+
+@primitive(like_first)
+def multiply_add(b: Builder, x: Value, y: Value, z: Value) -> Any:
+    """`x * y + z`, sure to be rounded only once."""
+    return _libdevice(b, "fma", x, y, z)
 
 
 @primitive(types.int32)

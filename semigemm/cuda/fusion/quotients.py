@@ -1,0 +1,53 @@
+"""Divides a tile of scores by one number, such as a temperature, in four instructions each rather than 13.
+
+With `r` the rounded reciprocal of `y`, `q = x * r` is near `x / y`, and `q + (x - q * y) * r` in two fused
+multiply-adds is the correctly rounded quotient (Brisebarre, Muller and Raina, 2004). That fails only where
+something underflows or is not finite, and a row that has such a quotient is divided in the usual way.
+"""
+
+from functools import lru_cache
+
+from semigemm.cuda.kernels.module import Module, cells
+from semigemm.planning.fusion.fused import FusedSpec
+from semigemm.scalar.build import substitute
+from semigemm.scalar.expr import Expr, walk
+
+
+@lru_cache(maxsize=256)
+def without_division(spec: FusedSpec) -> tuple[Expr | None, tuple[Expr, ...]]:
+    """The quotient that can take the place of the first score, if any, and the weights after that."""
+    for expr in walk(spec.left):
+        if expr.op != "div" or expr.dtype != "float32" or not spec.z or spec.z[0].dtype != expr.dtype:
+            continue
+        dividend, divisor = (set(walk([arg])) for arg in expr.args)
+        is_fixed = not any(each.op in ("var", "load") for each in divisor)
+        is_only_use = spec.z[0] not in walk(spec.left, {expr}.__contains__)
+        if spec.z[0] in dividend and is_fixed and is_only_use:
+            return expr, substitute(spec.left, {expr: spec.z[0]})
+    return None, spec.left
+
+
+def find_reciprocal(out: Module, quotient: Expr) -> None:
+    out(f"divisor = {out.values(quotient.args[1:])[0]}")
+    out("""
+        is_moderate = (abs(divisor) > float32(1e-12)) & (abs(divisor) < float32(1e12))
+        reciprocal = where(is_moderate, float32(1) / divisor, float32(nan))
+    """)
+
+
+def divide_scores(out: Module, spec: FusedSpec, quotient: Expr) -> None:
+    """Replaces each of the thread's first scores by the quotient."""
+    known = cells(spec.z, "i, j") | cells(spec.x, "i") | cells(spec.y, "j")
+    out("# A reciprocal and one correction divide exactly, unless a quotient is tiny or not finite.")
+    out('dividend = registers(1, THREAD_N, "float32")')
+    with out.unrolled("i", "THREAD_M"):
+        out("is_exact = True")
+        with out.unrolled("j", "THREAD_N"):
+            out.assign(["dividend[j]"], quotient.args[:1], known)
+            out("""
+                near = dividend[j] * reciprocal
+                z0[i, j] = multiply_add(multiply_add(-near, divisor, dividend[j]), reciprocal, near)
+                is_exact = is_exact & (abs(z0[i, j]) > float32(1e-18))
+            """)
+        with out.block("if not is_exact:"), out.unrolled("j", "THREAD_N"):
+            out("z0[i, j] = dividend[j] / divisor")
