@@ -150,6 +150,19 @@ def test_what_a_call_takes_from_outside_may_change(monkeypatch):
     assert [run(sg.compile(f"({reducer}) s := x[i]"), x) for reducer in ("max", "min")] == [3, 1]
 
 
+@pytest.mark.parametrize(
+    "values", [(np.float64(2), np.float64(3)), (np.float32(2), np.float32(3)), ("2", "3")]
+)
+def test_a_function_never_keeps_an_old_value(values, monkeypatch):
+    def function(x):
+        return x * float(SCALE)
+
+    compiled = torch.compile(lambda x: sg.contract("s := f(x[i])", x=x, f=function), backend="eager")
+    for value in values:
+        monkeypatch.setattr(f"{__name__}.SCALE", value)
+        assert compiled(torch.ones(2)) == 2 * float(value)
+
+
 def test_programs_and_functions_may_be_made_inside(monkeypatch):
     def model(A, B):
         first, second = sg.compile(PRODUCT, semiring="log"), sg.compile(PRODUCT, semiring="max_plus")

@@ -40,10 +40,10 @@ TRACERS = {
 
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_tracer_records_a_call_cold_and_warm(tracer):
-    program = product()
+    program, right = product(), B.tolist()
     for function in (
-        lambda x: program(A=x, B=RIGHT),
-        lambda x: sg.matmul(x, RIGHT, out=x.new_zeros(3, 4), semiring="max_plus"),
+        lambda x: program(A=x, B=x.new_tensor(right)),
+        lambda x: sg.matmul(x, x.new_tensor(right), out=x.new_zeros(3, 4), semiring="max_plus"),
     ):
         for _ in range(2):
             assert_same(TRACERS[tracer](function)(LEFT + 1), EXPECTED + 1)

@@ -1,12 +1,14 @@
-"""Finds the Python numbers that a user's function takes from outside, for a graph to watch."""
+"""Finds the numbers and strings that a user's function takes from outside, for a graph to watch."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 Route = tuple[tuple[bool, Any], ...]
-"""The way from a function to a number: at each turn, whether to take an attribute or an item, and which."""
+"""The way from a function to a value: at each turn, whether to take an attribute or an item, and which."""
 
 _LONGEST = 12  # turns
 _MOST_ITEMS = 64  # of a container
@@ -14,7 +16,7 @@ _MOST_ITEMS = 64  # of a container
 
 def routes_from(value: Any, names: Collection[str] = (), route: Route = ()) -> Iterator[Route]:
     """`names` are the globals and attributes that the nearest function's code mentions."""
-    if type(value) in (bool, int, float):
+    if isinstance(value, int | float | complex | str | np.generic | np.ndarray):
         yield route
     elif len(route) < _LONGEST:
         if isinstance(value, FunctionType):

@@ -5,25 +5,23 @@ compiler runs `_in_graph` on tensors that hold no data. That reaches the operato
 """
 
 from collections.abc import Callable
-from itertools import count
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.eval_frame import skip_code
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils import _pytree as pytree
 
 from semigemm.errors import SemigemmError
 from semigemm.frameworks.torch.captures import followed, routes_from
+from semigemm.frameworks.torch.holding import held, hold, is_made_inside, number_of
 from semigemm.runtime.libraries.torch import is_tracing
 from semigemm.runtime.options import NAMES
 
 _FIXED = (*NAMES, "size", "rng")  # the keywords whose integers are never symbols
 
-_HELD = SimpleNamespace()  # the objects that compiled graphs refer to, by number
-_NUMBERS = count()
 _structures: dict[int, Any] = {}  # of each call's result, by the number of its function
 
 
@@ -31,22 +29,28 @@ def record(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: d
     """What the function returns. A call that has no tensor, or cannot be traced, breaks the graph."""
     if not (torch.compiler.is_dynamo_compiling() and _has_tensor((*arguments, *keywords.values()))):
         return torch.compiler.disable(function)(*arguments, **keywords)
-    number = _hold(function)
+    number = number_of(function)
     named = {name: _graphable(value) for name, value in keywords.items()}
     outputs = _in_graph(number, _graphable(arguments), named, _dual_level())
-    return pytree.tree_unflatten(list(outputs), _held(_structure(number)))
+    return pytree.tree_unflatten(list(outputs), held(_structure(number)))
 
 
 def constant(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The object that the function returns while the graph is traced."""
     if not torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(function)(*arguments, **keywords)
-    return _held(_hold_result(_hold(function), *arguments, **keywords))
+    named = {name: _graphable(value) for name, value in keywords.items()}
+    return held(_hold_result(number_of(function), _graphable(arguments), named))
+
+
+# Dynamo reads these two only as part of a caller. After a graph break, they run as plain Python.
+skip_code(record.__code__)
+skip_code(constant.__code__)
 
 
 def _has_tensor(value: Any) -> bool:
     return (
-        any(map(_has_tensor, value)) if isinstance(value, tuple | list) else isinstance(value, torch.Tensor)
+        any(map(_has_tensor, value)) if isinstance(value, (tuple, list)) else isinstance(value, torch.Tensor)
     )
 
 
@@ -59,41 +63,38 @@ def _graphable(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         items = [_graphable(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    number = _hold(value)
+    number = number_of(value)
+    watched = held(number) if is_made_inside(number) else value  # Dynamo cannot look into such a function
     for route in _routes(number):
-        try:
-            guard_scalar(followed(value, route))  # Dynamo compiles again when this number changes
-        except AttributeError:  # it cannot look into a function that is made inside the compiled one
-            guard_scalar(followed(_held(number), route))
+        _watch(followed(watched, route))
     return {"held": number}
 
 
-@torch.compiler.assume_constant_result
-def _hold(value: Any) -> int:
-    number = next(_NUMBERS)
-    setattr(_HELD, f"number{number}", value)
-    return number
+def _watch(value: Any) -> None:
+    """Has Dynamo compile again when this value changes. It takes NumPy's values for data, and never would."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        torch._dynamo.graph_break(msg="a function that semigemm traces reads a NumPy value; make it a float")
+    elif isinstance(value, (int, float)):
+        guard_scalar(value)
+    else:
+        repr(value)
 
 
 @torch.compiler.assume_constant_result
-def _hold_result(number: int, /, *arguments: Any, **keywords: Any) -> int:
-    return _hold(_held(number)(*arguments, **keywords))
-
-
-def _held(number: int) -> Any:
-    return getattr(_HELD, f"number{number}")
+def _hold_result(number: int, arguments: Any, keywords: Any) -> int:
+    return hold(held(number)(*_restored(arguments), **{name: _restored(x) for name, x in keywords.items()}))
 
 
 @torch.compiler.assume_constant_result
 def _routes(number: int) -> Any:
-    value = _held(number)
+    value = held(number)
     is_function = callable(value) and not isinstance(value, type)
     return tuple(routes_from(value)) if is_function else ()
 
 
 @torch.compiler.assume_constant_result
 def _structure(number: int) -> int:
-    return _hold(_structures[number])
+    return hold(_structures[number])
 
 
 @torch.compiler.assume_constant_result
@@ -117,7 +118,7 @@ def _flat_call(number: int, arguments: Any, keywords: Any) -> Any:
         n: x if isinstance(x, torch.SymInt) and n not in _FIXED else _restored(x) for n, x in keywords.items()
     }
     try:
-        result = _held(number)(*_restored(arguments), **given)
+        result = held(number)(*_restored(arguments), **given)
     except SemigemmError as error:
         if not is_tracing():
             raise
@@ -131,7 +132,7 @@ def _flat_call(number: int, arguments: Any, keywords: Any) -> Any:
 def _restored(value: Any) -> Any:
     """The value that `_graphable` was given. A symbolic number is fixed at its traced value."""
     if isinstance(value, dict):
-        return _held(value["held"])
+        return held(value["held"])
     if isinstance(value, tuple | list):
         items = list(map(_restored, value))
         return items if isinstance(value, list) else tuple(items)

@@ -12,10 +12,11 @@ from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from semigemm.errors import DeviceError, DomainError, NondeterministicError
-from semigemm.runtime.libraries.base import TRACED, Library, Signature, View
+from semigemm.runtime.libraries.base import TRACED, Library, Signature, View, require_version
 from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
 
+require_version("PyTorch", torch.__version__, (2, 8), "pass NumPy arrays")
 _device = cache(torch.device)
 
 # PyTorch has no public way to ask these.
