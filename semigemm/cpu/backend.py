@@ -39,6 +39,8 @@ class CpuBackend:
     shares_host_memory: bool = True
     scatters_in_order: bool = True
 
+    gated = None
+
     def prepare(self, step: Step, preferences: Preferences) -> Launch:
         schedule = _given(preferences, Schedule)
         if isinstance(step, Fused):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from math import prod
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from semigemm.cuda import binaries, choice, driver
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion import choice as fusion
+from semigemm.cuda.gates import Gate, GatedRunner
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
@@ -53,6 +54,10 @@ class CudaBackend:
             return self.runner().device
         except DeviceError:
             return Device()
+
+    @cached_property
+    def gated(self) -> "GatedBackend":
+        return GatedBackend(self)
 
     def prepare(self, step: Step, preferences: Preferences) -> backend.Launch:
         _require_known(preferences.schedule)
@@ -159,6 +164,21 @@ class CudaBackend:
 
     def wait(self, stream: int) -> None:
         self.runner().wait(stream)
+
+
+class GatedBackend(CudaBackend):
+    """The device of another back end, with one more gate before each kernel."""
+
+    def __init__(self, outer: CudaBackend) -> None:
+        gate = Gate()
+        super().__init__(
+            outer.name, lambda: GatedRunner.around(outer.runner(), gate), outer.shares_host_memory
+        )
+        self.branch = gate.branch
+
+    def prepare(self, step: Step, preferences: Preferences) -> backend.Launch:
+        """A kernel that may not run cannot be timed."""
+        return super().prepare(step, replace(preferences, tune=False))
 
 
 def _require_known(schedule: Any) -> None:

@@ -50,7 +50,7 @@ def plan_network(problem: Problem, order: Groups, settings: Settings) -> Plan:
         return [*plan, *plan_output(problem, nest, settings)]
     table = new_table(nest).array
     plan += plan_output(problem, nest, settings, table.at(*map(index, nest.free)))
-    return [*plan, *plan_traceback(problem, tables)]
+    return [*plan, *plan_traceback(problem, tables, settings)]
 
 
 def nest_of(statement: Problem, shared: bool, arg: bool, scatters: bool) -> Nest:

@@ -10,8 +10,10 @@ from math import inf, prod
 
 import numpy as np
 
+from semigemm.planning.cases import plan_cases
 from semigemm.planning.checks import plan_surveys
 from semigemm.planning.guesses import plan_guessed
+from semigemm.planning.hopes import hoped_bounds, within
 from semigemm.planning.nest import Nest, survey
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.stores import stores_of
@@ -38,12 +40,13 @@ _FINE_WORK = 1 << 24  # the terms from which tight bounds are worth planning ane
 
 def plan_by_bounds(problem: Problem, settings: Settings, work: int, plan: Planner) -> Plan:
     """Plans a problem of this many terms with the best bounds that are worth finding."""
-    surveys = {leaf: survey_of(leaf, problem) for leaf in leaves_of(problem)} if settings.check else {}
+    looks = settings.check or (work >= _LEAST_WORK and settings.surveys(work))
+    surveys = {leaf: survey_of(leaf, problem) for leaf in leaves_of(problem)} if looks else {}
     reuses = work >= _LEAST_REUSE * sum(nest.work for nest in surveys.values())
     if not surveys:
         return plan(problem, "int64")
     surveyed = partial(_surveyed, problem, settings, work, plan, surveys, reuses and work >= _LEAST_WORK)
-    may_guess = not (reuses or settings.arg or settings.memory_limit is not None)
+    may_guess = settings.check and not (reuses or settings.arg or settings.memory_limit is not None)
     return (plan_guessed(problem, surveyed) if may_guess else None) or surveyed()
 
 
@@ -55,7 +58,8 @@ def _surveyed(
     surveys: Mapping[Expr, Nest],
     is_cheap: bool,
 ) -> Plan:
-    if not _pays(problem, work, is_cheap):
+    hoped = hoped_bounds(problem, list(surveys), settings.arg) if is_cheap and not settings.check else []
+    if not (_pays(problem, work, is_cheap) if settings.check else hoped):
         return plan(problem, "int64")
     steps, evidence = plan_surveys("bounds", list(surveys.values()), "int64")
 
@@ -68,11 +72,13 @@ def _surveyed(
         narrower = with_bounds(problem, dict(zip(surveys, key, strict=True)))
         return plan(narrower, "int32" if is_cheap and len(problem.factors) <= 2 else "int64")
 
-    usual = (
-        (Bounds(1, 1),) * len(surveys) if settings.memory_limit is None else None
-    )  # a limit is for any data
+    # A limit on memory must hold for any data.
+    usual = next(iter(hoped), (Bounds(1, 1),) * len(surveys)) if settings.memory_limit is None else None
     writes = (*problem.outputs, *arg_outputs(problem)) if settings.arg else problem.outputs
-    return [*steps, Choice(evidence, decide, branch, usual, tuple(problem.reads), writes)]
+    choice = Choice(evidence, decide, branch, usual, tuple(problem.reads), writes)
+    if settings.check:
+        return [*steps, choice]
+    return [*steps, *plan_cases(choice, {key: within(key, list(surveys), evidence) for key in hoped}, None)]
 
 
 def leaves_of(problem: Problem) -> list[Expr]:

@@ -18,10 +18,12 @@ from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.planning.top.selection import Selection
 from semigemm.problem.operands import Array, size_of
 
+LEAST_UNCHECKED_WORK = 1 << 29  # terms, from which a survey saves more than its launches cost
+
 
 @dataclass(frozen=True)
 class Settings:
-    check: bool = True  # whether the host may wait for the device, to look at the data
+    check: bool = True  # whether bad data raises
     arg: bool = False
     optimize: object = "auto"
     memory_limit: int | None = None
@@ -29,6 +31,16 @@ class Settings:
     identical: frozenset[str] = frozenset()  # those of them that are the very same view as the output
     shared: bool = False  # whether the problem is one of the many steps of a network
     fuse: Callable[[Nest], "Plan"] | None = None  # plans any nest that reads an inner statement's array
+    on_host: bool = False  # whether the kernels run on the CPU, where nothing has to be waited for
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether the host may look at the data."""
+        return self.check or self.on_host
+
+    def surveys(self, work: int) -> bool:
+        """Whether a product of this many terms may survey its data, to choose a faster kernel."""
+        return self.may_wait or work >= LEAST_UNCHECKED_WORK
 
 
 class Allocate(NamedTuple):
@@ -61,6 +73,9 @@ class Choice(NamedTuple):
     A branch is planned when it is first taken. `usual` is the key that an explanation shows. Since the
     branches are not known yet, `buffers` names the arrays that they may read and `writes` has those that they
     may write. A branch's own temporaries are in neither.
+
+    If it has `cases`, those are all its keys, and the evidence is one int32: a position among them. A device
+    can then choose for itself.
     """
 
     evidence: Array
@@ -69,6 +84,7 @@ class Choice(NamedTuple):
     usual: Hashable = None
     buffers: tuple[str, ...] = ()
     writes: tuple[Array, ...] = ()
+    cases: tuple[Hashable, ...] = ()
 
 
 class Offer(NamedTuple):

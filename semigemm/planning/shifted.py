@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from semigemm.planning.cases import plan_cases
 from semigemm.planning.checks import plan_surveys
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, temporaries
@@ -50,7 +51,7 @@ def total_shift(shifts: Iterable[Shift]) -> Expr:
     return reduce(partial(apply, "add"), (shift.amount for shift in shifts))
 
 
-def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
+def shifted_exponentials(nest: Nest, sides: Sides, check: bool) -> Plan | None:
     """None if the nest is not a log-semiring product."""
     dtype = nest.accumulator.dtypes[0]
     if dtype not in _WIDEST_SPREAD or nest.accumulator != log_sum_exp(dtype):
@@ -84,4 +85,7 @@ def shifted_exponentials(nest: Nest, sides: Sides) -> Plan | None:
         buffers=fast.buffers,
         writes=nest.written,
     )
-    return [*plan, *surveys, choice]
+    if check:
+        return [*plan, *surveys, choice]
+    spread = apply("add", *(evidence.at(const(side), const(0)) for side in range(2)))
+    return [*plan, *surveys, *plan_cases(choice, {True: apply("le", spread, _WIDEST_SPREAD[dtype])}, False)]

@@ -6,12 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from semigemm.planning.cases import plan_cases
 from semigemm.planning.checks import plan_surveys
 from semigemm.planning.nest import Nest
 from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.sides import Sides
 from semigemm.planning.step import Signs, Step
-from semigemm.scalar.build import apply, const, where
+from semigemm.scalar.build import all_of, apply, const, where
 from semigemm.scalar.evaluate import evaluate
 from semigemm.scalar.expr import Expr, var
 from semigemm.scalar.operations import OPERATIONS
@@ -20,7 +21,7 @@ from semigemm.semiring.accumulator import reducing
 _PRODUCTS = ("add", "mul", "max", "min")
 
 
-def with_signs(nest: Nest, sides: Sides, step: Step) -> Plan | None:
+def with_signs(nest: Nest, sides: Sides, step: Step, check: bool) -> Plan | None:
     """Surveys, and runs the step knowing its `signs`. None if the term is not one that can be bounded."""
     product = step.spec.product
     if product not in _PRODUCTS or len(sides.left) != 1 or len(sides.right) != 1:
@@ -41,7 +42,31 @@ def with_signs(nest: Nest, sides: Sides, step: Step) -> Plan | None:
     def decide(found: np.ndarray) -> Signs:
         return _combined(product, dtype, *found.ravel().tolist())
 
-    return [*plan, Choice(evidence, decide, branch, Signs.ANY, step.buffers, step.writes)]
+    choice = Choice(evidence, decide, branch, Signs.ANY, step.buffers, step.writes)
+    if check:
+        return [*plan, choice]
+    hoped, sides_found = _hoped_for(step), (evidence.at(const(side), const(0)) for side in range(2))
+    return [*plan, *plan_cases(choice, {hoped: _all_within(hoped, product, dtype, *sides_found)}, Signs.ANY)]
+
+
+def _hoped_for(step: Step) -> Signs:
+    """The one bound that is most worth knowing, for a device that must have its kernel ready beforehand."""
+    accumulator, zeros = step.spec.accumulator, Signs.MINUS_ZERO | Signs.PLUS_ZERO
+    if accumulator.dtypes[0] == "float64":
+        return ~Signs.NAN
+    if (accumulator.ranked or accumulator).extremum == "max":
+        return Signs.MINUS_INFINITY | Signs.NEGATIVE | zeros
+    return zeros | Signs.POSITIVE | Signs.PLUS_INFINITY
+
+
+def _all_within(bound: Signs, product: str, dtype: str, left: Expr, right: Expr) -> Expr:
+    """Whether no class of the left side meets a class of the right with which it can leave the bound."""
+    conditions = []
+    for own in map(int, Signs):
+        unsafe = sum(other for other in map(int, Signs) if _combined(product, dtype, own, other) not in bound)
+        absent = (apply("eq", apply("and", side, bits), 0) for side, bits in ((left, own), (right, unsafe)))
+        conditions.append(apply("or", *absent))
+    return all_of(conditions)
 
 
 def _class_of(x: Expr) -> Expr:

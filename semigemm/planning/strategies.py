@@ -58,8 +58,15 @@ def _plan_product(nest: Nest, step: Step, settings: Settings) -> Plan:
         return [step]
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     faster = bit_packed(nest, sides)
-    if settings.check and not faster:
-        faster = shifted_exponentials(nest, sides)
+    if settings.surveys(nest.work) and not faster:
+        faster = shifted_exponentials(nest, sides, settings.check)
         if not faster and not nest.shared:
-            faster = [Offer("signs", step, lambda: with_signs(nest, sides, step) or [step], lambda: [step])]
+            faster = [
+                Offer(
+                    "signs",
+                    step,
+                    lambda: with_signs(nest, sides, step, settings.check) or [step],
+                    lambda: [step],
+                )
+            ]
     return faster or [step]

@@ -1,7 +1,8 @@
 """What a back end provides, and what it is given with each call."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +28,10 @@ class Frame:
     allow_reordering: Callable[[str], None] | None = None
     """Is given the title of a step whose sum may round differently on each run, and may raise to stop it."""
     outputs: dict[str, int] | None = None  # the addresses of the new outputs, if the caller has made those
+
+    def copy(self) -> "Frame":
+        """The same frame, in which arrays can be made and freed without changing this one."""
+        return replace(self, addresses=dict(self.addresses), owners=dict(self.owners))
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,11 @@ class Backend(Protocol):
 
     name: str  # "cpu", "cuda:0", …
     shares_host_memory: bool
+
+    @property
+    def gated(self) -> "Gated | None":
+        """The same device, for the branches of a choice that it makes itself. None on the CPU."""
+
     scatters_in_order: bool  # whether `prepare_rows` takes rows that scatter
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
@@ -95,3 +105,10 @@ class Backend(Protocol):
         """Makes later work on stream `then` wait for the work now queued on stream `first`."""
 
     def free_memory(self) -> int: ...
+
+
+class Gated(Backend, Protocol):
+    """A back end whose kernels do nothing unless the device has chosen their branch."""
+
+    def branch(self, address: int, number: int) -> AbstractContextManager[None]:
+        """Kernels that are queued inside run only if the int32 at this address is then this number."""

@@ -47,6 +47,7 @@ class Executable:
         self.plan = plan
         self.fits = False  # set once its memory has been found to fit
         self._launches: dict[int, tuple[Work, Launch]] = {}
+        self._cases: dict[int, list[Executable]] = {}
         self._runners = [self._runner(action) for action in self.plan]
         self._is_long = (
             sum(isinstance(action, Step) and not action.auxiliary for action in self.plan) >= _MANY_STEPS
@@ -75,7 +76,10 @@ class Executable:
     @property
     def may_wait(self) -> bool:
         """Whether the host may wait for the device during a run."""
-        return any(isinstance(action, Choice | Host) for action in self.plan)
+        return any(
+            isinstance(action, Host) or (isinstance(action, Choice) and not self._gated(action))
+            for action in self.plan
+        )
 
     def launch(self, step: Work) -> Launch:
         if id(step) not in self._launches:
@@ -113,6 +117,8 @@ class Executable:
                 return partial(_rebase, action)
             case Host():
                 return partial(self._on_host, action)
+            case Choice() if branches := self._gated(action):
+                return partial(self._queue_all, action.evidence, branches)
             case Choice():
                 return partial(self._choose, action, lru_cache(_MOST_BRANCHES)(partial(self._branch, action)))
             case Offer():
@@ -132,6 +138,20 @@ class Executable:
 
     def _branch(self, choice: Choice, key: Hashable) -> "Executable":
         return Executable(choice.branch(key), self.backend, self.preferences)
+
+    def _gated(self, choice: Choice) -> list["Executable"]:
+        """Every branch behind the device's gate, or none if the host must choose."""
+        if id(choice) not in self._cases and (backend := self.backend.gated):
+            branches = [Executable(choice.branch(key), backend, self.preferences) for key in choice.cases]
+            self._cases[id(choice)] = [] if any(branch.may_wait for branch in branches) else branches
+        return self._cases.get(id(choice), [])
+
+    def _queue_all(self, evidence: Array, branches: list["Executable"], frame: Frame) -> None:
+        assert self.backend.gated
+        for number, branch in enumerate(branches):
+            with self.backend.gated.branch(frame.addresses[evidence.name], number):
+                branch(frame.copy())
+        _free((evidence,), frame)
 
     def _choose(self, choice: Choice, branch: Callable[[Hashable], "Executable"], frame: Frame) -> None:
         key = choice.decide(self._read(choice.evidence, frame))

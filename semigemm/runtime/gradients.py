@@ -7,7 +7,6 @@ from semigemm.passes.blocks import large_statements, largest_kept
 from semigemm.passes.gradient import chain
 from semigemm.passes.gradient.activity import dependents
 from semigemm.passes.gradient.ledger import Thresholds
-from semigemm.planning.step import MOST_TERMS
 from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array, size_of
@@ -23,9 +22,8 @@ def thresholds_of(graph: Graph, site: Site, held: int = 0) -> Thresholds:
     """Of `memory_limit`, so many bytes are `held` by the results."""
     kind, options = "cpu" if site.backend.name == "cpu" else "cuda", site.options
     return Thresholds(
-        shifting=WORTH_SHIFTING[kind] if options.check else MOST_TERMS,
+        shifting=WORTH_SHIFTING[kind],
         looking=WORTH_LOOKING[kind],
-        may_wait=options.check or kind == "cpu",
         large=largest_kept(chain.completed(graph), options.memory_limit),
         room=math.inf if options.memory_limit is None else options.memory_limit - held,
     )

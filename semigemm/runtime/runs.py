@@ -20,8 +20,8 @@ from semigemm.problem.recurrence import Recurrence
 from semigemm.problem.walk import Walk
 from semigemm.runtime import fitting, staging
 from semigemm.runtime.backend import Frame
+from semigemm.runtime.branching import Branching
 from semigemm.runtime.executable import Executable, takes
-from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.overlap import Overlaps
 from semigemm.runtime.stage import CONTRACTION, Method, Site, Stage
 from semigemm.runtime.walking import Measurer
@@ -34,13 +34,15 @@ class Run:
 
     def __init__(self, graph: Graph, site: Site, method: Method = CONTRACTION, held: int = 0) -> None:
         self.passes: dict[str, Graph] = {}  # the graph after each pass of `in_blocks`
-        self.steps: list[Step | _Branching] = []
+        self.steps: list[Step | Branching[Run]] = []
         self._unused: list[list[str]] = []  # after each step
         live: set[Array] = set()
         for statement, finished in with_last_uses(graph.statements, graph.outputs):
             temporaries = {array.name for array in statement.makes} - {array.name for array in graph.outputs}
             if isinstance(statement, Either):
-                self.steps.append(_Branching(statement, site, held + size_of(live)))
+                self.steps.append(
+                    Branching(statement, site, temporaries, partial(Run, held=held + size_of(live)))
+                )
             elif isinstance(statement, Recurrence):
                 self.steps.append(_Sweeping(Stage(statement, site, held=held + size_of(live)), temporaries))
             elif isinstance(statement, Walk):
@@ -58,7 +60,7 @@ class Run:
     ) -> "Run":
         """The run in which no temporary of more than `size` bytes is stored whole."""
         limit, options = site.options.memory_limit, site.options
-        splits_chains = site.backend.name != "cpu" and options.check
+        splits_chains = site.backend.name != "cpu"
         passes = dict(
             recurrent_passes(graph, largest_kept(graph, limit) if size is None else size, splits_chains)
         )
@@ -84,6 +86,11 @@ class Run:
             if isinstance(step, Step):
                 step.require(overlaps)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether the host may wait for the device during a run."""
+        return any(step.may_wait for step in self.steps)
+
     def usual_steps(self) -> Iterator["Step"]:
         for step in self.steps:
             yield from [step] if isinstance(step, Step) else step.then.usual_steps()
@@ -107,24 +114,19 @@ class Step:
     def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
         stage, site, executable = self.stage, self._site, self.require(overlaps)
         for array in stage.new_outputs:
-            is_kept = array.name not in self._temporaries
-            if is_kept and frame.outputs is None:
-                made = site.library.empty(array.shape, array.dtype, site.device)
-            elif is_kept and frame.outputs and array.name in frame.outputs:
-                made = None, frame.outputs[array.name]
-            elif site.staged:
-                made = NUMPY.empty((array.nbytes,), "uint8", "cpu")
-            else:
-                made = frame.allocate(max(1, array.nbytes))
-            frame.owners[array.name], frame.addresses[array.name] = made
+            site.make(array, array.name not in self._temporaries, frame)
         if not site.staged:
             executable(frame)
             return
-        apart = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))  # for the copies
+        apart = frame.copy()  # for the copies
         if executable.takes_host_arrays:
             executable(apart)
         else:
             staging.run(executable, apart, stage.inputs, stage.outputs)
+
+    @property
+    def may_wait(self) -> bool:
+        return self.executable(APART).may_wait
 
     def require(self, overlaps: Overlaps) -> Executable:
         """The plan, unless it needs more memory than the call may have."""
@@ -144,6 +146,7 @@ class Step:
                 options.memory_limit,
                 *(overlaps if self._writes else APART),
                 shared=problem.shared,
+                on_host=self._site.backend.name == "cpu",
             )
             whole = self.stage.whole(settings)
             fitted = fitting.fitted(self.stage, whole, settings)
@@ -186,6 +189,8 @@ class _Walking(Step):
 class _Measuring(_Walking):
     """A walk that must find its sizes as it runs."""
 
+    may_wait = True
+
     def __init__(self, stage: Stage[Walk]) -> None:
         super().__init__(stage)
         self._measurer = Measurer(stage.problem, stage.site, self._resized)
@@ -195,20 +200,3 @@ class _Measuring(_Walking):
 
     def _resized(self, walk: Walk) -> Callable[[Frame], None]:
         return partial(_Walking(replace(self.stage, problem=walk)), overlaps=APART)
-
-
-class _Branching:
-    """Reads a number, and runs one of two graphs. Each is planned when it is first taken."""
-
-    def __init__(self, either: Either, site: Site, held: int) -> None:
-        self._either, self._site = either, site
-        self.then, self._otherwise = (
-            Run(Graph(branch, either.makes), site, held=held) for branch in (either.then, either.otherwise)
-        )
-
-    def __call__(self, frame: Frame, overlaps: Overlaps) -> None:
-        risk = self._site.number_in(self._either.risk, frame)
-        inside = replace(frame, addresses=dict(frame.addresses), owners=dict(frame.owners))
-        (self.then if risk <= self._either.most else self._otherwise)(inside)
-        for name in (array.name for array in self._either.makes):
-            frame.owners[name], frame.addresses[name] = inside.owners[name], inside.addresses[name]

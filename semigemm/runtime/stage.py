@@ -18,6 +18,7 @@ from semigemm.runtime import layouts
 from semigemm.runtime.backend import Backend, Frame
 from semigemm.runtime.executable import Executable
 from semigemm.runtime.libraries.base import Library
+from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.options import Options
 from semigemm.semiring.laws import Law
 
@@ -54,6 +55,18 @@ class Site:
     def staged(self) -> bool:
         """Whether the arrays are the host's, and are copied to the back end's device."""
         return self.device == "cpu" and not self.backend.shares_host_memory
+
+    def make(self, array: Array, is_kept: bool, frame: Frame) -> None:
+        """Gives a new array its memory. One that `is_kept` outlives the run."""
+        if is_kept and frame.outputs is None:
+            made = self.library.empty(array.shape, array.dtype, self.device)
+        elif is_kept and frame.outputs and array.name in frame.outputs:
+            made = None, frame.outputs[array.name]
+        elif self.staged:
+            made = NUMPY.empty((array.nbytes,), "uint8", "cpu")
+        else:
+            made = frame.allocate(max(1, array.nbytes))
+        frame.owners[array.name], frame.addresses[array.name] = made
 
     def number_in(self, array: Array, frame: Frame) -> Any:
         """The one element of an array that a statement has made. On a GPU, this waits for it."""

@@ -29,7 +29,6 @@ class Thresholds(NamedTuple):
 
     shifting: int  # terms of a log product, to look for a shortcut
     looking: int  # terms of a product, to run it with no guard against 0 * inf
-    may_wait: bool  # whether the host may then look for a NaN, and run it again with the guard
     large: int  # bytes of a temporary that is never stored whole
     room: float  # bytes for what the pass keeps, beyond which a recurrence keeps checkpoints
 
@@ -97,8 +96,6 @@ class Ledger:
         least_work = max(self.thresholds.looking, _LEAST_DEPTH * math.prod(output.shape))
         if math.prod(extents_of(problem).values()) < least_work:
             return [guarded]
-        if not self.thresholds.may_wait:
-            return [problem]
         if not self.chooses or output.nbytes > self.thresholds.large:
             return [guarded]
         extents = {f"axis {axis}": length for axis, length in enumerate(output.shape)}

@@ -19,7 +19,7 @@ Rewrite = Callable[[Recurrence], Sequence[Statement]]
 def recurrent_passes(graph: Graph, large: int, splits_chains: bool) -> Iterator[tuple[str, Graph]]:
     """The graph after each pass, by the pass's name. A temporary of more than `large` bytes is not stored.
 
-    `splits_chains` is for a device with thousands of threads, for which the host may wait.
+    `splits_chains` is for a device with thousands of threads.
     """
     if not any(isinstance(leaf, Recurrence) for leaf in graph.leaves):
         return

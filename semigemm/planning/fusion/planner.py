@@ -32,7 +32,7 @@ def fusion_offer(
     try:
         inner = Inner(problem.inner, settings.check)
         reader = inner.informed(replace(problem, inner=()))
-        fusing = replace(settings, fuse=partial(_fused, inner, settings.check))
+        fusing = replace(settings, fuse=partial(_fused, inner, settings))
         actions = [*inner.checks, *plan(reader, fusing)]
     except Unfusable:
         return None
@@ -58,11 +58,13 @@ def nested(problem: Problem) -> list[Problem]:
     return statements
 
 
-def _fused(inner: Inner, check: bool, nest: Nest) -> Plan:
+def _fused(inner: Inner, settings: Settings, nest: Nest) -> Plan:
     """The nest as a fused step, or no plan if it reads no inner array."""
     if inner.makers.keys().isdisjoint(nest.buffers):
         return []
-    if nest.locks or any(_has_faster_form(each, check) for each in (*inner.nests, nest)):
+    if nest.locks or any(
+        _has_faster_form(each, settings.surveys(each.work)) for each in (*inner.nests, nest)
+    ):
         raise Unfusable
     loops = loops_of(nest, inner)
     others = tuple(name for name in nest.reduced if name != loops.column)
@@ -79,14 +81,14 @@ def _fused(inner: Inner, check: bool, nest: Nest) -> Plan:
     return [lower_fused(first, inner, loops), lower(replace(merge, writes=nest.writes, auxiliary=True))]
 
 
-def _has_faster_form(nest: Nest, check: bool) -> bool:
+def _has_faster_form(nest: Nest, surveys: bool) -> bool:
     """Whether a step of its own would pack bits or shift exponentials, and so do far less for each term."""
     if nest.valid is not TRUE or nest.volume(nest.reduced) < _LEAST_REUSE:
         return False
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     if min(nest.volume(sides.rows), nest.volume(sides.columns)) < _LEAST_REUSE:
         return False
-    return bool(bit_packed(nest, sides) or (check and shifted_exponentials(nest, sides)))
+    return bool(bit_packed(nest, sides) or (surveys and shifted_exponentials(nest, sides, check=True)))
 
 
 def _reads(action: Action, inner: Inner) -> bool:

@@ -11,7 +11,7 @@ from semigemm.problem.operands import size_of
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.operations.operation import Operation, remembered
 from semigemm.runtime.placement import Allocator, backend_of
-from semigemm.runtime.runs import APART, Run, Step
+from semigemm.runtime.runs import APART, Run
 
 
 @remembered
@@ -84,8 +84,4 @@ class Placed:
     @cached_property
     def may_wait(self) -> bool:
         """Whether the host may wait for the device during a run, so that a CUDA graph cannot hold one."""
-        steps = [step for run in self._runs for step in run.steps]
-        if self.site.options.tune or not all(isinstance(step, Step) for step in steps):
-            return True
-        executables = (step.executable(APART) for step in steps if isinstance(step, Step))
-        return any(executable.may_wait for executable in executables)
+        return self.site.options.tune or any(run.may_wait for run in self._runs)
