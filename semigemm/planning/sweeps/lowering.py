@@ -16,9 +16,9 @@ from semigemm.planning.sweeps.sweep import (
     SweepSpec,
 )
 from semigemm.problem.operands import Array
-from semigemm.scalar import dtypes
 from semigemm.scalar.build import apply, cast, const, rebuilt
 from semigemm.scalar.expr import Expr, fold, loads_in, node, var
+from semigemm.scalar.pairs import part_dtypes
 from semigemm.semiring.accumulator import Accumulator
 
 Rewrite = Callable[[Iterable[Expr]], tuple[Expr, ...]]
@@ -147,5 +147,5 @@ def _reach(array: Array, known: range) -> range:
 
 
 def _part_dtype(array: Array) -> str:
-    """A complex array is read as one of its parts."""
-    return dtypes.real_part(array.dtype)
+    """An array of complex numbers or of int128 is read as one of its parts."""
+    return part_dtypes(array.dtype)[0]
