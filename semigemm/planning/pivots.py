@@ -17,7 +17,7 @@ from semigemm.planning.sweeps.loops import length_of
 from semigemm.planning.sweeps.lowering import lower_outline
 from semigemm.planning.sweeps.sweep import Fold, Loop, Outline, Phase, Store, Sweep, register
 from semigemm.problem.operands import Array
-from semigemm.scalar.affine import index
+from semigemm.scalar.affine import index, size
 from semigemm.scalar.build import TRUE, any_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.accumulator import Element
@@ -129,7 +129,7 @@ class Pivots:
 
     @property
     def _is_last(self) -> Expr:
-        return apply("eq", apply("add", _PIVOT, 1), length_of("the block", self.width))
+        return apply("eq", _PIVOT, size("the last pivot", self.width - 1))
 
     def _later(self, name: Expr) -> tuple[Loop, Expr]:
         """A loop over the pivots after this step's, and the pivot that it is at."""
