@@ -4,8 +4,10 @@ from semigemm.api import argcontract, argeinsum, compile, contract, einsum
 from semigemm.errors import DeviceError, DomainError, NotationError, SemigemmError, SemiringError, ShapeError
 from semigemm.linalg import argclosure, closure, matmul, matrix_power, tensordot
 from semigemm.program import Program
+from semigemm.questions import best, explain, marginals, sample
 from semigemm.semiring.catalogue import register_semiring, semirings
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.families import modular, polynomial
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,13 +22,19 @@ __all__ = [
     "argclosure",
     "argcontract",
     "argeinsum",
+    "best",
     "closure",
     "compile",
     "contract",
     "einsum",
+    "explain",
+    "marginals",
     "matmul",
     "matrix_power",
+    "modular",
+    "polynomial",
     "register_semiring",
+    "sample",
     "semirings",
     "tensordot",
 ]

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from semigemm.errors import NotationError
+from semigemm.networks.reading import network_in
+from semigemm.networks.statements import program_of
+from semigemm.networks.tables import labelled_shape
+from semigemm.networks.values import MANY_OPERANDS, value_of
 from semigemm.notation import parsing
 from semigemm.notation.einsum import (
     OUTPUT,
     Subscripts,
+    interleaved_sublists,
     interleaved_subscripts,
     operand_name,
     parse_subscripts,
@@ -21,9 +26,10 @@ from semigemm.program import Program
 from semigemm.runtime.casting import cast_operands
 from semigemm.runtime.eager import is_compiling, made_once, one_node
 from semigemm.runtime.libraries import library_of
-from semigemm.runtime.options import NAMES, Options
+from semigemm.runtime.options import NAMES, Options, is_object
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
+from semigemm.semiring.families import Polynomial
 
 _PLAIN = (str, bool, int, type(None))
 
@@ -32,7 +38,7 @@ def compile(text: str, /, **options: Any) -> Program:
     """Parses one or more statements once, for calling many times."""
     if is_compiling():
         return made_once(compile, (text,), options)
-    return Program(parse_script(text), Options.parse(options))
+    return program_of(parse_script(text), Options.parse(options))
 
 
 @one_node
@@ -63,12 +69,17 @@ def einsum(
 ) -> Any:
     """`numpy.einsum` over a semiring, with any hashable labels in the interleaved form.
 
-    `optimize` takes what opt_einsum takes, and is "auto" unless given.
+    `optimize` takes what opt_einsum takes, a cotengra tree or an elimination order.
 
     >>> sg.einsum("ik,kj->ij", [[1, 5]], [[4], [1]], semiring="min_plus")
     array([[5]])
     """
-    program, named = _einsum_call((subscripts, *operands), out, order, casting, options)
+    arguments = (subscripts, *operands)
+    if runs_as_tree(arguments, out, order, casting, options):
+        value = value_of(network_in(arguments), Options.parse(options))
+        if value is not None:
+            return value
+    program, named = einsum_call(arguments, out, order, casting, options)
     return program(**named)
 
 
@@ -77,7 +88,7 @@ def argeinsum(
     subscripts: Any, /, *operands: Any, out: Any = None, order: str = "K", casting: Any = None, **options: Any
 ) -> tuple[Any, dict[Hashable, Any]]:
     """As `einsum`, with the value of each reduced label that won: for a network, an optimal assignment."""
-    program, named = _einsum_call((subscripts, *operands), out, order, casting, options)
+    program, named = einsum_call((subscripts, *operands), out, order, casting, options)
     return program.arg(**named)
 
 
@@ -93,14 +104,34 @@ def cached_program(script: Script, options: Mapping[str, Any], method: Method = 
 
 @lru_cache(maxsize=256)
 def _from_plain_options(script: Script, options: Any, semiring: int, method: Method) -> Program:
-    return Program(script, Options.parse(dict(options)), method)
+    return program_of(script, Options.parse(dict(options)), method)
 
 
-_from_options = lru_cache(maxsize=256)(Program)
+_from_options = lru_cache(maxsize=256)(program_of)
 
 
 def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
+    if options and _has_long_elements(options):
+        return labelled_shape(operand, Options.parse(options))
+    return _shape(operand, options)
+
+
+def runs_as_tree(
+    arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: Mapping[str, Any]
+) -> bool:
+    """Whether a call of einsum may be one for `networks.values`."""
+    is_candidate = len(arguments) > MANY_OPERANDS or (options and _has_long_elements(options))
+    return bool(is_candidate) and out is None and order in ("K", "C") and casting is None
+
+
+def _has_long_elements(options: Mapping[str, Any]) -> bool:
+    semiring = options.get("semiring")
+    semiring = semirings.get(semiring) if type(semiring) is str else semiring
+    return type(semiring) is Polynomial or ("dtype" in options and is_object(options["dtype"]))
+
+
+def _shape(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
     try:
@@ -118,16 +149,21 @@ def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[
     return cached_program(script, options), keywords
 
 
-def _einsum_call(
+def einsum_call(
     arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: dict[str, Any]
 ) -> tuple[Program, dict[str, Any]]:
+    if len(arguments) > MANY_OPERANDS:
+        count = len(arguments) - 1 if isinstance(arguments[0], str | bytes) else len(arguments) // 2
+        parsing.check_factor_count(
+            count, "; a larger network takes no out=, order= or casting=, and best gives its optimum"
+        )
     subscripts, operands = _split(arguments)
     if casting is not None:
         operands = cast_operands(operands, options.get("dtype"), out, casting)
     named = dict(zip(map(operand_name, range(len(operands))), operands, strict=True))
     if out is not None:
         named[OUTPUT] = out
-    ranks = tuple([len(shape_of(operand, options)) for operand in operands])
+    ranks = tuple([len(_shape(operand, options)) for operand in operands])
     column_major = order not in ("K", "C") and _is_column_major(order, operands)
     statement = to_contraction(
         subscripts, ranks, ":=" if out is None else "=", column_major, casting == "unsafe"
@@ -139,19 +175,7 @@ def _split(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:
     first = arguments[0]
     if isinstance(first, str | bytes):
         return parse_subscripts(first if isinstance(first, str) else first.decode("latin-1")), arguments[1:]
-    count = len(arguments) // 2
-    parsing.check_operand_count(count)
-    try:
-        sublists = [tuple(sublist) for sublist in (*arguments[1::2], *arguments[2 * count :])]
-        hash(tuple(sublists))
-    except TypeError:
-        count = 0
-    if not count:
-        raise NotationError(
-            "einsum takes a string and operands, or operands each followed by a list of hashable labels"
-        )
-    output = sublists[count] if len(sublists) > count else None
-    return interleaved_subscripts(tuple(sublists[:count]), output), arguments[: 2 * count : 2]
+    return interleaved_subscripts(*interleaved_sublists(arguments)), arguments[: len(arguments) // 2 * 2 : 2]
 
 
 def _is_column_major(order: Any, operands: tuple[Any, ...]) -> bool:

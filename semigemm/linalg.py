@@ -12,6 +12,7 @@ from semigemm.program import Program
 from semigemm.runtime.eager import is_compiling, one_node, recorded
 from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
+from semigemm.runtime.options import is_object
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
@@ -88,7 +89,7 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
         return copy(a=a)
     squares = [square for bit in bin(n)[3:] for square in ((True, False) if bit == "1" else (True,))]
     on_the_way = last = options
-    if len(squares) > 1 and not isinstance(first := copy(a=a), tuple):
+    if len(squares) > 1 and not is_object(options.get("dtype")) and not isinstance(first := copy(a=a), tuple):
         dtype = dtypes.name_of(first.dtype)
         if dtypes.widest(dtype) != dtype:  # only the result must fit a narrow integer dtype
             on_the_way, last = {**options, "dtype": dtypes.widest(dtype)}, {**options, "dtype": dtype}

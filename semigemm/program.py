@@ -38,6 +38,7 @@ class Program:
     """
 
     def __init__(self, script: Script, options: Options, method: Method = CONTRACTION) -> None:
+        self._check_options(script, options)
         if options.semiring and all(statement.reducer for statement in script.statements):
             message = "a reducer and semiring= cannot be used together: drop one of them"
             raise NotationError(script.pointing(message, [s.reducer for s in script.statements if s.reducer]))
@@ -146,6 +147,13 @@ class Program:
 
     def _repr_latex_(self) -> str:
         return imported("semigemm.frameworks.display.formula").formula(self._script, self._options.semiring)
+
+    def _check_options(self, script: Script, options: Options) -> None:
+        if options.has_long_elements:  # see `networks.statements`
+            message = (
+                f"{options.long_elements} is for sums of products that make a new array in row-major order"
+            )
+            raise NotationError(f"{message}; it takes no arg, closure, power 0, out=, order= or casting=")
 
     def _arguments(self, operands: Mapping[str, Any]) -> Arguments:
         return Arguments(self._script, self._options.semiring, operands)

@@ -30,8 +30,9 @@ LAYERS = [
     {"cuda", "cpu"},
     {"backends"},
     {"program"},
+    {"networks"},
     {"api"},
-    {"linalg"},
+    {"linalg", "questions"},
     {"frameworks"},
     {"__init__", "__main__"},
 ]

@@ -21,6 +21,7 @@ class Label(NamedTuple):
 
 
 Term = tuple[Label, ...]
+Sublist = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +45,25 @@ def parse_subscripts(text: str) -> Subscripts:
     return _checked(text, *parsing.parse(text, "einsum", "subscripts", _Builder, {"LABEL": "a letter"}))
 
 
+def interleaved_sublists(arguments: Sequence[Any]) -> tuple[tuple[Sublist, ...], Sublist | None]:
+    """The labels that follow each operand, and the output's if they are given."""
+    count = len(arguments) // 2
+    parsing.check_operand_count(count)
+    try:
+        sublists = tuple(map(tuple, (*arguments[1::2], *arguments[2 * count :])))
+        hash(sublists)
+    except TypeError:
+        count = 0
+    if not count:
+        raise NotationError(
+            "einsum takes a string and operands, or operands each followed by a list of hashable labels"
+        )
+    return sublists[:count], sublists[count] if len(sublists) > count else None
+
+
 @lru_cache(maxsize=256)
-def interleaved_subscripts(
-    inputs: tuple[tuple[Hashable, ...], ...], output: tuple[Hashable, ...] | None
-) -> Subscripts:
+def interleaved_subscripts(inputs: tuple[Sublist, ...], output: Sublist | None) -> Subscripts:
     """The subscripts of sublists, with a text made up for errors to point into."""
-    parsing.check_operand_count(len(inputs))
     pieces, length, terms = [], 0, []
     for position, sublist in enumerate((*inputs, output) if output is not None else inputs):
         pieces.append("[" if not position else " -> [" if position == len(inputs) else ", [")

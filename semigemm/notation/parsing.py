@@ -10,7 +10,8 @@ import lark
 from semigemm.errors import NotationError, Span, pointing
 
 MOST_BYTES = 1_000_000
-MOST_OPERANDS = 10_000
+MOST_OPERANDS = 1_000_000  # of a network
+MOST_FACTORS = 10_000  # of one statement
 MOST_NESTING = 100
 
 
@@ -32,6 +33,13 @@ def check_size(text: Any) -> None:
 def check_operand_count(count: int) -> None:
     if count > MOST_OPERANDS:
         raise NotationError(f"there are {count:,} operands, over the limit of {MOST_OPERANDS:,}")
+
+
+def check_factor_count(count: int, advice: str = "") -> None:
+    if count > MOST_FACTORS:
+        raise NotationError(
+            f"there are {count:,} operands, over one statement's limit of {MOST_FACTORS:,}{advice}"
+        )
 
 
 def parse(

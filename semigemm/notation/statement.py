@@ -53,7 +53,7 @@ class _Return(NamedTuple):
 def parse_statements(text: str) -> tuple[tuple[Contraction, ...], tuple[Node, ...]]:
     """The statements of a text, each checked on its own, and the names of its final `return`."""
     code = without_comments(text)
-    parsing.check_operand_count(code.partition("=")[2].count("["))
+    parsing.check_factor_count(code.partition("=")[2].count("["))
     _check_brackets(code, text)
     lines = one_a_line(code)
     parsed = parsing.parse(lines, "statement", "script", _Builder, _WORDS, shown=text)

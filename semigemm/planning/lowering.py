@@ -71,6 +71,7 @@ def lower(nest: Nest) -> Step:
         auxiliary=nest.auxiliary,
         title=nest.title,
         label=nest.label,
+        indices=(nest.free, nest.reduced),
         writes=written,
     )
 

@@ -14,9 +14,9 @@ from functools import reduce
 from math import prod
 from typing import NamedTuple
 
+from semigemm.planning.hypergraph import Groups, Merge, Network
 from semigemm.planning.lowering import check_countable
 from semigemm.planning.nest import MOST_READS
-from semigemm.planning.order import Groups, Merge, Network
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Factor, Problem
 from semigemm.scalar import dtypes

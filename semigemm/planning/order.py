@@ -1,62 +1,34 @@
-"""Orders a network's factors into pairwise contractions."""
+"""Orders a network's factors into pairwise contractions, as the option `optimize` asks."""
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import prod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opt_einsum import get_symbol, paths
 
 from semigemm.errors import NotationError
-from semigemm.planning.step import MOST_TERMS
+from semigemm.planning.elimination import in_sequence
+from semigemm.planning.hypergraph import Groups, Network, chain
+from semigemm.planning.search import searched, without_batches
 
-Groups = list[tuple[int, ...]]
-"""The operands of each contraction. Factors are numbered from 0, and each result takes the next number."""
-
-_LARGEST_SEARCHED = 14  # opt_einsum's "auto" searches networks up to this size, and is greedy beyond
-
-
-@dataclass(frozen=True)
-class Merge:
-    """One contraction: its operands, the indices that it keeps, and those that it reduces."""
-
-    operands: tuple[int, ...]
-    kept: frozenset[str]
-    reduced: frozenset[str]
+_LARGEST_OPTIMAL = 4  # opt_einsum's "auto" tries every order of networks up to this size,
+_LARGEST_SEARCHED = 14  # searches them up to this, and is greedy beyond
 
 
-@dataclass(frozen=True)
-class Network:
-    """The indices of each factor and of the output."""
+def find_order(
+    network: Network, optimize: Any, commutative: bool, names: Mapping[str, str] | None = None
+) -> Groups:
+    """`optimize` is what opt_einsum takes, or the labels in the order of their elimination.
 
-    inputs: Sequence[frozenset[str]]
-    output: frozenset[str]
-    extents: Mapping[str, int]
-
-    def volume(self, indices: Collection[str]) -> int:
-        return prod(self.extents[name] for name in indices)
-
-    def merges(self, groups: Groups) -> Iterator[Merge]:
-        """An index is reduced as soon as no factor outside the contraction has it."""
-        indices = list(self.inputs)
-        holders = Counter(name for names in (*indices, self.output) for name in names)
-        for group in groups:
-            for operand in group:
-                holders.subtract(indices[operand])
-            present = frozenset().union(*(indices[operand] for operand in group))
-            indices.append(frozenset(name for name in present if holders[name]))
-            holders.update(indices[-1])
-            yield Merge(group, indices[-1], present - indices[-1])
-
-    def cost(self, groups: Groups) -> int:
-        return sum(self.volume(merge.kept | merge.reduced) for merge in self.merges(groups))
-
-
-def find_order(network: Network, optimize: Any, commutative: bool) -> Groups:
-    """`optimize` is what opt_einsum takes. Without commutativity, only neighbours are contracted."""
+    `names` has the index of each label's text, where they differ. Without commutativity, only neighbours are
+    contracted.
+    """
     count = len(network.inputs)
+    if isinstance(optimize, list | tuple) and (sequence := _eliminated(network, optimize, names)) is not None:
+        if not commutative:
+            raise NotationError("an elimination order may reorder factors that do not commute; give a path")
+        return in_sequence(network, sequence)
     if isinstance(optimize, list | tuple) and optimize and isinstance(optimize[0], str):
         optimize = optimize[1:] if optimize[0] == "einsum_path" else optimize[0]  # numpy.einsum's two forms
     if isinstance(optimize, list | tuple):
@@ -70,35 +42,48 @@ def find_order(network: Network, optimize: Any, commutative: bool) -> Groups:
     except KeyError as error:
         raise NotationError(f"unknown optimize={optimize!r}: {error.args[0]}") from None
     if count <= 2 or optimize is False:
-        return _chain(range(count), count)
+        return chain(range(count), count)
     if not commutative:
-        backwards = [pair[::-1] for pair in _chain(range(count)[::-1], count)]
-        return min(_chain(range(count), count), backwards, key=network.cost)
+        backwards = [pair[::-1] for pair in chain(range(count)[::-1], count)]
+        return min(chain(range(count), count), backwards, key=network.cost)
     if automatic and count > _LARGEST_SEARCHED:
-        return _best_heuristic(network)
+        return searched(network)
+    if automatic and count > _LARGEST_OPTIMAL:
+        orders = (_from_optimizer(optimizer, each) for each in (network, *without_batches(network)))
+        return min(orders, key=network.cost)
     return _from_optimizer(optimizer, network)
 
 
-def order_of_factors(network: Network, optimize: Any, commutative: bool) -> Groups:
+def order_of_factors(
+    network: Network, optimize: Any, commutative: bool, names: Mapping[str, str] | None = None
+) -> Groups:
     """The order of the factors that have indices. A scalar joins the first of them, at no cost."""
     count = len(network.inputs)
-    scalars = [at for at, names in enumerate(network.inputs) if not names]
+    scalars = [at for at, indices in enumerate(network.inputs) if not indices]
     if not (commutative and optimize == "auto" and 0 < len(scalars) < count - 1):
-        return find_order(network, optimize, commutative)
-    others = [at for at, names in enumerate(network.inputs) if names]
+        return find_order(network, optimize, commutative, names)
+    others = [at for at, indices in enumerate(network.inputs) if indices]
     groups = [(scalar, count + at - 1 if at else others[0]) for at, scalar in enumerate(scalars)]
     numbers = [count + len(groups) - 1, *others[1:], *range(count + len(groups), 2 * count)]
     rest = find_order(replace(network, inputs=[network.inputs[at] for at in others]), "auto", commutative)
     return [*groups, *(tuple(numbers[at] for at in group) for group in rest)]
 
 
-def _chain(operands: Sequence[int], first_result: int) -> Groups:
-    """Folds the operands from left to right."""
-    if len(operands) == 1:
-        return [(operands[0],)]
-    return [
-        (first_result + at - 1 if at else operands[0], operand) for at, operand in enumerate(operands[1:])
-    ]
+def _eliminated(network: Network, items: Sequence[Any], names: Mapping[str, str] | None) -> list[str] | None:
+    """The indices of an elimination order, or None if the items are a path or one of NumPy's forms."""
+    names = names or {name.lstrip("'"): name for name in network.extents}  # einsum quotes a reserved name
+    given = [names.get(str(item)) for item in items]
+    holders = Counter(name for indices in network.inputs for name in indices - network.output)
+    listed = set(given)
+    missing = [text for text, name in names.items() if holders[name] > 1 and name not in listed]
+    if items and None not in listed and len(listed) == len(given) and not missing:
+        return [name for name in given if name and holders[name]]
+    if not items or isinstance(items[0], tuple | list) or given[0] is None:
+        return None
+    if None in listed:
+        raise NotationError(f"the elimination order has {items[given.index(None)]!r}, which is not a label")
+    problem = f"lacks label {missing[0]}" if missing else "repeats a label"
+    raise NotationError(f"the elimination order {problem}")
 
 
 def _from_optimizer(optimizer: Any, network: Network) -> Groups:
@@ -130,7 +115,7 @@ def _from_positions(path: Sequence[Any], count: int, commutative: bool) -> Group
         operands = sorted(
             (live.pop(int(at)) for at in sorted(positions, reverse=True)), key=spans.__getitem__
         )
-        for group in _chain(operands, len(spans)):
+        for group in chain(operands, len(spans)):
             (start, end), (other_start, other_end) = spans[group[0]], spans[group[-1]]
             if not commutative and len(group) == 2 and end + 1 != other_start:
                 raise NotationError(f"the path's step {positions!r} reorders factors that do not commute")
@@ -140,57 +125,3 @@ def _from_positions(path: Sequence[Any], count: int, commutative: bool) -> Group
     if len(live) != 1:
         raise NotationError(f"the path leaves {len(live)} operands instead of one")
     return groups or [(0,)]
-
-
-def _best_heuristic(network: Network) -> Groups:
-    """The cheapest of opt_einsum's greedy order and two eliminations, which suit lattices."""
-    candidates = [_by_elimination(network, sweep) for sweep in (False, True)]
-    cheapest = min(candidates, key=network.cost)
-    degrees = Counter(name for names in network.inputs for name in names)
-    greedy_cost = 2000 * sum(degree**2 for degree in degrees.values())  # its time, in terms of a product
-    if not greedy_cost < network.cost(cheapest) < MOST_TERMS:
-        return cheapest
-    return min(cheapest, _from_optimizer(paths.greedy, network), key=network.cost)
-
-
-def _by_elimination(network: Network, sweep: bool) -> Groups:
-    """Contracts the holders of one index after another: cheapest first, or in a breadth-first sweep."""
-    indices = dict(enumerate(network.inputs))
-    holders: dict[str, set[int]] = defaultdict(set)
-    for operand, names in indices.items():
-        for name in sorted(names):
-            holders[name].add(operand)
-    groups: Groups = []
-    rank = {name: at for at, name in enumerate(network.extents)}
-    reached: dict[str, int] = {}
-
-    def priority(name: str) -> tuple[int, ...]:
-        if sweep:
-            return reached.get(name, len(rank)), rank[name]
-        if len(holders[name]) > 64:  # a hub, whose neighbourhood is too large to measure again and again
-            return 1, len(holders[name]), rank[name]
-        return 0, network.volume(frozenset().union(*(indices[at] for at in holders[name]))), rank[name]
-
-    def contract(operands: Collection[int]) -> int:
-        ordered = sorted(operands, key=lambda at: (network.volume(indices[at]), at))
-        groups.extend(_chain(ordered, len(network.inputs) + len(groups)))
-        result, present = len(network.inputs) + len(groups) - 1, set()
-        for operand in ordered:
-            for name in indices.pop(operand):
-                holders[name].remove(operand)
-                present.add(name)
-        indices[result] = frozenset(name for name in present if holders[name] or name in network.output)
-        for name in indices[result]:
-            holders[name].add(result)
-        return result
-
-    queue = sorted((priority(name), name) for name in holders if name not in network.output)
-    while queue:
-        queued, name = heapq.heappop(queue)
-        if len(holders[name]) > 1 and queued == priority(name):
-            for neighbour in sorted(indices[contract(holders[name])] - network.output, key=rank.__getitem__):
-                reached.setdefault(neighbour, len(reached))
-                heapq.heappush(queue, (priority(neighbour), neighbour))
-    if len(indices) > 1:
-        contract(list(indices))
-    return groups

@@ -8,9 +8,10 @@ from semigemm.errors import NotationError
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.contractions import plan_network
 from semigemm.planning.fusion.planner import fusion_offer, nested
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.network import network_of
-from semigemm.planning.order import Groups, order_of_factors
+from semigemm.planning.order import order_of_factors
 from semigemm.planning.plan import Offer, Plan, Settings
 from semigemm.planning.top.planner import plan_top
 from semigemm.problem.bounding import bounded

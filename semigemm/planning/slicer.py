@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from math import inf, log, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from semigemm.planning.cuts import MOST_SLICES, Cut, cut_to_fit
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.network import network_of
-from semigemm.planning.order import Groups, find_order
 from semigemm.planning.output import entries_of
 from semigemm.planning.slices import cuttable
 from semigemm.problem.operands import size_of
@@ -19,9 +19,8 @@ from semigemm.scalar import dtypes
 from semigemm.scalar.affine import affine, ceil_div
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 
-MOST_SLICES = 1 << 24
 _MOST_RAGGED = 3  # indices that do not divide evenly; each doubles the number of plans
-_TOLERATED = 2  # the growth of the work beyond which other orders are tried
+_TOLERATED = 1.2  # the growth of the work beyond which other orders are tried
 _ROUND = 128  # a wide slice is a multiple of this, which suits the kernels' tiles
 
 # Costs, in terms of a product.
@@ -69,7 +68,6 @@ class Slicer:
         self._problem, self._arg, self._freight = problem, arg, freight
         self._extents, self._names = problem.extents, cuttable(problem, arg)
         merges, element = list(network_of(problem).merges(order)), _element_size(problem, arg)
-        self._widest = max((merge.kept for merge in merges), key=network_of(problem).volume)
         total = [name for name in entries_of(problem)[1] if name in problem.extents]
         stored = [(element, merge.kept) for merge in merges[:-1]] + [(element * (1 + copied), total)]
         statements = (*problem.inner, problem)
@@ -115,7 +113,7 @@ class Slicer:
         bulk, count, cost = ratio * self.bulk, self.count, self.cost
         rivals = [self._cut_to(bulk)]
         if reorder and (self.bulk > bulk or self.cost > _TOLERATED * cost):
-            rivals += [rival._cut_to(bulk) for rival in self._reordered()]
+            rivals.append(self._reordered(ratio)._cut_to(bulk))
         best = min(rivals, key=lambda slicer: (max(slicer.bulk, bulk), slicer.cost))
         return best if best is not self or self.count > count else None
 
@@ -141,19 +139,19 @@ class Slicer:
             self._apply(cut.name, cut.width)
         return self
 
-    def _reordered(self) -> Iterator["Slicer"]:
-        """Slits the network along a part of its widest intermediate, and orders what is left afresh.
+    def _reordered(self, ratio: float) -> "Slicer":
+        """A slicer whose order and cuts have been searched for together, for `ratio` of the whole's bulk."""
 
-        A sweep over a lattice is about as wide at every step, so no few cuts narrow all of it.
-        """
-        network, names = network_of(self._problem), [name for name in self._names if name in self._widest]
-        runs = (end[: len(end) * eighths // 8] for eighths in range(2, 7) for end in (names, names[::-1]))
-        for slit in dict.fromkeys(tuple(run) for run in runs if 1 < network.volume(run) <= MOST_SLICES):
-            rest = replace(network, inputs=[indices.difference(slit) for indices in network.inputs])
-            rival = Slicer(self._problem, find_order(rest, "auto", True), self._arg, self._freight)
-            for name in slit:
-                rival._apply(name, 1)
-            yield rival
+        def bulk(cut: Cut) -> int:
+            return sum(sorted(cut.sizes)[-3:])
+
+        whole = Cut(network_of(self._problem), self.order)
+        found = cut_to_fit(whole, self._names, bulk, ratio * bulk(whole), reorder=True)
+        rival = Slicer(self._problem, found.groups, self._arg, self._freight)
+        for name in self._names:
+            if found.network.extents[name] < self._extents[name]:
+                rival._apply(name, found.network.extents[name])
+        return rival
 
     def _best(self, merit: Callable[[_Cut], float]) -> _Cut | None:
         best = max(self._cuts(), key=merit, default=None)

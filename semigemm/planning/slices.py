@@ -17,9 +17,9 @@ from functools import cached_property
 from math import prod
 
 from semigemm.planning import totals
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import elementwise, fill
-from semigemm.planning.order import Groups
 from semigemm.planning.output import entries_of, plan_output
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.planner import plan

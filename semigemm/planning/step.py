@@ -177,6 +177,7 @@ class Step:
     auxiliary: bool = False  # a survey, a fill or a copy, rather than the statement's own work
     title: str = field(default="", compare=False)  # what it computes, in the user's words
     label: str = field(default="", compare=False)  # a short title, such as `step 2`, if it has one
+    indices: tuple[tuple[str, ...], ...] = field(default=((), ()), compare=False)  # the free and the reduced
     writes: tuple[Array, ...] = field(default=(), compare=False)  # the buffers that it stores to
 
     def transposed(self) -> "Step":

@@ -15,6 +15,7 @@ from semigemm.scalar.machine import Integer, both
 from semigemm.scalar.narrowing import Narrower
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import add
+from semigemm.semiring.catalogue import counts_optima
 from semigemm.semiring.integers import Integers
 
 
@@ -81,5 +82,8 @@ def _misfits(problem: Problem, at: int, encoding: Encoding, integer: Integer) ->
         ("int64", FALSE if encoding.dtype == "int64" else misfit),
     ):
         advice = f"pass dtype='{wider}'" if problem.assignment == ":=" else f"give it an output of {wider}"
+        semiring = problem.algebra.semiring
+        if wider == "float64" and (semiring.traits.is_plus_times or counts_optima(semiring)):
+            advice += ", or make a new array of exact integers with dtype=object"
         message = f"a result of {problem.title} does not fit {encoding.dtype}; {advice}"
         yield Check(occurs, IntegerOverflowError, message)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from semigemm.errors import IntegerOverflowError
+from semigemm.errors import DomainError, IntegerOverflowError
 from semigemm.problem.operands import Number
 from semigemm.problem.promotion import Promotion
 from semigemm.scalar import dtypes
@@ -16,6 +16,7 @@ from semigemm.scalar.machine import both, either
 from semigemm.scalar.operations import OPERATIONS
 from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import Algebra, add, values_in
+from semigemm.semiring.families import Modular
 
 _ROUNDINGS = ("floor", "ceil", "rint")
 
@@ -137,6 +138,12 @@ class Arithmetic:
                 )
             else:
                 fields.append(self.truth(field) if dtype == "bool" else as_float(field, dtype))
+        if isinstance(algebra.semiring, Modular):
+            if algebra.dtypes != (EXACT,):
+                raise DomainError(
+                    f"{algebra.semiring.name} takes integers; for whole floats, pass dtype='int64'"
+                )
+            return (computed("mod", *fields, const(algebra.semiring.modulus)),)
         pairs = list(zip(algebra.exact_zero, algebra.exact_one, strict=True))[len(fields) :]
         rest = (where(computed("eq", fields[0], algebra.exact_zero[0]), zero, one) for zero, one in pairs)
         return (*fields, *rest)

@@ -52,10 +52,13 @@ class Promotion:
             common = dtypes.promote(*found) if found else "float64"
             if len(output) == len(semiring._zero) and all(dtypes.kind(each) < 2 for each in found):
                 common = common if dtypes.kind(common) < 2 else output[at].dtype  # int64 and uint64 meet
-            drops = at == 0 and dtype and dtypes.is_complex(common) and not dtypes.is_complex(dtype)
+            first = dtype and dtype.partition(",")[0]
+            drops = at == 0 and first and dtypes.is_complex(common) and not dtypes.is_complex(first)
             if drops and not statement.casts_unsafely:
                 raise DomainError(f"dtype={dtype} would drop the imaginary parts of {common} operands")
-            if dtype and (at == 0 or (found and dtypes.kind(common) == dtypes.kind(dtype))):
+            if dtype and "," in dtype:  # one for each field
+                common = dtype.split(",")[at]
+            elif dtype and (at == 0 or (found and dtypes.kind(common) == dtypes.kind(dtype))):
                 common = dtype
             base.append(WEAK.get(common, common))
         fields = {array: at for value in values for at, array in enumerate(arrays_of(value))}

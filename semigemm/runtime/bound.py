@@ -213,6 +213,10 @@ class Bound:
         """`optimize=` is for a lone statement, or for a program's networks."""
         if isinstance(problem, Recurrence):
             return problem
+        if self.options.is_step:
+            return replace(
+                problem, shared=True, title=f"a step of the network over {problem.algebra.semiring.name}"
+            )
         applies = len(self.script.statements) == 1 or len(problem.factors) > 2
         return replace(problem, optimize=self.options.optimize) if applies else problem
 

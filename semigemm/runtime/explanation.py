@@ -10,6 +10,7 @@ from semigemm.problem.printing import printed
 from semigemm.runtime.direct import Direct
 from semigemm.runtime.overlap import Overlaps
 from semigemm.runtime.scheduled import Scheduled
+from semigemm.runtime.sliced import Divided
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,15 +24,17 @@ class Explanation:
     divisions: tuple[str, ...]  # how statements are cut into slices, where they are
     memory: int  # the most bytes that the call adds to the device's use
     graphs: Mapping[str, Graph]  # as written, and then after each pass
+    slices: int = 1  # the most into which a statement is cut
 
     @classmethod
     def of(cls, call: Direct, overlaps: Overlaps) -> "Explanation":
-        bound, steps, divisions, memory = call.bound, [], [], 0
+        bound, steps, divisions, memory, slices = call.bound, [], [], 0, 1
         is_lone = len(bound.script.statements) == 1
         for part in call.run.usual_steps():
             problem, executable = part.stage.problem, part.executable(overlaps)
             memory = max(memory, part.stage.memory(executable))
-            if executable.division:
+            if isinstance(executable, Divided):
+                slices = max(slices, executable.slicing.count)
                 divisions.append(
                     executable.division if is_lone else f"{problem.title} is {executable.division}"
                 )
@@ -47,7 +50,9 @@ class Explanation:
             "gradient" if bound.wanted else "writes": call.graph,
             **call.run.passes,
         }
-        return cls(title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory, graphs)
+        return cls(
+            title, bound.site.backend.name, outputs, tuple(steps), tuple(divisions), memory, graphs, slices
+        )
 
     @property
     def passes(self) -> dict[str, str]:
@@ -78,6 +83,10 @@ class Explanation:
         return "\n\n".join(module for scheduled, _ in self.kernels for module in scheduled.launch.sources())
 
     @property
+    def heading(self) -> str:
+        return self.title
+
+    @property
     def summary(self) -> str:
         dtypes = ", ".join(array.dtype for array in self.outputs)
         cost = f"{self.terms:,} terms, {self.memory:,} bytes at the peak"
@@ -101,8 +110,8 @@ class Explanation:
             "  ".join([first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last])
             for first, *numbers, last in rows
         ]
-        return "\n".join([self.title, self.summary, *lines])
+        return "\n".join([self.heading, self.summary, *lines])
 
     def _repr_html_(self) -> str:
         page = import_module("semigemm.frameworks.display.explanation").page
-        return page(self.title, self.summary, self.steps, self.rows, self.kernels, self.passes)
+        return page(self.heading, self.summary, self.steps, self.rows, self.kernels, self.passes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from semigemm.errors import DeviceError, NotationError, ShapeError
+from semigemm.planning.cuts import warn_if_costly
 from semigemm.planning.plan import Settings
 from semigemm.planning.planner import order_of
 from semigemm.planning.slicer import Slicer
@@ -94,6 +95,8 @@ def _shrunk(
     freight = _FREIGHT_TO_GPU if stage.site.staged else _FREIGHT_TO_CPU
     slicer = Slicer(problem, order_of(problem, settings), settings.arg, freight * copied)
 
+    uncut = slicer.cost
+
     def attempt() -> Executable:
         return divided(stage, Slicing(problem, slicer.order, dict(slicer.widths), settings), copied)
 
@@ -111,6 +114,8 @@ def _shrunk(
         slicer, reorder = finer, False
         latest = attempt()
         best = min(latest, best, key=lambda executable: executable.temporary_memory())
+    if latest.temporary_memory() <= room:
+        warn_if_costly(problem.title, uncut, slicer.cost)
     most_cost = _WORTH_BLOCKS * slicer.cost
     while block < (needed := latest.temporary_memory()) and slicer.trimmed(block / needed, most_cost):
         latest = attempt()

@@ -16,6 +16,7 @@ from semigemm.scalar.build import const
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.catalogue import resolve
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.families import Polynomial
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Options:
     """Checked, and hashable so that programs can be cached by them."""
 
     semiring: Semiring | None = None
-    dtype: str | None = None
+    dtype: str | None = None  # a step of a network has one for each field, with commas between
     pad: Expr | None = None  # a constant
     device: Any = None  # "cpu", "cuda", "cuda:N" or a `Backend`
     stream: Stream | None = None
@@ -34,6 +35,7 @@ class Options:
     schedule: Any = None
     tune: bool = False
     progress: bool | None = None
+    is_step: bool = False  # no option, but set by `networks`: see `Problem.shared`
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -46,11 +48,26 @@ class Options:
         return cls(**{name: _PARSERS.get(name, _flag)(value, name) for name, value in present.items()})
 
     @property
+    def has_long_elements(self) -> bool:
+        """Whether an element takes a whole axis of numbers, as a polynomial or an exact integer does."""
+        return self.dtype == "object" or isinstance(self.semiring, Polynomial)
+
+    @property
+    def long_elements(self) -> str:
+        """The option that asks for those."""
+        return self.semiring.name if isinstance(self.semiring, Polynomial) else "dtype=object"
+
+    @property
     def preferences(self) -> Preferences:
         return Preferences(self.schedule, self.tune, self.progress)
 
 
-NAMES = tuple(field.name for field in fields(Options))
+NAMES = tuple(field.name for field in fields(Options) if field.name != "is_step")
+
+
+def is_object(dtype: Any) -> bool:
+    """Whether `dtype=` asks for Python's integers."""
+    return dtype is object or (isinstance(dtype, str | np.dtype) and dtype in ("object", "O"))
 
 
 def _flag(value: Any, name: str) -> bool:
@@ -97,14 +114,23 @@ def _hashable(value: Any, name: str) -> Any:
     return value
 
 
+def _order(value: Any, name: str) -> Any:
+    """cotengra's trees give their paths, and an elimination order may be any sequence of labels."""
+    if hasattr(value, "get_path"):
+        value = value.get_path()
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return _hashable(list(value) if isinstance(value, range) else value, name)
+
+
 _PARSERS = {
     "semiring": lambda value, name: resolve(value),
-    "dtype": dtypes.name_of,
+    "dtype": lambda value, name: "object" if is_object(value) else dtypes.name_of(value, name),
     "pad": _number,
     "device": _device,
     "stream": lambda value, name: Stream.of(value),
     "memory_limit": _bytes,
     "executor": _executor,
-    "optimize": _hashable,
+    "optimize": _order,
     "schedule": _hashable,
 }

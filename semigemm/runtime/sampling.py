@@ -75,12 +75,13 @@ def _read(
 
 def _laws_of_times(problem: Problem) -> Iterator[Law]:
     """Two factors are multiplied as written. More are regrouped, and a sum may be taken of only some."""
-    if len(problem.factors) <= 2:
+    is_step = problem.shared and len(problem.factors) == 2  # of a network that has been regrouped
+    if len(problem.factors) <= 2 and not is_step:
         return
     yield laws.TIMES_ASSOCIATES
     if problem.algebra.semiring.commutative:
         yield laws.TIMES_COMMUTES
-    if _sums_early(problem):
+    if _sums_early(problem) or (is_step and problem.reduced):
         yield from laws.DISTRIBUTION
 
 

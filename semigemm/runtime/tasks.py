@@ -7,7 +7,7 @@ from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 from semigemm.errors import DeviceError
-from semigemm.planning.order import Groups
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.plan import Settings
 from semigemm.planning.slices import Shape, Slice, Slicing
 from semigemm.problem.operands import Array

@@ -37,7 +37,10 @@ class Fault(Enum):
     NEGATIVE_POWER = "an integer is raised to a negative power; make the base a float, as in 2.0**k"
     NEGATIVE_SHIFT = "an integer is shifted by a negative count"
     NO_VALUE = "an integer infinity meets arithmetic that has no answer, as inf - inf; pass dtype='float64'"
-    OVERFLOW = "an integer on the way does not fit int64; pass dtype='float64', or write floats, as in 2.0**k"
+    OVERFLOW = (
+        "an integer on the way does not fit int64; pass dtype='float64', or write floats, as in 2.0**k; "
+        "a sum of products is exact with dtype=object"
+    )
 
     @property
     def error(self) -> type[DomainError]:

@@ -86,6 +86,8 @@ def operated(op: str, args: list[Integer], result: Bounds, dtype: str) -> tuple[
     if op in _SELECTIONS:  # the limits are in the order of the infinities
         return apply(op, *(arg.to(dtype) for arg in args)), {}
     a, b = args[0], args[-1]
+    if op == "mod" and not a.bounds.infinities and 0 <= a.bounds.low <= a.bounds.high < _constant(b):
+        return a.to(dtype), {}
     faults = {}
     if op in ("floordiv", "mod"):
         faults[Fault.ZERO_DIVISOR] = b.is_zero
@@ -161,7 +163,24 @@ def _wide(op: str, a: Integer, b: Integer, result: Bounds) -> tuple[Expr, Expr]:
         return apply(op, x, y), apply(
             "le", LARGEST * 0.999, estimate
         ) if result.magnitude > LARGEST else FALSE
+    if op == "mod" and 0 < (p := _constant(b)) < 2**63 and a.bounds.magnitude <= p << 63:
+        return _wide_remainder(x, p), FALSE
     return _by_magnitudes(op, a, b, result)
+
+
+def _constant(x: Integer) -> int:
+    """The value of a finite constant, and 0 for anything else."""
+    return x.value.value if x.value.op == "const" and not x.bounds.infinities else 0
+
+
+def _wide_remainder(x: Expr, p: int) -> Expr:
+    """An int128 modulo p, where the quotient fits 64 bits. Floats estimate it, and then what they missed."""
+    modulus = const(p, "int128")
+    for scale in (1 - 2**-48, 1):  # the first keeps the estimate inside int64
+        quotient = cast(apply("floor", apply("mul", cast(x, "float64"), scale / p)), "int64")
+        x = apply("sub", x, apply("mul", cast(quotient, "int128"), modulus))
+    x = where(apply("lt", x, 0), apply("add", x, modulus), x)
+    return where(apply("lt", x, modulus), x, apply("sub", x, modulus))
 
 
 def _by_magnitudes(op: str, a: Integer, b: Integer, result: Bounds) -> tuple[Expr, Expr]:

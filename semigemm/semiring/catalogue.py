@@ -65,6 +65,14 @@ for _semiring in (
 ):
     register_semiring(_semiring)
 
+_COUNTING = [_registry[name]._functions for name in ("counting_max_plus", "counting_min_plus")]
+
+
+def counts_optima(semiring: Semiring) -> bool:
+    """Whether an element is the best of some sums and the number of ways to attain it."""
+    return semiring._functions in _COUNTING
+
+
 DEFAULT = _registry["plus_times"]
 """What a call with no `semiring=` uses, whatever is later registered under that name."""
 

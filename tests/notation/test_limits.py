@@ -28,8 +28,9 @@ REFUSALS = """
         "powers": lambda: sg.compile("s := " + "x[i] ** " * 5000 + "2"),
         "factors": lambda: sg.contract("s := " + " * ".join(["x[i]"] * 10_001), x=x),
         "addends": lambda: sg.contract("y[i] := " + "+".join(f"x[i+{at}]" for at in range(3000)), x=long),
-        "operands": lambda: sg.einsum(",".join("i" * 10_001), *[x] * 10_001),
-        "interleaved operands": lambda: sg.einsum(*[x, [0]] * 10_001),
+        "operands": lambda: sg.einsum("," * 1_000_000, *[1.0] * 1_000_001),
+        "interleaved operands": lambda: sg.einsum(*[x, [0]] * 1_000_001),
+        "operands with arg": lambda: sg.argeinsum(*[x, [0]] * 10_001),
         "a huge output": lambda: sg.einsum("i,j->ij", long, long),
         "a huge range": lambda: sg.contract("y[i] := i (i in 0:1000000000000000000000)"),
         "a dense network": lambda: sg.einsum(*clique, []),
@@ -50,7 +51,7 @@ REFUSALS = """
 
 
 def test_limits_are_refused_within_2_gb():
-    assert python(REFUSALS, OPENBLAS_NUM_THREADS=1) == "16 tried"
+    assert python(REFUSALS, OPENBLAS_NUM_THREADS=1) == "17 tried"
 
 
 def test_nesting_just_under_the_limit():

@@ -10,8 +10,9 @@ from dataclasses import replace
 from functools import partial
 
 from semigemm.passes.recurrent.helpers import helper_table, with_tables
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.network import contractions_of, network_of
-from semigemm.planning.order import Groups, order_of_factors
+from semigemm.planning.order import order_of_factors
 from semigemm.problem.graph import Statement
 from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Recurrence, Table, in_bounds_anywhere
