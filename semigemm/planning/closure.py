@@ -55,34 +55,40 @@ def plan_identity(problem: Problem, settings: Settings) -> Plan:
 
 def plan_closure(problem: Problem, settings: Settings) -> Plan:
     """`problem` copies a stack of square matrices; the plan writes their closures instead."""
-    semiring = problem.algebra.semiring
+    problem, longest = as_edges(problem, settings), 2 * problem.outputs[0].shape[-1]
+    if 0 in problem.extents.values():
+        return []
+
+    def planned(problem: Problem, widest: str) -> Plan:
+        checks = plan_checks(problem.checks, problem.extents) if settings.check else []
+        return [*checks, *_Closure(with_paths_bounded(problem, settings, longest), settings).plan()]
+
+    work = prod(problem.extents.values()) * problem.outputs[0].shape[-1]
+    return plan_by_bounds(with_paths_bounded(problem, settings, longest), settings, work, planned)
+
+
+def as_edges(problem: Problem, settings: Settings) -> Problem:
+    """The problem with an algebra in which its one factor can be multiplied, unless it has no closure."""
+    semiring, ((element, valid),) = problem.algebra.semiring, problem.factors
     algebra = algebra_for(semiring, problem.algebra.dtypes)
     if not problem.algebra.is_idempotent:
         raise SemiringError(f"a closure needs an idempotent plus (x ⊕ x = x), which {semiring.name} lacks")
     if settings.arg:
         problem.algebra.require_selective()
-    if 0 in problem.extents.values():
-        return []
-    edge = tuple(map(cast, problem.factors[0].element, algebra.dtypes))
-    problem = replace(problem, algebra=algebra, factors=(Factor(edge),))
-
-    def planned(problem: Problem, widest: str) -> Plan:
-        checks = plan_checks(problem.checks, problem.extents) if settings.check else []
-        return [*checks, *_Closure(_with_paths_bounded(problem, settings), settings).plan()]
-
-    work = prod(problem.extents.values()) * problem.outputs[0].shape[-1]
-    return plan_by_bounds(_with_paths_bounded(problem, settings), settings, work, planned)
+    return replace(
+        problem, algebra=algebra, factors=(Factor(tuple(map(cast, element, algebra.dtypes)), valid),)
+    )
 
 
-def _with_paths_bounded(problem: Problem, settings: Settings) -> Problem:
-    """The problem with an algebra that holds any two paths joined, unless a cycle diverges."""
+def with_paths_bounded(problem: Problem, settings: Settings, longest: int) -> Problem:
+    """The problem with an algebra that holds any path of up to so many edges."""
     algebra, (edge,) = problem.algebra, problem.factors
     if EXACT not in algebra.dtypes:
         return problem
     plus, times = (partial(image, algebra, f) for f in (algebra.semiring._plus, algebra.semiring._times))
     steps = joined(*map(extent_of, (edge.element, algebra.exact_one, algebra.exact_zero)))
     count = problem.outputs[0].shape[-1]
-    paths = repeated(plus, repeated(times, steps, 2 * count), 2**count)
+    paths = repeated(plus, repeated(times, steps, longest), 2**count)
     chosen = integers.held_for(algebra, paths, paths, paths, data_dtype(problem))
     chosen = chosen.carrying_faults(multiplies=True) if settings.check else chosen
     return replace(problem, algebra=integers.in_floats(chosen))

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from semigemm.passes.gradient.paths import Rewriting
+from semigemm.passes.sparse.matrices import Matrices
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.problem.graph import Leaf
@@ -33,6 +34,9 @@ class Method(NamedTuple):
     for_gradients: Callable[[Problem], Rewriting] | None = None  # needed unless it is a contraction
     for_dask: Callable[..., list[Any]] | None = None  # makes the lazy result, if slices cannot
     can_be_sliced: bool = False  # whether its problem means the sum that `planning.slices` cuts
+    for_sparse: Callable[[Problem, Matrices, bool], Problem] | None = (
+        None  # needed unless it is a contraction
+    )
 
 
 CONTRACTION = Method(can_be_sliced=True)

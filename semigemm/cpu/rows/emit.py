@@ -13,7 +13,7 @@ from semigemm.scalar.build import substitute
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, loads_in, node, var, walk
 
-SIZES = "ROWS", "COLUMNS", "LAST_ENTRY", "PIECE", "PIECES"
+SIZES = "ROWS", "COLUMNS", "ENTRIES", "PIECE", "PIECES"
 """The words of `setup`. A piece has `PIECE` entries, and a layer has `PIECES` of them."""
 
 
@@ -26,6 +26,7 @@ class Tile:
     has_tail: bool  # whether the last tile of columns is not whole
     prefetched: tuple[int, ...]  # the buffers that are too large for the cache
     ahead: int  # the entries by which a prefetch runs ahead
+    streamed: int  # the entries whose own values are prefetched for each row
     tiles = ()
 
     def __str__(self) -> str:
@@ -157,6 +158,9 @@ class _Emitter:
 
     def _entries(self, begin: str, end: str) -> None:
         spec = self._spec
+        if self._tile.prefetched:
+            self._out(f"reach = minimum(AHEAD, ENTRIES - {end})")
+            self._prefetch_streams(begin)
         with self._out.block(f"for entry in range({begin}, {end}):"):
             self._prefetch()
             for vector in self._vectors:
@@ -172,12 +176,20 @@ class _Emitter:
         pairs = zip(self._spec.stores, self._spec.accumulator.dtypes, strict=False)
         return [node("load", (store.offset,), dtype, store.buffer) for store, dtype in pairs]
 
+    def _prefetch_streams(self, begin: str) -> None:
+        """Asks for a later row's own values and columns, which would come too late among the gathers."""
+        for load in loads_in(self._spec.update) if self._tile.streamed else ():
+            if load.value in self._tile.prefetched and load.args[0] is ENTRY:
+                self._out(
+                    f"prefetch({self._buffers[load.value]}, {begin} + 8 * AHEAD, {self._tile.streamed})"
+                )
+
     def _prefetch(self) -> None:
         """Asks for what a later entry will gather. A search, whose loads form a chain, is left out."""
         for load in loads_in([*self._spec.update, *(self._targets if self._spec.scatter else ())]):
             inner = [each for each in loads_in(load.args) if ENTRY in walk([each])]
             if load.value in self._tile.prefetched and len(inner) == 1:
-                known = {ENTRY: "minimum(entry + AHEAD, LAST_ENTRY)", COLUMN: "tile"}
+                known = {ENTRY: "(entry + reach)", COLUMN: "tile"}
                 (offset,) = emit(self._out, load.args, known, self._spelling(None), self._prefix())
                 width = self._tile.vectors * self._tile.lanes if COLUMN in walk([load]) else 1
                 self._out(f"prefetch({self._buffers[load.value]}, {offset}, {width})")

@@ -1,7 +1,7 @@
 """Runs `Rows` with generated kernels: one for the pieces of long rows, and then one for all the rows."""
 
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
@@ -18,12 +18,22 @@ from semigemm.scalar.dtypes import is_float, is_signed, itemsize
 
 LEAST_PIECE = 4096  # entries
 _CACHED = 1 << 19  # bytes of an array whose gathers need no prefetch
-_LINES_AHEAD = 64  # cache lines that are asked for before they are needed
+_LINES_AHEAD = 128  # cache lines that are asked for before they are needed
+_STREAMED = 16  # entries, for each row that is long enough to be worth a prefetch of its own
 _MOST_SUMS = 8  # vectors of states that stay in registers
 _ENTRY_CYCLES, _ROW_CYCLES = 4, 16
-_LONG_CYCLES = 30_000_000  # the most work that the calling thread does without a look for Ctrl-C
+LONG_CYCLES = 30_000_000  # the most work that the calling thread does without a look for Ctrl-C
 _CHUNKS = 32  # for each thread, so that one whose rows are long takes fewer
-_NEVER_SET = threads.Stop()
+NEVER_SET = threads.Stop()
+
+
+def packer(words: int, parameters: Sequence[str]) -> Callable[..., bytes]:
+    """What packs so many addresses and sizes, and then parameters of these dtypes, a word each."""
+    codes = (
+        "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
+        for dtype in parameters
+    )
+    return struct.Struct(f"={words}Q{''.join(codes)}").pack
 
 
 def tile_for(rows: Rows, processor: Processor) -> emit.Tile:
@@ -31,12 +41,13 @@ def tile_for(rows: Rows, processor: Processor) -> emit.Tile:
     width = max(4, *map(itemsize, kinds))
     far = tuple(at for at, size in enumerate(rows.buffer_sizes) if size > _CACHED)
     if rows.columns == 1:
-        return emit.Tile(0, 1, False, far, _LINES_AHEAD)
+        streamed = _STREAMED if rows.spec.consecutive and rows.length >= _STREAMED / 4 else 0
+        return emit.Tile(0, 1, False, far, _LINES_AHEAD, streamed)
     lanes = min(processor.vector_bytes // width, 1 << (rows.columns - 1).bit_length())
     needed, most = ceil_div(rows.columns, lanes), max(1, _MOST_SUMS // len(kinds))
     vectors = ceil_div(needed, ceil_div(needed, most))
     ahead = max(8, _LINES_AHEAD // ceil_div(vectors * lanes * width, 64))
-    return emit.Tile(lanes, vectors, rows.columns % (lanes * vectors) > 0, far, ahead)
+    return emit.Tile(lanes, vectors, rows.columns % (lanes * vectors) > 0, far, ahead, 0)
 
 
 class RowsLaunch:
@@ -50,18 +61,14 @@ class RowsLaunch:
         self._crew = 1 if spec.scatter else max(1, min(int(self._cycles / THREAD_CYCLES), threads.count()))
         piece = rows.piece(LEAST_PIECE)
         pieces = rows.entries // piece if spec.consecutive and not spec.scatter else 0
-        self._setup = struct.pack("5q", rows.rows, rows.columns, rows.entries - 1, piece, pieces)
+        self._setup = struct.pack("5q", rows.rows, rows.columns, rows.entries, piece, pieces)
         self._tasks = {False: rows.layers * rows.rows}  # of each kernel, by whether it is that of the pieces
         if pieces:
             self._tasks = {True: rows.layers * pieces, **self._tasks}
         sums = rows.layers * pieces * rows.columns
         sizes = (8 * ceil_div(sums * itemsize(dtype), 8) for dtype in spec.accumulator.dtypes)
         *self._offsets, self.scratch = accumulate(sizes, initial=0)
-        codes = (
-            "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
-            for dtype in spec.parameters
-        )
-        self._pack = struct.Struct(f"={3 + len(self._offsets) + len(rows.buffers)}Q{''.join(codes)}").pack
+        self._pack = packer(3 + len(self._offsets) + len(rows.buffers), spec.parameters)
 
     @cached_property
     def _kernels(self) -> list[tuple[Any, int]]:
@@ -85,11 +92,11 @@ class RowsLaunch:
             compute(self._pack(first, last, stop, *words), self._setup)
 
         # Rows that are not consecutive may be far longer than the average, as at the hub of a graph.
-        is_bounded = self._rows.spec.consecutive or self._rows.rows * self._rows.entries < _LONG_CYCLES
-        if self._crew == 1 and self._cycles < _LONG_CYCLES and is_bounded:
-            work(0, tasks, _NEVER_SET.address)
+        is_bounded = self._rows.spec.consecutive or self._rows.rows * self._rows.entries < LONG_CYCLES
+        if self._crew == 1 and self._cycles < LONG_CYCLES and is_bounded:
+            work(0, tasks, NEVER_SET.address)
         else:
-            chunks = min(tasks, max(_CHUNKS * self._crew, ceil(self._cycles / _LONG_CYCLES)))
+            chunks = min(tasks, max(_CHUNKS * self._crew, ceil(self._cycles / LONG_CYCLES)))
             threads.share(work, tasks, chunks, self._crew, long_tasks=not is_bounded)
 
     def identity(self) -> Hashable:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.cpu import kernels
+from semigemm.cpu import backend, kernels
 from semigemm.cpu.processor import host
+from semigemm.errors import HostMemoryError
 from semigemm.runtime.sparse.patterns import Compressed, Findings, Patterns, Product, index_dtype
 
 _TERMS_AT_ONCE = 1 << 22  # of a product, between two looks for Ctrl-C
@@ -30,6 +31,7 @@ _SURVEY = """
 
         # 2. As an unsigned number, a negative column is the greatest of all.
         for first in range(begin, start, LANES):
+            prefetch(columns, first + 2048, LANES)
             live = prefix(start - first, LANES)
             top = maximum(top, UNSIGNED(load(columns, first, live)))
             if first > 0:
@@ -181,6 +183,9 @@ class HostPatterns(Patterns):
         np.cumsum(np.diff(second.starts)[first.columns], out=before[1:])
         total = int(before[-1])
         dtype = index_dtype(rows, width, total, len(first.columns), len(second.columns))
+        if (needed := 2 * total * np.dtype(dtype).itemsize) > (free := backend.get().free_memory()):
+            message = f"a product of sparse matrices needs {needed:,} bytes to list its {total:,} terms"
+            raise HostMemoryError(f"{message}, but the host has {free:,}; multiply some rows at a time")
 
         # Memory that is never written costs nothing, so there is room for an entry for each term.
         starts, terms = np.zeros(rows + 1, dtype), np.zeros(total + 1, dtype)

@@ -16,7 +16,7 @@ from semigemm.problem.problem import Problem
 from semigemm.problem.sparse import Part, Pattern, Role
 from semigemm.scalar.affine import affine, index, size
 from semigemm.scalar.build import FALSE, TRUE, apply, cast, const, substitute, where
-from semigemm.scalar.expr import Expr, indices_in
+from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.machine import both
 
 
@@ -30,6 +30,9 @@ class Entries:
         self.replacements: dict[str, str] = {}  # for each such index, the one that runs in its place
         self._positions: dict[Read, Expr] = {}  # of the entry at each place
         self._masks: dict[Read, Expr] = {}  # where there is one
+        self._rows: dict[
+            Expr, tuple[Pattern, Expr, str]
+        ] = {}  # a loop's pattern, its entry, and their column
 
     def over_all(self, read: Read) -> str:
         """Runs a new index over all the entries of a plain read, and gives its name."""
@@ -91,6 +94,13 @@ class Entries:
                 loads[load] = self._masks[read]
             else:
                 loads[load] = values.at(self._positions[read]) if values.shape[0] else const(0, load.dtype)
+        for load in loads_in(roots):
+            # With no index but the entry, a large temporary is made just where it is read.
+            for row, (pattern, entry, column) in self._rows.items():
+                is_sampled = {row.value, column} <= set(indices_in([load])) and load not in loads
+                if is_sampled and load.value.name in self._matrices.temporaries:
+                    own = self._matrices.element(Role.ROWS, pattern, entry)
+                    (loads[load],) = substitute([load], {**self.values, row: own})
         return substitute(roots, {**self.values, **loads})
 
     def new_index(self, extent: int) -> str:
@@ -115,6 +125,8 @@ class Entries:
             inside = _clamped(value, f"{name}.last", extent - 1)
             mask, value = both(mask, apply("eq", inside, value)), inside
         self.values[index(name)], self._masks[read] = value, mask
+        if row.op == "index":
+            self._rows[row] = pattern, entry, name
         self._positions[read] = entry if way == read else self._matrices.element(Role.ORDER, pattern, entry)
 
     def _within(self, role: Role, pattern: Pattern, row: Expr, at: Expr) -> Expr:

@@ -38,6 +38,7 @@ class Matrices:
         self._operands = operands
         self.formats: dict[str, Sparse] = {}  # by the name of the array that stands for each matrix
         self.values: dict[str, Array] = {}  # likewise; an array that `presence` has made has none
+        self.temporaries: set[str] = set()  # the names of the arrays that earlier statements make
         self._absent: dict[str, Part] = {}  # the parts that were asked for, and that the call lacks
 
     def add(self, name: str, sparse: Sparse, values: Array) -> None:

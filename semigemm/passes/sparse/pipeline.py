@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from semigemm.errors import NotationError
 from semigemm.passes.sparse.absence import with_presence
 from semigemm.passes.sparse.matrices import Matrices
 from semigemm.passes.sparse.networks import in_steps
+from semigemm.passes.sparse.recurrences import recurrence_over_entries
 from semigemm.passes.sparse.statements import over_entries
 from semigemm.problem.graph import Leaf
 from semigemm.problem.problem import Problem
@@ -27,6 +27,7 @@ def without_sparse(
             regroups |= len(steps) > 1
             rewritten += (each for step in steps for each in over_entries(step, matrices, may_scatter))
         else:
-            raise NotationError(f"a recurrence takes no sparse matrix, and {statement.title} reads one")
+            rewritten.append(recurrence_over_entries(statement, matrices))
+        matrices.temporaries.update(array.name for array in statement.makes)
     matrices.require(name for statement in rewritten for name in statement.reads)
     return tuple(rewritten), regroups

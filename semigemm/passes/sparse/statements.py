@@ -11,7 +11,7 @@ from semigemm.passes.gradient.problems import is_log_sum, is_sum
 from semigemm.passes.sparse.absence import check_finaliser
 from semigemm.passes.sparse.entries import Entries
 from semigemm.passes.sparse.matrices import Matrices, Read
-from semigemm.passes.sparse.results import is_whole, register
+from semigemm.passes.sparse.results import Places, is_whole, register
 from semigemm.planning.network import multiplied, new_elements
 from semigemm.problem.copies import elementwise
 from semigemm.problem.operands import Array
@@ -37,19 +37,21 @@ def over_entries(problem: Problem, matrices: Matrices, may_scatter: bool) -> lis
     reduction, finishing = problem, list[Problem]()
     if is_finished_by_it or (problem.assignment == "=" and (pushed or problem.arg)):
         reduction, *finishing = _apart(problem)
-    rewritten, entries = rewritten_statement(reduction, matrices, pushed)
+    rewritten, entries = rewritten_statement(reduction, matrices, register(problem, matrices), pushed)
     winners = _winners(problem, rewritten, entries, matrices) if problem.arg else ()
     return [rewritten, *winners, *finishing]
 
 
-def rewritten_statement(problem: Problem, matrices: Matrices, pushed: str | None) -> tuple[Problem, Entries]:
-    """The problem over entries, with one factor. The index that is `pushed` is scattered along."""
+def rewritten_statement(
+    problem: Problem, matrices: Matrices, places: Places | None, pushed: str | None
+) -> tuple[Problem, Entries]:
+    """The problem over entries, with one factor. It scatters along the index that is `pushed`, if any."""
     reads, entries = matrices.required(valid for _, valid in problem.factors), Entries(problem, matrices)
     scattered = [pushed] if pushed else _scattered_indices(problem)
 
     # 1. A sparse output has one index, which runs over its entries.
     free, subscripts, outputs = problem.free, problem.subscripts, problem.outputs
-    if places := register(problem, matrices):
+    if places:
         check_finaliser(problem)
         if len(places.given) == 1:
             free = (entries.over_all(places.read),)
@@ -124,6 +126,17 @@ def _checks_of_product(problem: Problem, term: Factor) -> Iterator[Check]:
         yield Check(occurs, fault.error, f"in {problem.title}, {fault.value}")
 
 
+def only_load(check: Check, matrices: Matrices) -> Expr | None:
+    """The element of a sparse matrix, if that is all that the check looks at."""
+    roots = [root for root in (check.condition, check.witness) if root]
+    leaves = [expr for expr in walk(roots, is_load) if expr.op in ("load", "index")]
+    return (
+        leaves[0]
+        if len(leaves) == 1 and is_load(leaves[0]) and leaves[0].value.name in matrices.values
+        else None
+    )
+
+
 def _check_over_entries(check: Check, problem: Problem, entries: Entries, matrices: Matrices) -> Check:
     """The check, made only where the statement has terms, unless it is cheaper to make as it is."""
     roots = [root for root in (check.condition, check.witness) if root]
@@ -131,10 +144,9 @@ def _check_over_entries(check: Check, problem: Problem, entries: Entries, matric
     sparse_indices = {name for read in reads for name in read.indices}.intersection(indices_in(roots))
     if not loads and len(sparse_indices) < 2:
         return check
-    leaves = [expr for expr in walk(roots, is_load) if expr.op in ("load", "index")]
-    if len(loads) == 1 and leaves == loads and is_whole(matrices.read_of(loads[0]), problem):
-        values = matrices.values[loads[0].value.name]
-        stored = {loads[0]: values.at(index(entries.new_index(values.shape[0])))}
+    if (load := only_load(check, matrices)) and is_whole(matrices.read_of(load), problem):
+        values = matrices.values[load.value.name]
+        stored = {load: values.at(index(entries.new_index(values.shape[0])))}
         return check.rewritten(lambda roots: substitute(roots, stored))
     has_term = both(*map(matrices.presence, reads))
     return check._replace(condition=both(has_term, check.condition)).rewritten(entries.rewrite)

@@ -15,6 +15,7 @@ from semigemm.planning.plan import Action, Offer, Plan, Settings
 from semigemm.planning.shifted import shifted_exponentials
 from semigemm.planning.sides import split
 from semigemm.problem.problem import Problem
+from semigemm.problem.sparse import holds_starts
 from semigemm.scalar.build import TRUE
 
 _LEAST_REUSE = 16  # the size of every side from which a product's own strategy is worth more than fusion
@@ -29,6 +30,8 @@ def fusion_offer(
     """The offer of a fused plan, if there is one. `plan` plans a problem that has no inner statement."""
     if settings.overlapping or problem.scatters or 0 in problem.extents.values():
         return None
+    if any(holds_starts(array) for array in problem.reads.values()):
+        return None  # a fused step would visit every place of the sparse matrix
     try:
         inner = Inner(problem.inner, settings.check)
         reader = inner.informed(replace(problem, inner=()))

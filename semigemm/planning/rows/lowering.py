@@ -40,7 +40,7 @@ def lower_rows(nest: Nest, limits: Limits, position: Expr | None = None) -> Rows
     others = [name for name in (*nest.free, *nest.reduced) if name != limits.name and name not in limits.rows]
     column = [name for name in others if _is_contiguous_along(nest, name, limits.name)][-1:]
     layers = [name for name in others if name not in column]
-    slots = _Slots()
+    slots = Slots()
     for variable, names in ((LAYER, layers), (ROW, limits.rows), (COLUMN, column), (ENTRY, [limits.name])):
         slots.count(variable, {name: nest.extents[name] for name in names})
 
@@ -64,8 +64,9 @@ def lower_rows(nest: Nest, limits: Limits, position: Expr | None = None) -> Rows
 
     # 3. The ends of a row stay within the entries, whatever the data.
     start = reduce(lambda a, b: apply("max", a, b), limits.starts, const(0, "int64"))
-    stop = reduce(lambda a, b: apply("min", a, b), limits.stops, cast(size("entries", entries), "int64"))
-    start, stop = slots.lower(flat([start, stop], ()))
+    limit = cast(size("entries", entries), "int64")
+    stop = reduce(lambda a, b: apply("min", a, b), limits.stops, limit)
+    start, stop = slots.lower(flat([apply("min", start, limit), stop], ()))
     stores = tuple(
         Store(target.value, target.args[0], value) for target, value in map(slots.lower, nest.writes)
     )
@@ -104,7 +105,7 @@ def _is_contiguous_along(nest: Nest, name: str, entry: str) -> bool:
     return True
 
 
-class _Slots:
+class Slots:
     """Numbers the buffers and parameters as they are met. A stride of 1 is a constant."""
 
     def __init__(self) -> None:

@@ -46,8 +46,8 @@ class Format(ABC):
         """An array on the matrix's device, as one of its library's, with no copy."""
 
     @abstractmethod
-    def built(self, pattern: Compressed, values: Any, is_transposed: bool) -> Any:
-        """A new matrix of the library. It shares no memory with the pattern."""
+    def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
+        """A new matrix of the library, which takes the pattern's arrays as its own unless told to `copy`."""
 
     def malformed(self, fault: str) -> DomainError:
         return DomainError(f"{self.name} is not a well-formed sparse matrix: {fault}")

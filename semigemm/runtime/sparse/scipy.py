@@ -35,7 +35,7 @@ class SciPy(Format):
         return stored._replace(pattern=Compressed(shape, *map(self._readable, stored.pattern[1:])))
 
     def tidied(self, stored: Stored) -> Stored:
-        copy = self.built(stored.pattern, stored.values.copy(), stored.is_transposed)
+        copy = self.built(stored.pattern, stored.values.copy(), stored.is_transposed, copy=True)
         copy.has_sorted_indices = copy.has_canonical_format = False
         copy.sum_duplicates()
         return type(self)(copy, self.name).stored()
@@ -48,11 +48,13 @@ class SciPy(Format):
             )
         return sys.modules[self.arrays].asarray(array)
 
-    def built(self, pattern: Compressed, values: Any, is_transposed: bool) -> Any:
+    def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
         package = sys.modules[self.package]
         kind = "matrix" if isinstance(self.matrix, package.spmatrix) else "array"
         make = getattr(package, f"{'csc' if is_transposed else 'csr'}_{kind}")
-        columns, starts = (self.adopted(array).copy() for array in (pattern.columns, pattern.starts))
+        columns, starts = (
+            self.adopted(array.copy() if copy else array) for array in (pattern.columns, pattern.starts)
+        )
         matrix = make(
             (self.adopted(values), columns, starts), shape=pattern.shape[:: -1 if is_transposed else 1]
         )

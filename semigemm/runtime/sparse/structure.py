@@ -31,6 +31,7 @@ class Structure:
         self._unchecked: dict[Pattern, Stored] = {}
         self._patterns: dict[Pattern, Compressed] = {}
         self._parts: dict[Part, Any] = {}
+        self._given: set[Pattern] = set()  # whose arrays a result has, which may change them in place
 
     def add(self, matrix: Format) -> tuple[Sparse, Any]:
         """What the compiler is told of a matrix, and its values. Raises if the matrix is malformed."""
@@ -63,7 +64,11 @@ class Structure:
 
     def built(self, sparse: Sparse, values: Any) -> Any:
         """A matrix with these values, of the library of the operand that its pattern comes from."""
-        return self._format(sparse.pattern).built(self._checked(sparse.pattern), values, sparse.is_transposed)
+        pattern, is_taken = sparse.pattern, sparse.pattern in self._formats or sparse.pattern in self._given
+        self._given.add(pattern)
+        return self._format(pattern).built(
+            self._checked(pattern), values, sparse.is_transposed, copy=is_taken
+        )
 
     def _format(self, pattern: Pattern) -> Format:
         return self._format(pattern.sources[0]) if pattern.sources else self._formats[pattern]

@@ -45,10 +45,10 @@ class Torch(Format):
     def adopted(self, array: Any) -> Any:
         return torch.as_tensor(array, device=self.matrix.device)
 
-    def built(self, pattern: Compressed, values: Any, is_transposed: bool) -> Any:
+    def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
         starts, columns = (self.adopted(array) for array in pattern[1:])
         dtype = torch.promote_types(starts.dtype, columns.dtype)
-        indices = starts.to(dtype, copy=True), columns.to(dtype, copy=True)
+        indices = starts.to(dtype, copy=copy), columns.to(dtype, copy=copy)
         shape = pattern.shape[:: -1 if is_transposed else 1]
         return _Compress.apply(self.adopted(values), *indices, shape, is_transposed)
 

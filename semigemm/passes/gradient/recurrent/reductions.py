@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from semigemm.errors import SemiringError
+from semigemm.errors import NotationError, SemiringError
 from semigemm.passes.gradient.activity import depends_on
 from semigemm.passes.gradient.adjoints import ONE, Share
 from semigemm.passes.gradient.problems import MAXIMUM, MINIMUM, extents_of, factor_indices, is_log_sum, is_sum
@@ -17,6 +17,7 @@ from semigemm.passes.gradient.recurrent.tables import Setting, in_bounds, reduci
 from semigemm.planning.network import element_of, multiplied
 from semigemm.problem.problem import Factor, Problem
 from semigemm.problem.recurrence import Recurrence, Table
+from semigemm.problem.sparse import holds_starts
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index, size
 from semigemm.scalar.bounds import Bounds
@@ -183,6 +184,11 @@ def careful_rule(piece: Problem, setting: Setting) -> Reduction:
 
 def check_differentiable(recurrence: Recurrence, active: Collection[str]) -> None:
     """Refuses a recurrence in which a gradient must pass through a fold that has no rule."""
+    for piece in (piece for piece in recurrence.pieces if depends_on(piece, active)):
+        if any(map(holds_starts, piece.reads.values())):  # each cell would search all of the entries
+            raise NotationError(
+                f"{piece.title} has no gradient, since it reads a sparse matrix in a recurrence"
+            )
     for piece in (piece for piece in recurrence.pieces if _passes_through_fold(piece, active)):
         if not (is_sum(piece) or is_log_sum(piece) or piece.algebra.is_selective):
             raise SemiringError(
