@@ -45,6 +45,10 @@ def test_a_deep_product_is_left_to_blocks(where):
     assert not fused_steps(DOTS + "(max) m[i] := S[i,j]", points(20_000, 20_000, 4096, "f2"), **where)
 
 
+def test_deep_rows_against_a_few_columns_are_not_packed_on_a_cpu():
+    assert not fused_steps(NEAREST, points(10**6, 16, 64))
+
+
 def test_a_small_temporary_is_stored(where):
     assert not fused_steps(NEAREST, points(100, 100, 3), **where)
 
