@@ -6,9 +6,10 @@ from pickle import PicklingError
 from typing import Any
 
 from semigemm.backends import backend_for as _backend
-from semigemm.errors import HostMemoryError, NotationError
+from semigemm.errors import DomainError, HostMemoryError, NotationError
 from semigemm.notation.script import Script, parse_script
 from semigemm.notation.traps import check_traps
+from semigemm.passes.scatters import competing
 from semigemm.problem.scripts import semiring_of
 from semigemm.problem.walk import SEED
 from semigemm.runtime.arguments import Arguments
@@ -22,6 +23,7 @@ from semigemm.runtime.operations.template import Unbound
 from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.runtime.sliding import Offsets
+from semigemm.runtime.sparse.call import SparseArguments, SparseCalls, has_sparse
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.runtime.unsized import Unsized
 
@@ -47,7 +49,7 @@ class Program:
         self._script, self._options, self._method = script, options, method
         self._repeat: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, options, method))
-        self._offsets = Offsets(script)
+        self._offsets, self._sparse = Offsets(script), SparseCalls()
 
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statements, and returns the last one's output or what `return` names."""
@@ -156,7 +158,12 @@ class Program:
             raise NotationError(f"{message}; it takes no arg, closure, power 0, out=, order= or casting=")
 
     def _arguments(self, operands: Mapping[str, Any]) -> Arguments:
-        return Arguments(self._script, self._options.semiring, operands)
+        try:
+            return Arguments(self._script, self._options.semiring, operands)
+        except DomainError:  # no library views a sparse matrix, so a dense call need not look for one
+            if not has_sparse(operands):
+                raise
+        return SparseArguments(self._script, self._options, operands)
 
     def _gradients(self, names: tuple[str, ...]) -> Request:
         if not names or not all(isinstance(name, str) for name in names):
@@ -173,6 +180,10 @@ class Program:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
         follows = self._options.device == "cuda" and _on_host(arguments.key)
         current = _backend("cuda").name if follows else None
+        if isinstance(arguments, SparseArguments):
+            return self._sparse.call(
+                arguments, request, lambda key: self._bind(self._script, key, request, current)
+            )
         if self._offsets.names:
             return self._offsets.call(arguments, self._bind, request, current)
         return self._bind(self._script, arguments.key, request, current)
@@ -189,7 +200,7 @@ class Program:
 
     def _named(self, indices: list[Any], operands: Mapping[str, Any]) -> dict[Hashable, Any]:
         last, given = self._script.statements[-1], [self._script.aliases.get(name, name) for name in operands]
-        names = *(last.labels.get(name, name) for name in last.reduced), *self._script.recurrent_for(given)
+        names = *(last.labels.get(name, name) for name in competing(last)), *self._script.recurrent_for(given)
         return dict(zip(names, indices, strict=True))
 
     def _run(self, call: Call, arguments: Arguments) -> Any:

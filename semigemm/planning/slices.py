@@ -24,6 +24,7 @@ from semigemm.planning.output import entries_of, plan_output
 from semigemm.planning.plan import Choice, Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.precision import totalling
+from semigemm.planning.rows.slices import kept_whole
 from semigemm.planning.top.merging import merge_ranks
 from semigemm.planning.totals import Totals
 from semigemm.planning.windows import Mover, Position
@@ -48,6 +49,7 @@ def cuttable(problem: Problem, arg: bool) -> list[str]:
         if step == uses[name] == 1 and name != problem.rank and (not arg or problem.extents[name] == length)
     }
     loops = {*problem.free, *problem.reduced}  # a network's last stage also has the extents of earlier ones
+    loops -= kept_whole(problem)
     return [name for name in problem.extents if name in loops and (name in boxes or name not in entries)]
 
 

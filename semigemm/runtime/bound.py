@@ -1,6 +1,6 @@
 """A script bound to the signatures of its operands: its graph, where it runs, and what it returns."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol
 from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.notation.contraction import Contraction
 from semigemm.notation.script import Script
+from semigemm.passes.scatters import with_winners_of_scatter
 from semigemm.passes.sharing import shared
 from semigemm.problem.graph import Graph, Leaf
 from semigemm.problem.operands import Array, Operand, arrays_of
 from semigemm.problem.problem import Problem
 from semigemm.problem.recurrence import Recurrence
-from semigemm.problem.scripts import Result, bind_script, semiring_of
+from semigemm.problem.scripts import BoundScript, Result, bind_script, semiring_of
 from semigemm.runtime import layouts
 from semigemm.runtime.arguments import Arguments, Fields, check_known
 from semigemm.runtime.autocast import autocast_dtype
@@ -24,6 +25,7 @@ from semigemm.runtime.placement import Streams, backend_of, common_device
 from semigemm.runtime.results import named_results
 from semigemm.runtime.sampling import LawCheck
 from semigemm.runtime.scalars import ScalarConverter
+from semigemm.runtime.sparse.binding import bind_with_sparse
 from semigemm.runtime.stage import Method, Site
 from semigemm.runtime.walking import with_walk
 from semigemm.scalar import dtypes
@@ -101,9 +103,10 @@ class Bound:
         self.site = Site(device, backend, backend_for, self.streams.library, options, self.arrays)
 
         # 2. Its statements.
-        self._operands = {name: self._operand(name, described) for name, described in key}
-        bound = bind_script(script, self._operands, options.semiring, self._dtype, options.pad, request.arg)
-        self.statements = tuple(map(self._ordered, bound.statements))
+        operands = {name: self._operand(name, described) for name, described in key}
+        binding = bind_with_sparse(self._bound, operands, self.site, method, request.has_indices)
+        bound, self._operands, self.sparse, laws = binding
+        self.statements = bound.statements
         self.problems = tuple(
             p for s in self.statements for p in (s.pieces if isinstance(s, Recurrence) else [s])
         )
@@ -124,9 +127,7 @@ class Bound:
         written = (
             array for problem in self.problems if problem.assignment != ":=" for array in problem.outputs
         )
-        graph = bound._replace(statements=self.statements).graph(
-            (*returned, *set(written).difference(returned))
-        )
+        graph = bound.graph((*returned, *set(written).difference(returned)))
         self.as_written = graph
         self.graph: Graph = shared(graph) if len(self.statements) > 1 else graph
         if request.has_indices and self.has_recurrence:
@@ -134,9 +135,7 @@ class Bound:
             traced, self.winners = with_walk(self.graph, script, options.semiring, names, request.samples)
             values, others = traced.outputs[: len(returned)], traced.outputs[len(returned) :]
             self.graph = replace(traced, outputs=(*values, *self.winners, *others))
-        self._laws = [
-            check for p in self.problems if (check := LawCheck(p, options.check, method.laws)).is_due
-        ]
+        self._laws = [check for p in self.problems if (check := LawCheck(p, options.check, laws)).is_due]
         self._check_axes()
 
     @property
@@ -204,6 +203,14 @@ class Bound:
         if not isinstance(described, Signature):
             return described
         return layouts.packed(self.arrays[name]) if self.site.staged else self.arrays[name]
+
+    def _bound(self, operands: Mapping[str, Operand]) -> BoundScript:
+        options = self.options
+        bound = bind_script(
+            self.script, operands, options.semiring, self._dtype, options.pad, self.request.arg
+        )
+        bound = with_winners_of_scatter(bound, self.script.statements[-1])
+        return bound._replace(statements=tuple(map(self._ordered, bound.statements)))
 
     def _dtype(self, statement: Contraction) -> str | None:
         semiring = semiring_of(statement, self.options.semiring)

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 import semigemm as sg
 from semigemm import DeviceError, DomainError, NotationError, SemiringError, ShapeError
@@ -142,7 +141,6 @@ REFUSED = [
     (PRODUCT, {"A": A.astype(object), "B": B}, DomainError, "object"),
     (PRODUCT, {"A": A, "B": np.zeros((4, 5), "M8[s]")}, DomainError, "datetime"),
     (PRODUCT, {"A": None, "B": B}, DomainError, "A is a NoneType"),
-    (PRODUCT, {"A": sparse.csr_array(A), "B": B}, DomainError, "A is sparse"),
     (PRODUCT, {"A": [[1, 2], [3]], "B": B}, sg.SemigemmError, "A"),
     (PRODUCT, {"A": A + 1j, "B": B, "semiring": "max_plus"}, DomainError, "complex"),
     ("y[n] := x[w[n]]", {"x": x, "w": w}, DomainError, "integer"),

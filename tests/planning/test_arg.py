@@ -6,7 +6,7 @@ import pytest
 import semigemm as sg
 from tests import oracle
 from tests.algebras import ALGEBRAS, PICKING, arrays, random_elements, semiring
-from tests.devices import assert_same, whole_numbers
+from tests.devices import assert_same, device_named, whole_numbers
 from tests.oracle import inf, nan
 
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
@@ -91,6 +91,28 @@ def test_a_plus_that_picks_nothing_is_refused(name):
         sg.argcontract(PRODUCT, A=ones, B=ones, semiring=semiring(name))
 
 
-def test_arg_with_scatter_is_refused():
-    with pytest.raises(sg.SemigemmError, match="arg"):
-        sg.argcontract("(max) H[at[n]] = w[n]", H=np.zeros(2), at=np.array([0, 1]), w=np.ones(2))
+@pytest.mark.parametrize("assignment", [":=", "="])
+def test_a_scatter_has_winners_for_the_indices_that_say_where_its_terms_go(on_any, assignment):
+    """Bin 0 has a tie, bin 1 no term, bin 3 a NaN and bin 4 only the zero."""
+    w, given = np.array([[1, 3], [2, 2], [3, 4], [2, 0], [nan, 1], [-inf, -inf]]), np.full(5, 7.0)
+    output = {"H": given} if assignment == "=" else {}
+    values, at = on_any.argcontract(
+        f"(max) H[at[n]] {assignment} w[n,c]", at=np.array([2, 0, 2, 0, 3, 4]), w=w, **output
+    )
+    assert_same(values, [2, 7 if output else -inf, 4, nan, -inf])
+    assert list(at) == ["n", "c"]
+    assert_same((at["n"], at["c"]), ([1, -1, 2, -1, -1], [0, -1, 1, -1, -1]), np.int64)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_scatter_along_a_sum_of_indices_beside_a_plain_one(dtype):
+    a, b = whole_numbers(0, 2, 4, low=0, high=3, dtype=dtype), whole_numbers(1, 3, low=0, high=2, dtype=dtype)
+    text = "y[r,i+j-1] := a[r,i] * b[j-1]"
+    values, at = sg.argcontract(text, a=a, b=b, semiring="max_times", device=device_named("simulator"))
+    for r, place in np.ndindex(2, 6):
+        terms = [(-a[r, i] * b[place - i], i, place - i + 1) for i in range(4) if 0 <= place - i < 3]
+        least, *winners = min(terms)
+        assert (values[r, place], at["i"][r, place], at["j"][r, place]) == (
+            -least,
+            *(winners if least else (-1, -1)),
+        )
