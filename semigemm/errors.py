@@ -32,10 +32,6 @@ class DeviceError(SemigemmError):
     """A device is missing, is out of memory or cannot run what was asked."""
 
 
-class NondeterministicError(DeviceError, RuntimeError):
-    """The array library demands results that repeat to the bit, and this one would not."""
-
-
 class HostMemoryError(DeviceError, MemoryError):
     """The host refused an allocation."""
 

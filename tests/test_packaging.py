@@ -34,7 +34,7 @@ LAYERS = [
     {"api"},
     {"linalg", "questions"},
     {"frameworks"},
-    {"__init__", "__main__"},
+    {"__init__", "__main__", "torch"},
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 MODULES = sorted(path.relative_to(ROOT / "semigemm") for path in ROOT.glob("semigemm/**/*.py"))

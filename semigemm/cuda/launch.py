@@ -20,7 +20,6 @@ from semigemm.cuda.kernels.module import Geometry, Grid, Source, compiled_source
 from semigemm.cuda.schedules import Batched, Generic, Mma, Nested, Schedule, Tiled, Windowed
 from semigemm.cuda.windows import grid as windowed
 from semigemm.errors import DeviceError
-from semigemm.planning.precision import rounded_dtypes
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
 from semigemm.scalar.affine import ceil_div
@@ -85,7 +84,6 @@ class Launch:
         orient, _ = FAMILIES[type(schedule)]
         self.schedule, self._device, self._runner = schedule, device, runner
         self._names = step.buffers
-        self._reorders = step.spec.scatter and bool(rounded_dtypes(step.spec.accumulator))
         self._parameters = list(zip(step.parameters, step.spec.parameters, strict=True))
         splits, outputs = getattr(schedule, "splits", 1), prod(step.layout.sizes[:3])
 
@@ -121,8 +119,6 @@ class Launch:
         return Kernel(generic_grid.grid(step, schedule, self._device, False, False), self._runner)
 
     def __call__(self, frame: Frame) -> None:
-        if self._reorders and frame.allow_reordering:
-            frame.allow_reordering(self._step.title)
         addresses, kernel = [*map(frame.addresses.__getitem__, self._names)], self.kernel
         for buffer, offset, size in kernel.grid.alignments:
             if (addresses[buffer] + offset) % size:

@@ -28,7 +28,7 @@ def check_countable(title: str, terms: int) -> None:
 
 def lower(nest: Nest) -> Step:
     check_countable(nest.title, nest.work)
-    written, nest = nest.written, expanded(nest)
+    written, scatter, nest = nest.written, nest if nest.locks else None, expanded(nest)
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     slots = Slots()
     left, right = slots.lower(sides.left, "left"), slots.lower(sides.right, "right")
@@ -73,6 +73,7 @@ def lower(nest: Nest) -> Step:
         label=nest.label,
         indices=(nest.free, nest.reduced),
         writes=written,
+        scatter=scatter,
     )
 
 

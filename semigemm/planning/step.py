@@ -36,6 +36,7 @@ from functools import cached_property
 from math import prod
 from typing import Literal
 
+from semigemm.planning.nest import Nest
 from semigemm.problem.operands import Array
 from semigemm.scalar.build import TRUE, substitute, where
 from semigemm.scalar.expr import Expr, variables, walk
@@ -179,6 +180,7 @@ class Step:
     label: str = field(default="", compare=False)  # a short title, such as `step 2`, if it has one
     indices: tuple[tuple[str, ...], ...] = field(default=((), ()), compare=False)  # the free and the reduced
     writes: tuple[Array, ...] = field(default=(), compare=False)  # the buffers that it stores to
+    scatter: Nest | None = field(default=None, compare=False)  # its nest, if it is a scatter: see `ordered`
 
     def transposed(self) -> "Step":
         """The same step with its sides, and so its rows and columns, exchanged."""

@@ -25,8 +25,7 @@ class Frame:
     """Bytes from the caller's allocator, as an owner and an address. They are safe to use on `stream`
     by whatever was launched before the owner is dropped."""
     owners: dict[str, Any] = field(default_factory=dict)  # keep what `addresses` points to alive
-    allow_reordering: Callable[[str], None] | None = None
-    """Is given the title of a step whose sum may round differently on each run, and may raise to stop it."""
+    is_deterministic: Callable[[], bool] = bool  # whether a scatter's sum must round alike on each run
     outputs: dict[str, int] | None = None  # the addresses of the new outputs, if the caller has made those
 
     def copy(self) -> "Frame":

@@ -68,12 +68,12 @@ class Direct:
         return self._overlaps(addresses)
 
     def _run(self, overlaps: Overlaps, arguments: Arguments, stream: int) -> Frame:
-        allocate, allow_reordering = (
+        allocate, is_deterministic = (
             self.bound.streams.allocator(stream),
-            self.bound.site.library.allow_reordering,
+            self.bound.site.library.is_deterministic,
         )
         frame = Frame(
-            arguments.addresses, arguments.scalars, stream, allocate, arguments.owners, allow_reordering
+            arguments.addresses, arguments.scalars, stream, allocate, arguments.owners, is_deterministic
         )
         self.run(frame, overlaps)
         return frame

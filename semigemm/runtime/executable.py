@@ -1,12 +1,14 @@
 """Runs a plan on a back end."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.liveness import with_lifetimes
+from semigemm.planning.nest import Nest
+from semigemm.planning.ordered import plan_in_order
 from semigemm.planning.plan import (
     Action,
     Allocate,
@@ -21,6 +23,7 @@ from semigemm.planning.plan import (
     peak_memory,
     settled,
 )
+from semigemm.planning.precision import rounded_dtypes
 from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
@@ -107,6 +110,10 @@ class Executable:
 
     def _runner(self, action: Action) -> Runner:
         match action:
+            case Step(scatter=Nest() as nest) if self.backend.name != "cpu" and rounded_dtypes(
+                nest.accumulator
+            ):
+                return partial(_scatter, self.launch(action), cache(partial(self._in_order, nest)))
             case Step() | Sweep() | Selection() | Rows():
                 return self.launch(action)
             case Allocate(arrays):
@@ -123,6 +130,11 @@ class Executable:
                 return partial(self._choose, action, lru_cache(_MOST_BRANCHES)(partial(self._branch, action)))
             case Offer():
                 raise AssertionError("offers are settled before a plan runs")
+
+    def _in_order(self, scatter: Nest) -> "Executable":
+        return Executable.of(
+            plan_in_order(scatter), set(scatter.buffers), self.backend, Preferences(progress=False)
+        )
 
     def _read(self, array: Array, frame: Frame) -> np.ndarray:
         values = np.empty(array.shape, array.dtype)
@@ -175,6 +187,14 @@ def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
 def allocate(arrays: Iterable[Array], frame: Frame) -> None:
     """Gives the arrays memory for as long as the frame lasts."""
     _allocate([(array.name, max(1, array.nbytes)) for array in arrays], frame)
+
+
+def _scatter(launch: Launch, in_order: Callable[[], Executable], frame: Frame) -> None:
+    """A GPU's threads arrive in any order, which shows in the last bits of a sum."""
+    if frame.is_deterministic():
+        in_order()(frame)
+    else:
+        launch(frame)
 
 
 def _allocate(sizes: list[tuple[str, int]], frame: Frame) -> None:

@@ -35,7 +35,7 @@ def repeat_of(call: Direct, arguments: Arguments) -> Repeat:
     readers = [(name, library.reader(given[name], bound.signatures[name], name == leader)) for name in given]
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
     empty = library.maker(output.shape, output.dtype, device)
-    finished, allow_reordering = library.result, library.allow_reordering
+    finished, is_deterministic = library.result, library.is_deterministic
     run = executable.runner
 
     def repeat(operands: Mapping[str, Any]) -> Any:
@@ -48,7 +48,7 @@ def repeat_of(call: Direct, arguments: Arguments) -> Repeat:
                 return None
         stream = 0 if on_host else library.stream(operands[leader], device)
         result, addresses[output.name] = empty()
-        run(Frame(addresses, {}, stream, allocate, {}, allow_reordering))
+        run(Frame(addresses, {}, stream, allocate, {}, is_deterministic))
         return finished(result, stream)
 
     return repeat if executable.fits else never

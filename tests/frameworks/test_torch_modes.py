@@ -161,7 +161,7 @@ def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
             torch.export.load("{tmp_path}/tagger.pt2")
         except Exception:
             print("refused")
-        import semigemm.frameworks.torch.rules
+        import semigemm.torch
         model = torch.export.load("{tmp_path}/tagger.pt2").module()
         results = model(*torch.load("{tmp_path}/operands.pt"))
         torch.save((results, torch.autograd.grad(results[0].sum(), model.transitions)), "{tmp_path}/found.pt")

@@ -11,7 +11,6 @@ from semigemm.cpu import Schedule
 from semigemm.planning import precision
 from semigemm.planning.precision import MOST_ROUNDINGS
 from tests.algebras import semiring
-from tests.devices import device_named
 
 SCATTER = "y[p[i]] += x[i]"
 
@@ -101,48 +100,3 @@ def test_a_scatter_keeps_subnormal_numbers(on_any):
     x = np.float32([tiny, 2 * tiny, 0, 1.5 * least_normal, -least_normal, tiny, 1, np.nan])
     y = on_any.contract(SCATTER, y=np.zeros(4, "f4"), p=np.array([0, 0, 0, 1, 1, 2, 2, 3]), x=x)
     np.testing.assert_array_equal(y, np.float32([3 * tiny, least_normal / 2, 1, np.nan]))
-
-
-@pytest.fixture(params=["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
-def deterministic(request):
-    """PyTorch in its deterministic mode, with the device for its tensors and the value for `device=`."""
-    torch = pytest.importorskip("torch")
-    torch.use_deterministic_algorithms(True)
-    yield torch, "cuda" if request.param == "cuda" else "cpu", device_named(request.param)
-    torch.use_deterministic_algorithms(False)
-
-
-def test_deterministic_mode_refuses_a_float_scatter_on_a_gpu(deterministic):
-    torch, place, device = deterministic
-    p, x, y = (torch.tensor(values, device=place) for values in ([0, 0, 1], [1.0, 2, 4], [0.0, 0]))
-    with pytest.raises(RuntimeError, match="does not have a deterministic implementation") as refusal:
-        sg.contract(SCATTER, y=y, p=p, x=x, device=device)
-    assert isinstance(refusal.value, sg.DeviceError)
-    assert y.tolist() == [0, 0]
-
-    assert sg.contract(SCATTER, y=y.long(), p=p, x=x.long(), device=device).tolist() == [3, 4]
-    assert sg.contract("(max) " + SCATTER, y=y.clone(), p=p, x=x, device=device).tolist() == [2, 4]
-    assert sg.contract(SCATTER, y=y.cpu().clone(), p=p.cpu(), x=x.cpu()).tolist() == [3, 4]
-
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    with pytest.warns(UserWarning, match="deterministic"):
-        assert sg.contract(SCATTER, y=y, p=p, x=x, device=device).tolist() == [3, 4]
-
-
-def test_deterministic_mode_is_heeded_by_a_warm_call(deterministic):
-    torch, place, device = deterministic
-    program, x = sg.compile("y[i+j] := x[i] * x[j]", device=device), torch.ones(2, device=place)
-    torch.use_deterministic_algorithms(False)
-    assert program(x=x).tolist() == program(x=x).tolist() == [1, 2, 1]
-    torch.use_deterministic_algorithms(True)
-    with pytest.raises(sg.DeviceError, match="deterministic"):
-        program(x=x)
-
-
-@pytest.mark.parametrize("text", ["y[i] := x[p[i]]", "(max) y[i] := x[k] + p[i]"])
-def test_deterministic_mode_refuses_the_gradients_of_gathers_and_winners(deterministic, text):
-    torch, place, device = deterministic
-    x, p = torch.ones(2, device=place, requires_grad=True), torch.tensor([0, 0, 1], device=place)
-    y = sg.contract(text, x=x, p=p, device=device)
-    with pytest.raises(RuntimeError, match="deterministic"):
-        y.sum().backward()

@@ -50,7 +50,7 @@ class Differentiable:
             tensor = owners[name] = tensor if tensor.stride() == array.strides else _laid_out(tensor, array)
             addresses[name] = tensor.data_ptr()
         stream = 0 if device == "cpu" else TORCH.stream(None, device)
-        self._run(Frame(addresses, scalars, stream, self._allocate, owners, TORCH.allow_reordering))
+        self._run(Frame(addresses, scalars, stream, self._allocate, owners, TORCH.is_deterministic))
         return [owners[array.name] for array in self.graph.outputs]
 
     @cached_property

@@ -110,8 +110,9 @@ class Library(ABC):
         """Makes the stream current, so that `empty` allocates for it and copies are queued on it."""
         return nullcontext()
 
-    def allow_reordering(self, title: str) -> None:  # noqa: B027
-        """Raises or warns if the library has been told to avoid results that vary from run to run."""
+    def is_deterministic(self) -> bool:
+        """Whether the library has been told to avoid results that vary from run to run."""
+        return False
 
     def cached_memory(self, device: str) -> int:
         """The bytes that the library's allocator holds but has not handed out."""

@@ -1,6 +1,5 @@
 """PyTorch's tensors."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache, partial
@@ -11,7 +10,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
-from semigemm.errors import DeviceError, DomainError, NondeterministicError
+from semigemm.errors import DeviceError, DomainError
 from semigemm.runtime.libraries.base import TRACED, Library, Signature, View, require_version
 from semigemm.runtime.streams import Stream
 from semigemm.scalar import dtypes
@@ -156,17 +155,8 @@ class Torch(Library):
             return torch.cuda.stream(torch.cuda.default_stream(device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, device))
 
-    def allow_reordering(self, title: str) -> None:
-        if not torch.are_deterministic_algorithms_enabled():
-            return
-        message = (
-            f"{title} does not have a deterministic implementation on a GPU, where it scatters floats in any "
-            "order, but torch.use_deterministic_algorithms(True) is set; pass warn_only=True to that, or run "
-            "this call on the CPU"
-        )
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise NondeterministicError(message)
-        warnings.warn(message, stacklevel=2)
+    def is_deterministic(self) -> bool:
+        return torch.are_deterministic_algorithms_enabled()
 
     def cached_memory(self, device: str) -> int:
         if device == "cpu" or torch.cuda.get_allocator_backend() == "pluggable":  # which keeps no statistics

@@ -54,7 +54,7 @@ class Placed:
             dict(scalars),
             stream,
             allocate,
-            allow_reordering=self.site.library.allow_reordering,
+            is_deterministic=self.site.library.is_deterministic,
             outputs=dict(zip(self._outputs, outputs, strict=True)),
         )
         self._operation.bound.convert(frame.scalars)
