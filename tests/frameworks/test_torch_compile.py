@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import semigemm as sg
-from tests.devices import assert_same
+from tests.devices import assert_same, python
 from tests.frameworks.calls import (
     EACH_CASE,
     FORWARD,
@@ -173,6 +173,17 @@ def test_programs_and_functions_may_be_made_inside(monkeypatch):
     assert_alike(compiled, model, *leaves((2, 3), (3, 2)))
     monkeypatch.setattr(f"{__name__}.SCALE", 3.0)
     assert_alike(compiled, model, *leaves((2, 3), (3, 2)))
+
+
+@pytest.mark.full
+def test_the_compilers_cache_tells_programs_apart(tmp_path):
+    program = """
+        import torch
+        best = sg.compile("({}) s := x[i]")
+        print(torch.compile(lambda x: best(x=x), fullgraph=True)(torch.tensor([1.0, 3.0])).item())
+    """
+    found = [python(program.format(name), TORCHINDUCTOR_CACHE_DIR=tmp_path) for name in ("max", "min")]
+    assert found == ["3.0", "1.0"]
 
 
 def test_a_given_output_is_written():
