@@ -117,9 +117,10 @@ def max_sim(queries: int, words: int, documents: int, length: int, d: int, devic
 
 
 def attention(heads: int, length: int, d: int, device: str, dtype: torch.dtype = torch.float16) -> Job:
+    """The weights are a statement of their own, so they are rounded to the dtype, as PyTorch's are."""
     return Job(
         "S[h,i,j] := q[h,i,c] * k[h,j,c]; (logsumexp) Z[h,i] := S[h,i,j];"
-        "o[h,i,e] := exp(S[h,i,j] - Z[h,i]) * v[h,j,e]",
+        "P[h,i,j] := exp(S[h,i,j] - Z[h,i]); o[h,i,e] := P[h,i,j] * v[h,j,e]",
         _random(device, dtype, **dict.fromkeys("qkv", (heads, length, d))),
         lambda *qkv: torch.nn.functional.scaled_dot_product_attention(*(x[None] for x in qkv), scale=1)[0],
         heads * length**2,

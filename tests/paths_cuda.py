@@ -69,6 +69,7 @@ FUSED_PATHS = {
     "fused, spread": Nested(block=(16, 16, 32), thread=(2, 2), lanes=8, channels=16, spread=True),
     "fused mma": Nested(block=(32, 32, 64), thread=(2, 4), lanes=4, channels=2, tensor=True),
     "fused mma in chunks": Nested((32, 16, 16), (4, 4), 4, channels=4, spread=True, tensor=True, splits=2),
+    "fused mma twice": Nested((32, 32, 32), (4, 4), 4, channels=32, spread=True, tensor=True, splits=2),
 }
 """The same for nested reductions: see `test_nested_conformance`."""
 

@@ -8,11 +8,13 @@ from math import prod
 
 from semigemm.cuda import costs
 from semigemm.cuda.device import Device
-from semigemm.cuda.fusion.kernel import FusedKernel, grid
+from semigemm.cuda.fusion.kernel import grid
+from semigemm.cuda.fusion.outline import FusedKernel
 from semigemm.cuda.fusion.quotients import without_division
 from semigemm.cuda.fusion.ranks import insertion_work
 from semigemm.cuda.fusion.scores import SHORT, half_dtype
 from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
+from semigemm.cuda.fusion.tensors import TensorOuter, half_product_dtype
 from semigemm.cuda.fusion.tiles import HalfTile
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, Unfit, require_room
 from semigemm.cuda.kernels.module import registers_of
@@ -60,6 +62,8 @@ def cycles_in_blocks(step: Fused, device: Device) -> float:
     pairs = batches * rows * columns
     padding = prod(ceil_div(side, _NARROWEST) * _NARROWEST / side for side in (rows, columns))
     outer = _SELECTING + _SORTING / columns if spec.ranking else channels * _operations(spec.update, device)
+    if half_product_dtype(spec) and device.capability >= (8, 0):
+        outer /= 2 * _TENSOR_TERMS
     each = _operations(spec.left, device) + outer
     for number, (product, depth) in enumerate(zip(spec.products, step.depths, strict=True)):
         terms = depth.extent * _operations(product.update, device)
@@ -135,6 +139,8 @@ def _registers(kernel: FusedKernel) -> int:
     ]
     weights = height * registers_of(spec.x) + width * registers_of((*spec.y, *spec.a))
     own = height * channels * registers_of(spec.u)
+    if isinstance(kernel.outer, TensorOuter):
+        return _SPARE + states + scores + weights + 2 * height
     if kernel.schedule.spread:  # the scores are gone by the time that the channels are folded
         folding = own + 2 * (height * registers_of(spec.a) + channels * registers_of(spec.b))
         return _SPARE + states + max(scores + max([weights, *fragments]), folding)
@@ -164,7 +170,9 @@ def _work(step: Fused, kernel: FusedKernel, resident: int, device: Device) -> tu
         if scorer.chunked:
             each_tile += (staging["M"] + staging["N"]) * ceil_div(depth.extent, schedule.block[2])
     channels, update = shares_of(schedule)[2].count, _operations(spec.update, device)
-    if schedule.spread:
+    if isinstance(kernel.outer, TensorOuter):
+        each_pass += height * width * (2 + schedule.channels / _TENSOR_TERMS)
+    elif schedule.spread:
         reads = (height * registers_of(spec.a) + channels * registers_of(spec.b)) / LONGEST_RUN
         each_pass += schedule.pass_columns * _with_reads(height * channels * update, reads)
     else:

@@ -1,132 +1,26 @@
-"""The outline of the fused kernel, and the grid that runs it."""
+"""Checks a fused schedule's limits, and makes its kernel's tiles and its grid."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.outer import Outer
-from semigemm.cuda.fusion.quotients import find_reciprocal, without_division
+from semigemm.cuda.fusion.outline import FusedKernel, names_of
 from semigemm.cuda.fusion.ranks import Ranks, list_bytes
 from semigemm.cuda.fusion.scores import SHORT, Scorer, half_dtype
-from semigemm.cuda.fusion.shares import Share, shares_of
-from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, WideTile, stage_all
-from semigemm.cuda.kernels.axes import Table, log2
+from semigemm.cuda.fusion.shares import shares_of
+from semigemm.cuda.fusion.tensors import TensorOuter, outer_half_dtype
+from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, WideTile
+from semigemm.cuda.kernels.axes import Table
 from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
-from semigemm.cuda.kernels.module import Alignment, Grid, Module, Words, registers_of
+from semigemm.cuda.kernels.module import Alignment, Grid, Words, registers_of
 from semigemm.cuda.schedules import WARP, Nested
-from semigemm.planning.fusion.fused import Fused, FusedSpec
+from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
-
-
-@dataclass(frozen=True)
-class FusedKernel:
-    spec: FusedSpec
-    schedule: Nested
-    table: Table
-    scorers: tuple[Scorer, ...]
-    outer: Outer
-
-    def write(self, out: Module) -> None:
-        threads, whole = self.schedule.threads, [scorer for scorer in self.scorers if not scorer.chunked]
-        of_rows, of_columns = self._tiles_of_rows(), self._tiles_of_columns()
-        self._locate(out)
-
-        out("", "# 2. Stage all that belongs to the block's rows.")
-        offset = 0
-        for tile, share in self.tiles():
-            tile.declare(out, offset, share)
-            offset += sum(tile.sizes())
-        self.outer.start(out, offset)
-        if quotient := without_division(self.spec)[0]:
-            find_reciprocal(out, quotient)
-        stage_all(out, [*of_rows, *(scorer.left for scorer in whole)], threads)
-        if self.spec.reach:
-            self._narrow_to_reach(out)
-
-        with out.block("while n0 < n_stop:"):
-            out("", "# 3. Stage a tile of columns.")
-            stage_all(out, [*of_columns, *(scorer.right for scorer in whole)], threads)
-            passes = (
-                f"narrow((minimum(n_stop - n0, BLOCK_N) + PASS_N - 1) >> {log2(self.schedule.pass_columns)})"
-            )
-            is_one_pass = self.schedule.pass_columns == self.schedule.block[1]
-            with out.unrolled("turn", 1) if is_one_pass else out.block(f"for turn in loop({passes}, 1):"):
-                out("within = narrow(turn * PASS_N)", "left = narrow(n_stop - n0 - within)  # columns")
-                for scorer in self.scorers:
-                    out("", "# 4. Score the thread's rows against its columns of this pass.")
-                    scorer.write(out)
-                out("", "# 5. Fold those pairs into the states.")
-                self.outer.fold(out)
-            out("n0 = narrow(n0 + BLOCK_N)")
-
-        out("", "# 6. Merge the states of the threads that share a row, and store.")
-        self.outer.finish(out)
-
-    def tiles(self) -> list[tuple[Tile, Share]]:
-        """Every tile, with the share of its places that a thread reads."""
-        rows, columns, channels = shares_of(self.schedule)
-        sides = (tile for scorer in self.scorers for tile in (scorer.left, scorer.right))
-        shares = {"M": rows, "N": columns, "C": channels}
-        return [
-            (t, shares[t.places.size]) for t in (*self._tiles_of_rows(), *self._tiles_of_columns(), *sides)
-        ]
-
-    def _tiles_of_rows(self) -> list[Tile]:
-        spec, rows, channels = self.spec, self.outer.rows, Span("C", "c0", self.schedule.channels)
-        ends = ("first", "last") if spec.reach else ()
-        return [
-            Tile((*_names(spec.x), *ends), (*spec.row_values, *spec.reach), rows),
-            Tile(_names(spec.u), spec.own, rows, channels, along_lines=self.schedule.spread),
-        ]
-
-    def _tiles_of_columns(self) -> list[Tile]:
-        spec, schedule = self.spec, self.schedule
-        columns, channels = Span("N", "n0", schedule.block[1]), Span("C", "c0", schedule.channels)
-        places, lines = (channels, columns) if schedule.spread else (columns, channels)
-        return [
-            Tile(_names(spec.y), spec.column_values, columns),
-            Tile(_names(spec.b), spec.right, places, lines),
-        ]
-
-    def _locate(self, out: Module) -> None:
-        schedule, forms = self.schedule, range(len(self.spec.forms))
-        height, width, depth = schedule.block
-        out.define(
-            "a block's rows, and its tiles' columns and terms", BLOCK_M=height, BLOCK_N=width, BLOCK_K=depth
-        )
-        out.define("a block's channels", BLOCK_C=schedule.channels)
-        out.define("the threads that share a row", LANES=schedule.lanes)
-        out.define("the columns that they score at once", PASS_N=schedule.pass_columns)
-        out.takes("TILES_DOWN", "TILES_ACROSS", "SPAN", "N")
-        out("""
-            # 1. Find the block's rows from m0, its channels from c0, and its columns from n0 to n_stop.
-            batch, tile = divide(cuda.blockIdx.x, TILES_DOWN * TILES_ACROSS)
-            down, across = divide(tile, TILES_ACROSS)
-            m0, c0 = down * BLOCK_M, across * BLOCK_C
-            n0 = narrow(minimum(cuda.blockIdx.y * SPAN, N))
-            n_stop = narrow(minimum(n0 + SPAN, N))
-        """)
-        out(*(f"f{form}_batch = {out.origin(form)}" for form in forms))
-        self.table.decode(out, "BATCH", "batch", {form: f"f{form}_batch" for form in forms})
-        for share, noun in zip(shares_of(schedule), ("rows", "columns", "channels"), strict=True):
-            share.define(out, noun)
-
-    def _narrow_to_reach(self, out: Module) -> None:
-        out("""
-            # Leave out the columns that none of the block's rows reaches.
-            lowest, highest = first_tile[0, 0], last_tile[0, 0]
-            for other in loop(BLOCK_M, 4):
-                lowest, highest = minimum(lowest, first_tile[0, other]), maximum(highest, last_tile[0, other])
-            n0, n_stop = narrow(maximum(n0, lowest)), narrow(minimum(n_stop, highest))
-        """)
-
-
-def _names(variables: tuple[Expr, ...], prefix: str = "") -> tuple[str, ...]:
-    return tuple(prefix + variable.value for variable in variables)
 
 
 def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bool) -> Grid:
@@ -148,8 +42,10 @@ def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bo
     require(
         is_one_pass or not any(s.chunked for s in scorers), "a product deeper than the block needs one pass"
     )
-    outer = (Ranks if spec.ranking else Outer)(spec, plain, rows, splits)
-    kernel = FusedKernel(spec, plain, table, tuple(scorers), outer)
+    kind = Ranks if spec.ranking else TensorOuter if outer_half_dtype(spec, schedule) else Outer
+    channel_tile, needs = _channel_tile(step, plain, aligned)
+    alignments += needs
+    kernel = FusedKernel(spec, plain, table, tuple(scorers), kind(spec, plain, rows, splits), channel_tile)
 
     batches, m, channels, n = layout.sizes
     down, across = (
@@ -201,8 +97,8 @@ def _scorer(
     chunked = depth.extent > schedule.block[2]
     lines = Span(f"K{number}", "k0" if chunked else "0", depth.extent if short else schedule.block[2])
     sides = [
-        (_names(product.a, f"left{number}_"), product.left, rows),
-        (_names(product.b, f"right{number}_"), product.right, Span("N", "n0", schedule.block[1])),
+        (names_of(product.a, f"left{number}_"), product.left, rows),
+        (names_of(product.b, f"right{number}_"), product.right, Span("N", "n0", schedule.block[1])),
     ]
     tiles: list[Tile] = []
     alignments: list[Alignment] = []
@@ -219,10 +115,20 @@ def _scorer(
     return Scorer(step.spec, schedule, number, tiles[0], tiles[1], chunked, short), alignments
 
 
+def _channel_tile(step: Fused, schedule: Nested, aligned: bool) -> tuple[Tile, list[Alignment]]:
+    spec, names = step.spec, names_of(step.spec.b)
+    columns, channels = Span("N", "n0", schedule.block[1]), Span("C", "c0", schedule.channels)
+    if dtype := outer_half_dtype(spec, schedule):
+        needs = _alignment(step, spec.right[0], step.layout.columns[0]) if aligned else []
+        return HalfTile(names, spec.right, columns, channels, True, dtype, bool(needs), is_summed=True), needs
+    places, lines = (channels, columns) if schedule.spread else (columns, channels)
+    return Tile(names, spec.right, places, lines), []
+
+
 def _alignment(step: Fused, load: Expr, depth: Axis) -> list[Alignment]:
     """How the address must be aligned for a whole vector of a product's terms to move as one, if it can."""
     form, size = load.args[0].value, itemsize(step.spec.buffers[load.value])
-    others = (axis.strides[form] for group in step.layout.groups for axis in group)
+    others = (axis.strides[form] for group in step.layout.groups for axis in group if axis is not depth)
     if depth.strides[form] != 1 or any(count * size % VECTOR for count in (depth.extent, *others)):
         return []
     return [(load.value, step.layout.origins[form] * size, VECTOR)]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from semigemm.cuda.fusion.quotients import divide_scores, without_division
-from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
+from semigemm.cuda.fusion.shares import LONGEST_RUN, Share, shares_of
 from semigemm.cuda.fusion.tiles import Span
 from semigemm.cuda.kernels.axes import log2
 from semigemm.cuda.kernels.blocks import VECTOR
@@ -35,6 +35,11 @@ class Outer:
     schedule: Nested
     rows: Span
     splits: bool  # whether it stores partial states
+
+    @property
+    def channels(self) -> Share:
+        """The channels of which a thread keeps states."""
+        return shares_of(self.schedule)[2]
 
     def sizes(self) -> list[int]:
         """The bytes of shared memory through which each weight passes."""
@@ -74,7 +79,7 @@ class Outer:
 
     def finish(self, out: Module) -> None:
         """Merges the lanes' states, and stores."""
-        accumulator, (rows, _, channels) = self.spec.accumulator, shares_of(self.schedule)
+        accumulator, rows, channels = self.spec.accumulator, shares_of(self.schedule)[0], self.channels
         is_shared = self.schedule.lanes > 1 and not self.schedule.spread
         if is_shared:
             with (

@@ -130,6 +130,9 @@ class HalfTile(Tile):
 
     dtype: str = "float16"
     is_aligned: bool = False  # whether eight halves can move as one
+    is_summed: bool = (
+        False  # whether its places are terms of a sum, so that it is zero past the last of them too
+    )
 
     @property
     def width(self) -> int:
@@ -148,6 +151,8 @@ class HalfTile(Tile):
         out.takes(lines.size)
         with self._each_cell(out, threads, lines.count // width):
             out(f"k = {lines.start} + line * {width}", f"inside = k < {lines.size}")
+            if self.is_summed:
+                out(f"inside = inside & ({self.places.start} + place < {self.places.size})")
             if self.is_aligned:
                 source = f"{out.buffer(load.value)}, f{form}_place + where(inside, k, 0)"
                 out(f"copy_async({name}_tile, (place, line * {width}), {source}, {VECTOR}, inside)")

@@ -4,14 +4,23 @@ from typing import Any
 
 from numba.cuda import types
 
-from semigemm.cuda.primitives.lowering import F32, I32, Builder, Value, current, like_first, primitive
+from semigemm.cuda.primitives.lowering import (
+    F32,
+    I32,
+    Builder,
+    Constant,
+    Value,
+    current,
+    like_first,
+    primitive,
+)
 
 _LIBDEVICE = {
     1: "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh floor ceil rint",
     2: "atan2 hypot copysign",
 }
 __all__ = [
-    "add_max_pairs", "add_min_pairs", "bits_of", "decay", "half_of", "invert", "max3_signed",
+    "add_max_pairs", "add_min_pairs", "bits_of", "decay", "half_of", "halves_of", "invert", "max3_signed",
     "maximum", "min3_signed", "min3_unsigned", "minimum", "multiply_add", "paired", "power", "quotient",
     "remainder", "where",
 ]  # fmt: skip
@@ -131,3 +140,10 @@ def paired(b: Builder, x: Value) -> Any:
 def half_of(b: Builder, pair: Value, which: Value) -> Any:
     shift = b.mul(b.convert(which, types.int32), I32(16))
     return b.convert(Value(types.int32, b.lshr(pair.llvm, shift)), types.int16)
+
+
+@primitive(types.int32)
+def halves_of(b: Builder, low: Value, high: Value, dtype: Constant) -> Any:
+    """Two float32, rounded to this half float, in one word. From sm_80."""
+    kind = "f16" if dtype.literal == "float16" else "bf16"
+    return b.asm(f"cvt.rn.{kind}x2.f32 $0, $2, $1;", [I32], low.llvm, high.llvm)[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from semigemm.cuda.simulator.memory import Pointer, registers
 from semigemm.scalar.operations import OPERATIONS
 
 NAN_BITS = np.int32(2**31 - 1)
@@ -30,6 +31,12 @@ def _three_way(extremum: Callable[..., Any], kind: type) -> Callable[..., Any]:
 
 def _halves(word: Any) -> np.ndarray:
     return np.array([word], np.int32).view(np.int16)
+
+
+def halves_of(low: Any, high: Any, dtype: str) -> Any:
+    pair = registers(1, 2, dtype)
+    pair[0], pair[1] = low, high
+    return Pointer(pair.at(0, 4), "int32")[0]
 
 
 def _on_pairs(extremum: np.ufunc) -> Callable[..., Any]:
@@ -59,6 +66,7 @@ TWINS: dict[str, Any] = {
     "add_max_pairs": _on_pairs(np.maximum),
     "add_min_pairs": _on_pairs(np.minimum),
     "paired": lambda x: np.array([x, x], np.int16).view(np.int32)[0],
+    "halves_of": halves_of,
     "half_of": lambda pair, which: _halves(pair)[which],
     "bit_count": lambda lanes: (int(lanes) % 2**32).bit_count(),
     "pinned": lambda index: index,
