@@ -1,4 +1,4 @@
-"""All-pairs shortest distances over the Minnesota road network, checked against SciPy."""
+"""Shortest distances on Minnesota's roads, from a few junctions and from all, checked against SciPy."""
 
 import argparse
 import time
@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 from pygsp.graphs import Minnesota
-from scipy.sparse import csgraph
+from scipy.sparse import csgraph, csr_array
 
 import semigemm as sg
 
 EARTH_RADIUS_KM = 6371.0
+SOURCES = range(0, 2600, 260)
 
 
-def road_lengths() -> np.ndarray:
-    """The great-circle length in km of the road between each two junctions; inf where there is none."""
+def road_lengths() -> csr_array:
+    """The great-circle length in km of the road between each two junctions that have one."""
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # SciPy's, about PyGSP's code
         graph = Minnesota()
     start, end = graph.W.nonzero()
@@ -24,15 +25,14 @@ def road_lengths() -> np.ndarray:
     east = np.sin((longitude[end] - longitude[start]) / 2)
     haversine = north**2 + np.cos(latitude[start]) * np.cos(latitude[end]) * east**2
 
-    lengths = np.full(graph.W.shape, np.inf)
-    lengths[start, end] = 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(haversine))
-    return lengths
+    lengths = 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(haversine))
+    return csr_array((lengths, (start, end)), shape=graph.W.shape)  # some are 0, and are still roads
 
 
 def timed(label: str, solve: Callable[[], np.ndarray]) -> np.ndarray:
     start = time.perf_counter()
     distances = solve()
-    print(f"{label:62}{time.perf_counter() - start:8.3f} s", flush=True)
+    print(f"{label:62}{time.perf_counter() - start:8.4f} s", flush=True)
     return distances
 
 
@@ -41,8 +41,20 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help='"cpu" (the default), "cuda" or "cuda:1"')
     device = parser.parse_args().device
 
-    lengths = road_lengths()
-    print(f"Minnesota: {len(lengths)} junctions, {np.isfinite(lengths).sum() // 2} roads")
+    graph = road_lengths()
+    print(f"Minnesota: {graph.shape[0]} junctions, {graph.nnz // 2} roads")
+
+    # 1. From a few junctions, along the roads of the sparse matrix.
+    def routes() -> np.ndarray:
+        return sg.closure(graph, sources=SOURCES, semiring="min_plus", device=device)
+
+    timed(f"semigemm on {device}, first call (compiles or loads kernels)", routes)
+    rows = timed(f"semigemm on {device}, from {len(SOURCES)} junctions", routes)
+    expected = timed("SciPy, Dijkstra from the same", lambda: csgraph.dijkstra(graph, indices=SOURCES))
+    np.testing.assert_allclose(rows, expected, rtol=1e-12)
+
+    # 2. Between all pairs, as the closure of the dense matrix.
+    lengths = csgraph.csgraph_to_dense(graph, null_value=np.inf)
 
     def closure() -> np.ndarray:
         return sg.closure(lengths, semiring="min_plus", device=device)
@@ -50,7 +62,6 @@ def main() -> None:
     timed(f"semigemm on {device}, first call (compiles or loads kernels)", closure)
     distances = timed(f"semigemm on {device}, min-plus closure", closure)
 
-    graph = csgraph.csgraph_from_dense(lengths, null_value=np.inf)  # some roads have length 0
     expected = timed("SciPy, Floyd-Warshall", lambda: csgraph.floyd_warshall(graph))
     timed("SciPy, Dijkstra (less work, on a graph this sparse)", lambda: csgraph.dijkstra(graph))
 

@@ -7,12 +7,15 @@ from semigemm.api import cached_program, einsum, shape_of
 from semigemm.errors import DomainError, ShapeError
 from semigemm.notation.script import parse_script
 from semigemm.passes.gradient.paths import along_best_paths, power_0
+from semigemm.passes.sparse.paths import over_sparse_edges, refuse_gradients
 from semigemm.planning.closure import plan_closure, plan_identity, predecessors
+from semigemm.planning.paths.planner import plan_paths
 from semigemm.program import Program
 from semigemm.runtime.eager import is_compiling, one_node, recorded
 from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
 from semigemm.runtime.options import is_object
+from semigemm.runtime.sparse.sources import sources_for
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.scalar import dtypes
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
@@ -25,6 +28,9 @@ def _closure_by_chunks(*arguments: Any) -> list[Any]:
 
 _CLOSURE = Method(
     "closure", plan_closure, predecessors, (*OF_PLUS, *OF_REGROUPING), along_best_paths, _closure_by_chunks
+)
+_ROWS_OF_CLOSURE = _CLOSURE._replace(
+    plan=plan_paths, for_gradients=refuse_gradients, for_dask=None, for_sparse=over_sparse_edges
 )
 _IDENTITY = Method("identity", plan_identity, for_gradients=power_0)
 _MATMUL = {
@@ -100,27 +106,39 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
 
 
 @one_node
-def closure(a: Any, **options: Any) -> Any:
+def closure(a: Any, sources: Any = None, **options: Any) -> Any:
     """`one ⊕ a ⊕ a² ⊕ …` over an idempotent semiring, in O(n³): the best path between any two vertices.
 
     `a[i, j]` is the edge from i to j, or the zero for none. A diverging cycle raises `DomainError`.
+    With `sources`, only their rows are found, by a search whose cost follows the edges of a sparse `a`.
 
     >>> sg.closure([[math.inf, 2.0], [3.0, math.inf]], semiring="min_plus")
     array([[0., 2.],
            [3., 0.]])
     """
-    check_square_labels("closure", a)
-    a = without_dimension_names(a)
-    return _on_square_matrices("closure", a, options, _CLOSURE)(a=a)
+    program, operands = _closure_call("closure", a, sources, options)
+    return program(**operands)
 
 
 @one_node
-def argclosure(a: Any, **options: Any) -> tuple[Any, Any]:
+def argclosure(a: Any, sources: Any = None, **options: Any) -> tuple[Any, Any]:
     """The closure, and for each i and j the vertex before j on the best path from i, or -1 for none."""
-    check_square_labels("argclosure", a)
-    a = without_dimension_names(a)
-    values, (before,) = _on_square_matrices("argclosure", a, options, _CLOSURE)._arg({"a": a})
+    program, operands = _closure_call("argclosure", a, sources, options)
+    values, (before,) = program._arg(operands)
     return values, before
+
+
+def _closure_call(
+    function: str, a: Any, sources: Any, options: dict[str, Any]
+) -> tuple[Program, dict[str, Any]]:
+    check_square_labels(function, a)
+    a = without_dimension_names(a)
+    shape = shape_of(a, options)
+    if (sources := sources_for(function, a, shape, sources)) is None:
+        return _on_square_matrices(function, a, options, _CLOSURE), {"a": a}
+    stack = "".join(f"b{axis}," for axis in range(len(shape) - 2))
+    script = parse_script(f"{function}[{stack}s,j] := a[{stack}sources[s],j]")
+    return cached_program(script, options, _ROWS_OF_CLOSURE), {"a": a, "sources": sources}
 
 
 def _on_square_matrices(function: str, a: Any, options: dict[str, Any], method: Method) -> Program:

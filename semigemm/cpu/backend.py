@@ -13,6 +13,7 @@ import numpy as np
 from semigemm.cpu import blas, choice, fusion, threads
 from semigemm.cpu.launch import KernelLaunch
 from semigemm.cpu.processor import Processor, host
+from semigemm.cpu.rows.frontier import FrontierLaunch
 from semigemm.cpu.rows.launch import RowsLaunch
 from semigemm.cpu.schedule import Schedule
 from semigemm.cpu.sweeps.launch import SweepLaunch
@@ -20,6 +21,7 @@ from semigemm.cpu.sweeps.schedule import SweepSchedule
 from semigemm.cpu.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.fusion.fused import Fused
+from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import KernelSpec, Layout, Step
@@ -66,7 +68,9 @@ class CpuBackend:
         schedule = _given(preferences, SweepSchedule)
         return SweepLaunch(sweep, None if sweep.auxiliary else schedule, self.processor)
 
-    def prepare_rows(self, rows: Rows) -> Launch:
+    def prepare_rows(self, rows: Rows | Frontier) -> Launch:
+        if isinstance(rows, Frontier):
+            return FrontierLaunch(rows, self.processor)
         return RowsLaunch(rows, self.processor)
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch:

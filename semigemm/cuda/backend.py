@@ -25,6 +25,7 @@ from semigemm.cuda.top.fused import SplitTopLaunch
 from semigemm.cuda.top.launch import SelectionLaunch
 from semigemm.errors import DeviceError
 from semigemm.planning.fusion.fused import Fused
+from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.precision import MOST_ROUNDINGS, drifts, step_in_double
 from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Signs, Step
@@ -96,7 +97,8 @@ class CudaBackend:
         except Unfit as limit:
             raise DeviceError(f"the schedule ({schedule}) cannot run this recurrence: {limit}") from None
 
-    def prepare_rows(self, rows: Rows) -> backend.Launch:
+    def prepare_rows(self, rows: Rows | Frontier) -> backend.Launch:
+        assert isinstance(rows, Rows), "a frontier is an offer, which is declined"
         return RowsLaunch(rows, self.device, self.runner)
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> backend.Launch:

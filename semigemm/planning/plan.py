@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from semigemm.planning.nest import Nest
+from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
@@ -74,6 +75,8 @@ class Choice(NamedTuple):
     branches are not known yet, `buffers` names the arrays that they may read and `writes` has those that they
     may write. A branch's own temporaries are in neither.
 
+    One that `repeats` is a loop: its branches write the evidence anew, and it ends with the key None.
+
     If it has `cases`, those are all its keys, and the evidence is one int32: a position among them. A device
     can then choose for itself.
     """
@@ -85,6 +88,7 @@ class Choice(NamedTuple):
     buffers: tuple[str, ...] = ()
     writes: tuple[Array, ...] = ()
     cases: tuple[Hashable, ...] = ()
+    repeats: bool = False
 
 
 class Offer(NamedTuple):
@@ -94,16 +98,16 @@ class Offer(NamedTuple):
     - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
     - `fusion`: it runs the step, which is `Fused`, faster than it would run its parts in blocks.
     - `window`: the step is long enough to be worth the launches of a window's passes and edges.
-    - `order`: it runs `Rows` that scatter, which take their entries one after another.
+    - `order`: it runs `Rows` that scatter, or a `Frontier`, which take their entries one after another.
     """
 
     feature: Literal["signs", "in place", "fusion", "window", "order"]
-    step: Step | Rows
+    step: Step | Rows | Frontier
     taken: Callable[[], "Plan"]
     declined: Callable[[], "Plan"]
 
 
-Work = Step | Sweep | Selection | Rows
+Work = Step | Sweep | Selection | Rows | Frontier
 """What a back end runs."""
 Action = Work | Allocate | Free | Rebase | Host | Choice | Offer
 Plan = list[Action]

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from semigemm.planning.fusion.fused import Fused
+from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.rows.rows import Rows
 from semigemm.planning.step import Step
 from semigemm.planning.sweeps.sweep import Sweep
@@ -69,13 +70,13 @@ class Backend(Protocol):
     def gated(self) -> "Gated | None":
         """The same device, for the branches of a choice that it makes itself. None on the CPU."""
 
-    scatters_in_order: bool  # whether `prepare_rows` takes rows that scatter
+    scatters_in_order: bool  # whether `prepare_rows` takes rows that scatter, and a frontier
 
     def prepare(self, step: Step, preferences: Preferences) -> Launch: ...
 
     def prepare_sweep(self, sweep: Sweep, preferences: Preferences) -> Launch: ...
 
-    def prepare_rows(self, rows: Rows) -> Launch: ...
+    def prepare_rows(self, rows: Rows | Frontier) -> Launch: ...
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> Launch: ...
 

@@ -9,6 +9,7 @@ from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.liveness import with_lifetimes
 from semigemm.planning.nest import Nest
 from semigemm.planning.ordered import plan_in_order
+from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.plan import (
     Action,
     Allocate,
@@ -89,7 +90,7 @@ class Executable:
             preferences = Preferences() if step.auxiliary else self.preferences
             if isinstance(step, Sweep):
                 self._launches[id(step)] = step, self.backend.prepare_sweep(step, preferences)
-            elif isinstance(step, Rows):
+            elif isinstance(step, Rows | Frontier):
                 self._launches[id(step)] = step, self.backend.prepare_rows(step)
             elif isinstance(step, Selection):
                 self._launches[id(step)] = step, self.backend.prepare_selection(step, preferences)
@@ -114,7 +115,7 @@ class Executable:
                 nest.accumulator
             ):
                 return partial(_scatter, self.launch(action), cache(partial(self._in_order, nest)))
-            case Step() | Sweep() | Selection() | Rows():
+            case Step() | Sweep() | Selection() | Rows() | Frontier():
                 return self.launch(action)
             case Allocate(arrays):
                 return partial(_allocate, [(array.name, max(1, array.nbytes)) for array in arrays])
@@ -167,13 +168,16 @@ class Executable:
 
     def _choose(self, choice: Choice, branch: Callable[[Hashable], "Executable"], frame: Frame) -> None:
         key = choice.decide(self._read(choice.evidence, frame))
+        while choice.repeats and key is not None:
+            branch(key)(frame)
+            key = choice.decide(self._read(choice.evidence, frame))
         _free((choice.evidence,), frame)
         branch(key)(frame)
 
 
 def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
     """Whether the back end can use the offer's feature."""
-    if isinstance(offer.step, Rows):
+    if isinstance(offer.step, Rows | Frontier):
         return backend.scatters_in_order
     if offer.feature == "signs":
         return backend.wants_signs(offer.step)

@@ -1,0 +1,1 @@
+"""Plans some rows of a closure: the best paths from a few sources. `planner` is the outline."""
