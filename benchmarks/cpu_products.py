@@ -84,6 +84,18 @@ def closure(n: int) -> Case:
     )
 
 
+def argclosure(n: int) -> Case:
+    plain = closure(n)
+    return Case(
+        partial(sg.argclosure, np.random.default_rng(0).uniform(1, 100, (n, n)), semiring="min_plus"),
+        lambda result: plain.check(result[0]),
+        operations=2 * n**3,
+        peers={"closure": plain.call},
+        targets=[Target(0.5, of="closure")],
+        context=threads,
+    )
+
+
 def plus_times(dtype: str, n: int) -> Case:
     a, b = normal(dtype, (n, n), (n, n))
     return Case(
@@ -173,6 +185,7 @@ ROWS: dict[str, Callable[[], Case]] = {
     **{f"log f32, normal data, n = {n}": partial(log, 1, 50, n) for n in (512, 4096)},
     "log f32, any data, n = 512": partial(log, 100, 10),
     **{f"closure f64, n = {n}": partial(closure, n) for n in (1000, 4096)},
+    **{f"argclosure f64, n = {n}": partial(argclosure, n) for n in (1000, 4096)},
     **{f"plus-times f32, n = {n}": partial(plus_times, "float32", n) for n in (1024, 4096)},
     "plus-times f64, n = 1024": partial(plus_times, "float64", 1024),
     **{f"max-plus f32 on two threads, n = {n}": partial(two_threads, n) for n in (1024, 4096)},

@@ -1,7 +1,7 @@
 """Plans the closure of a square matrix: Floyd-Warshall, a block of pivots at a time.
 
 For each block, the pivots' rows and columns are first brought to the values that the plain algorithm
-would see, one vector-matrix product each. One large product then applies all of them. The result is that
+would see, by the two sweeps of `pivots`. One large product then applies all of them. The result is that
 of the plain algorithm bit for bit, so the predecessors form trees even where paths tie. Where rounding makes
 a loop of them, `trees` mends it.
 """
@@ -17,6 +17,7 @@ from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, temporaries
 from semigemm.planning.output import plan_output
+from semigemm.planning.pivots import Pivots, differ, predecessor
 from semigemm.planning.plan import Plan, Rebase, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.step import Step
@@ -26,7 +27,7 @@ from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
-from semigemm.scalar.build import any_of, apply, cast, const, where
+from semigemm.scalar.build import apply, cast, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr
 from semigemm.semiring import integers
@@ -94,13 +95,19 @@ def with_paths_bounded(problem: Problem, settings: Settings, longest: int) -> Pr
     return replace(problem, algebra=integers.in_floats(chosen))
 
 
+def _block_width(n: int, arg: bool) -> int:
+    """Each block costs a pass over the paths, and with arg a search for each. Its own work grows with it."""
+    width = 128 if n > 2048 else 64 if n > 512 else 32
+    return min(n, 2 * width if arg and n > 256 else width)
+
+
 class _Closure:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.algebra, self.settings = problem, problem.algebra, settings
         algebra = problem.algebra
         *self.batch, self.row, self.column = problem.free
         self.n = problem.extents[self.row]
-        self.width = min(self.n, 128 if self.n > 2048 else 64 if self.n > 512 else 32)
+        self.width = _block_width(self.n, settings.arg)
         self.extents = {**problem.extents, _PIVOT: self.width}
         self.fields = len(algebra.working)
         self.in_output = EXACT not in algebra.dtypes and algebra.working == tuple(
@@ -108,29 +115,31 @@ class _Closure:
         )
         own = temporaries("paths", self.extents, problem.free, algebra.working)[0]
         # The paths and the pivots' rows have a last array for the predecessors, if those are wanted.
-        self.paths = (*(problem.outputs if self.in_output else own), *predecessors(problem) * settings.arg)
+        self.paths = problem.outputs if self.in_output else own
+        if settings.arg:
+            self.paths += predecessors(problem)
         panel = (*self.batch, _PIVOT, self.column)
-        self.rows = temporaries("rows", self.extents, panel, [array.dtype for array in self.paths])[0]
+        kinds = (*algebra.working, "int32") if settings.arg else algebra.working
+        self.rows = temporaries("rows", self.extents, panel, kinds)[0]
         self.columns = temporaries("columns", self.extents, panel, algebra.working)[0]
+        (self.diverging,), _ = temporaries("diverging", self.extents, (*self.batch, self.row), ["bool"])
 
     def plan(self) -> Plan:
+        """The host waits for nothing until every block has run."""
         plan: Plan = [self._start()]
-        panels = [step for pivot in range(self.width) for step in self._panels(pivot)]
-        endings = {width: self._ending(width) for width in (self.width, self.n % self.width or self.width)}
+        blocks = {width: self._block(width) for width in {self.width, self.n % self.width or self.width}}
         for first in range(0, self.n, self.width):
-            width = min(self.width, self.n - first)
-            for arrays, axis in ((self.paths, -2), (self.paths, -1), (self.rows, -1), (self.columns, -1)):
-                for array, moved in zip(arrays, _from_block(arrays, axis), strict=True):
-                    shift = first * array.strides[axis] * dtypes.itemsize(array.dtype)
-                    plan.append(Rebase(moved.name, array, shift))
-            plan += [*panels[: 2 * width], *endings[width]]
+            moves, steps = blocks[min(self.width, self.n - first)]
+            plan += [*(move._replace(shift=first * move.shift) for move in moves), *steps]
+        if self.settings.check:
+            plan += self._check()
         if self.settings.arg and self.settings.check and can_round(self.algebra):
             is_limited = self.settings.memory_limit is not None  # a limit must hold for any data
             plan += plan_trees(self.problem, self.paths[:-1], self.paths[-1], is_limited)
         return [*plan, *self._finish()]
 
-    def _at(self, arrays: Sequence[Array], first: Expr, second: Expr) -> Element:
-        return tuple(array.at(*map(index, self.batch), first, second) for array in arrays)
+    def _at(self, arrays: Sequence[Array], *subscripts: Expr) -> Element:
+        return tuple(array.at(*map(index, self.batch), *subscripts) for array in arrays)
 
     def _start(self) -> Step:
         algebra, i, j = self.algebra, index(self.row), index(self.column)
@@ -139,64 +148,54 @@ class _Closure:
             where(diagonal, *pair) for pair in zip(algebra.plus(algebra.one, edge), edge, strict=True)
         )
         if self.settings.arg:
-            start += (
-                where(
-                    apply("and", apply("not", diagonal), _differ(edge, algebra.zero)), cast(i, "int64"), -1
-                ),
-            )
+            is_edge = apply("and", apply("not", diagonal), differ(edge, algebra.zero))
+            start += (where(is_edge, cast(i, "int64"), -1),)
         nest = elementwise("start the closure", self.extents, self.problem.free, start)
         return lower(nest.writing(self._at(self.paths, i, j)))
 
-    def _panels(self, pivot: int) -> Plan:
-        """The row and the column of one pivot, after the earlier pivots of its block."""
-        i, j, k, earlier = index(self.row), index(self.column), const(pivot), index(_PIVOT)
-        rows, columns, paths = self.rows[: self.fields], self.columns, self.paths[: self.fields]
-        row = self.algebra.times(self._at(_from_block(columns, -1), earlier, k), self._at(rows, earlier, j))
-        column = self.algebra.times(
-            self._at(columns, earlier, i), self._at(_from_block(rows, -1), earlier, k)
-        )
-        old_row = self._at(_from_block(self.paths, -2), k, j)
-        old_column = self._at(_from_block(paths, -1), i, k)
-        return [
-            self._relax("a pivot's row", (self.column,), pivot, row, old_row, self._at(self.rows, k, j)),
-            self._relax("a pivot's column", (self.row,), pivot, column, old_column, self._at(columns, k, i)),
+    def _block(self, width: int) -> tuple[list[Rebase], Plan]:
+        """The work of a block of so many pivots, after the moves of its views. Those are for one pivot."""
+        moves: list[Rebase] = []
+
+        def in_block(arrays: Sequence[Array], *axes: int) -> list[Array]:
+            """Views that have only the block's pivots along these axes."""
+            views = []
+            for array in arrays:
+                shape = [width if at - len(array.shape) in axes else n for at, n in enumerate(array.shape)]
+                views.append(array._replace(name=f"{array.name}@{axes}", shape=tuple(shape)))
+                shift = sum(array.strides[axis] for axis in axes) * dtypes.itemsize(array.dtype)
+                moves.append(Rebase(views[-1].name, array, shift))
+            return views
+
+        values = self.paths[: self.fields]
+        pivots = Pivots.of(self.algebra, {name: self.extents[name] for name in self.batch}, width)
+        diverging = in_block([self.diverging], -1)[0] if self.settings.check else None
+        return moves, [
+            pivots.corner(in_block(values, -2, -1), diverging),
+            pivots.panels(in_block(self.paths, -2), in_block(values, -1), self.rows, self.columns),
+            self._relax(width),
         ]
 
-    def _ending(self, width: int) -> Plan:
-        """Checks a block's pivots for diverging cycles, and applies them to every path."""
+    def _relax(self, width: int) -> Step:
+        """Applies a block's pivots to every path."""
         algebra, i, j, k = self.algebra, index(self.row), index(self.column), index(_PIVOT)
-        rows, paths = self.rows[: self.fields], self._at(self.paths, i, j)
-        cycle = self._at(_from_block(rows, -1), k, k)
-        diverges = apply(
-            "and", _differ(algebra.plus(algebra.one, cycle), algebra.one), apply("not", _differ(cycle, cycle))
-        )
+        term = algebra.times(self._at(self.columns, k, i), self._at(self.rows[: self.fields], k, j))
+        accumulator = with_arg(algebra.accumulator, "int32") if self.settings.arg else algebra.accumulator
+        old = self._at(self.paths, i, j)
+        new = algebra.plus(old[: self.fields], accumulator.finish[: self.fields])
+        if self.settings.arg:
+            winner = cast(apply("max", accumulator.finish[-1], 0), "int64")
+            new += (predecessor(new, old, *self._at(self.rows[-1:], winner, j)),)
+        extents, title = {**self.extents, _PIVOT: width}, "paths through a block of pivots"
+        return lower(Nest(title, extents, self.problem.free, (_PIVOT,), term, accumulator).writing(old, new))
+
+    def _check(self) -> Plan:
         message = (
-            f"under {algebra.semiring.name}, going round some cycle improves a path: "
+            f"under {self.algebra.semiring.name}, going round some cycle improves a path: "
             "the closure diverges, or needs paths that repeat a vertex, which it does not try"
         )
-        check = plan_checks([Check(diverges, DomainError, message)], {**self.extents, _PIVOT: width})
-        term = algebra.times(self._at(self.columns, k, i), self._at(rows, k, j))
-        update = self._relax(
-            "paths through a block of pivots", (self.row, self.column), width, term, paths, paths
-        )
-        return [*check, update] if self.settings.check else [update]
-
-    def _relax(
-        self, title: str, free: Sequence[str], pivots: int, term: Element, old: Element, new: Element
-    ) -> Step:
-        """new = old ⊕ the sum of `term` over the first pivots. An improved path ends as the pivot's does."""
-        tracked = len(new) > self.fields
-        accumulator = with_arg(self.algebra.accumulator, "int32") if tracked else self.algebra.accumulator
-        values = self.algebra.plus(old[: self.fields], accumulator.finish[: self.fields])
-        if tracked:
-            winner = cast(apply("max", accumulator.finish[-1], 0), "int64")
-            (through,) = self._at(self.rows[-1:], winner, index(self.column))
-            values += (where(_differ(values, values), -1, where(_differ(values, old), through, old[-1])),)
-        extents, panel = {**self.extents, _PIVOT: pivots}, len(free) == 1
-        nest = Nest(
-            title, extents, (*self.batch, *free), (_PIVOT,), term, accumulator, shared=panel, auxiliary=panel
-        )
-        return lower(nest.writing(new, values))
+        (diverges,) = self._at([self.diverging], index(self.row))
+        return plan_checks([Check(diverges, DomainError, message)], self.extents)
 
     def _finish(self) -> Plan:
         if self.in_output:
@@ -204,12 +203,3 @@ class _Closure:
         paths = self._at(self.paths[: self.fields], *self.problem.subscripts[-2:])
         nest = elementwise("write the closure", self.extents, self.problem.free, paths)
         return plan_output(self.problem, nest, replace(self.settings, arg=False))
-
-
-def _from_block(arrays: Sequence[Array], axis: int) -> list[Array]:
-    """The arrays, with position 0 of this axis moved to the current block's first pivot."""
-    return [array._replace(name=f"{array.name}@{axis}") for array in arrays]
-
-
-def _differ(a: Element, b: Element) -> Expr:
-    return any_of(apply("ne", x, y) for x, y in zip(a, b, strict=False))

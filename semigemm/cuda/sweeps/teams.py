@@ -16,6 +16,7 @@ from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
+from semigemm.scalar.pairs import part_dtypes
 
 FEWEST_THREADS = 2 * WARP  # in a block, since a multiprocessor takes few blocks
 _WORKING_REGISTERS = 48  # that early values leave to the rest of the kernel
@@ -125,8 +126,8 @@ def most_blocks(threads: int, scratch: int, device: Device) -> int:
 
 
 def local_elements(sweep: Sweep) -> list[int]:
-    """The length of each local, in which a complex number counts twice."""
-    return [prod(array.shape) * (2 if "complex" in array.dtype else 1) for array in sweep.locals]
+    """The length of each local, in which a complex number or an int128 counts twice."""
+    return [prod(array.shape) * len(part_dtypes(array.dtype)) for array in sweep.locals]
 
 
 def spare_registers(threads: int, device: Device) -> int:
