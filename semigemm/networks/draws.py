@@ -107,7 +107,7 @@ class _Descent:
             if halves:
                 positions[operands[0]] = np.concatenate([own, own + form.size])
                 continue
-            opening = opening_of(form)
+            opening, chosen = opening_of(form), None
             if opening.width > 1:
                 chosen = self._chosen(opening, [flat(solver, self._made, at) for at in operands], own)
                 labels = [label for label in reduced if tree.extents[label] > 1]
@@ -115,11 +115,9 @@ class _Descent:
                     values[tree.members.get(label, label)] = (
                         drawn.reshape(-1, size) if label in tree.members else drawn
                     )
-            if max(operands) >= first:
-                below = opening.starts(own)
-                if opening.width > 1:
-                    below += opening.terms().take(chosen, axis=1)
-                positions.update((at, row) for at, row in zip(operands, below, strict=True) if at >= first)
+            for side, operand in enumerate(operands):
+                if operand >= first:
+                    positions[operand] = opening.factors(side, own, chosen)
 
     def _chosen(self, opening: Opening, operands: list[Fields], positions: np.ndarray) -> np.ndarray:
         """The number of a random term of each of these elements, which are weighed once each."""
@@ -135,16 +133,16 @@ class _Descent:
         return chosen
 
     def _weights(self, operands: list[Fields], places: np.ndarray) -> np.ndarray:
-        pairs = zip(operands, places, strict=True)
-        return self._weigh([[field.take(own) for field in fields] for fields, own in pairs])
+        return self._weigh([[field.take(places[at]) for field in own] for at, own in enumerate(operands)])
 
 
 def _searched(weights: np.ndarray, rows: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """For each draw, the first term in its row at which the weights so far pass its share of them all."""
+    if (width := weights.shape[1]) == 2:
+        share = weights[:, 0] / np.add(weights[:, 0], weights[:, 1], dtype=np.float64)
+        return (share.take(rows) <= uniform).astype(np.intp)
     sums = weights.cumsum(axis=1, dtype=np.float64)
-    shares, width = (sums / sums[:, -1:]).ravel(), weights.shape[1]
-    if width == 2:
-        return (shares[::2].take(rows) <= uniform).astype(np.intp)
+    shares = (sums / sums[:, -1:]).ravel()
     starts = rows * width
     found = starts.copy()
     while half := width // 2:
@@ -154,12 +152,13 @@ def _searched(weights: np.ndarray, rows: np.ndarray, uniform: np.ndarray) -> np.
 
 
 def _product(times: np.ufunc, factors: Sequence[Fields], field: int) -> np.ndarray:
-    return reduce(partial(times, dtype=np.float64), [factor[field] for factor in factors])
+    first, *second = factors
+    return times(first[field], second[0][field], dtype=np.float64) if second else first[field]
 
 
 def _exponentials(factors: Sequence[Fields]) -> np.ndarray:
     logarithms = _product(np.add, factors, 0)
-    return np.exp(logarithms - logarithms.max(axis=1, keepdims=True))
+    return np.exp(logarithms - np.maximum.reduce(logarithms, axis=1, keepdims=True))
 
 
 def _counts_of_optima(zero: float, factors: Sequence[Fields]) -> np.ndarray:

@@ -34,6 +34,7 @@ class Opening:
         self._reduced = [x for x, extent in enumerate(form.extents) if x not in form.output and extent > 1]
         self.shape = tuple(form.extents[label] for label in self._reduced)  # of one element's terms
         self.size, self.width = form.size, prod(self.shape)
+        self.is_small = self.size * self.width <= _SMALL
 
         # A position is read a few labels at a time, each run of them from a short list of offsets.
         runs: list[list[int]] = [[]]
@@ -56,14 +57,17 @@ class Opening:
         """For each operand, how far each of an element's terms is from its first."""
         return self._few_terms if self.width <= _SMALL else self._offsets(self._reduced)
 
+    def factors(self, side: int, positions: np.ndarray, chosen: np.ndarray | None) -> np.ndarray:
+        """Where one operand has its factor of the chosen term of each element, or of its only term."""
+        if self.is_small:
+            return self.whole[side].take(positions if chosen is None else positions * self.width + chosen)
+        starts = self.starts(positions)[side]
+        return starts if chosen is None else starts + self.terms()[side].take(chosen)
+
     @cached_property
     def whole(self) -> np.ndarray:
         """For each operand, the position of every term of every element."""
         return self.starts(np.arange(self.size))[:, :, None] + self.terms()[:, None]
-
-    @property
-    def is_small(self) -> bool:
-        return self.size * self.width <= _SMALL
 
     def values(self, chosen: np.ndarray) -> Sequence[np.ndarray]:
         """The value of each reduced label that has several, in the terms with these numbers."""

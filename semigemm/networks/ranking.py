@@ -23,6 +23,7 @@ from semigemm.semiring.catalogue import LOGICAL
 from semigemm.semiring.definition import Semiring
 
 _FEW = 256  # candidates that are sorted whole
+_FEW_TERMS = 1024  # of a whole beam, which are all weighed with no search for repeats
 
 
 def require_order(semiring: Semiring) -> None:
@@ -99,6 +100,8 @@ class _Beam:
 
     def __init__(self, solver: Solver, made: list[Table], order: _Order, count: int) -> None:
         self._solver, self._made, self._order, self._count = solver, made, order, count
+        (dtype,) = solver.dtypes.working
+        self._floats = np.dtype(dtype) if dtypes.is_float(dtype) else None
         self._is_wide = _needs_python_integers(solver, made)
 
     def assignments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -122,9 +125,15 @@ class _Beam:
             below = opening.starts(positions[top])
             if opening.width > 1:
                 others = times(products[0], products[top - 1]) if stack else products[0]
-                parents, chosen = self._best_terms(opening, fields, positions[top], below, others)
+                if len(others) * opening.width <= _FEW_TERMS:
+                    places = (below[:, :, None] + opening.terms()[:, None]).reshape(len(fields), -1)
+                    values = times(others.repeat(opening.width), self._terms(fields, places))
+                    winners = self._order.first(values, self._count)
+                    (parents, chosen), below = np.divmod(winners, opening.width), places.take(winners, axis=1)
+                else:
+                    parents, chosen = self._best_of_many(opening, fields, positions[top], below, others)
+                    below = below.take(parents, axis=1) + opening.terms().take(chosen, axis=1)
                 positions, products = positions.take(parents, axis=1), products.take(parents, axis=1)
-                below = below.take(parents, axis=1) + opening.terms().take(chosen, axis=1)
                 history.append((opening, reduced, parents, chosen))
             # The smaller subtree is opened first, which keeps the stack short.
             for at in (1, 0) if leaves[operands[0]] < leaves[operands[-1]] else range(len(operands)):
@@ -146,7 +155,7 @@ class _Beam:
             columns = parents.take(columns)
         return products[0], labels
 
-    def _best_terms(
+    def _best_of_many(
         self,
         opening: Opening,
         fields: list[np.ndarray],
@@ -157,21 +166,11 @@ class _Beam:
         """The next beam: the column that each of its assignments extends, and the term that it takes."""
         order, count, offsets = self._order, self._count, opening.terms()[:, None]
 
-        def terms_at(own: np.ndarray) -> np.ndarray:
-            places = own[:, :, None] + offsets
-            terms = fields[0].take(places[0])
-            return order.times(terms, fields[1].take(places[1])) if fields[1:] else terms
-
-        if len(positions) * opening.width <= _FEW * 4:
-            return np.divmod(
-                order.first(order.times(others[:, None], terms_at(starts)).ravel(), count), opening.width
-            )
-
         # Each distinct element is opened once, and only its own best terms can be among the best of all.
         _, examples, rows = np.unique(positions, return_index=True, return_inverse=True)
         kept, found = min(count, opening.width), [others[:0], positions[:0], positions[:0]]
         for block in blocks(self._solver, len(examples), opening.width):
-            terms = terms_at(starts[:, examples[block]])
+            terms = self._terms(fields, starts[:, examples[block], None] + offsets)
             shortlist = np.argpartition(-terms if order.descends else terms, kept - 1, axis=1)[:, :kept]
             terms = np.take_along_axis(terms, shortlist, axis=1)
             (columns,) = ((block.start <= rows) & (rows < block.stop)).nonzero()
@@ -185,7 +184,13 @@ class _Beam:
                 found = [array[places] for array in found]
         return found[1], found[2]
 
+    def _terms(self, fields: list[np.ndarray], places: np.ndarray) -> np.ndarray:
+        terms = fields[0].take(places[0])
+        return self._order.times(terms, fields[1].take(places[1])) if len(fields) > 1 else terms
+
     def _flat(self, table: int) -> np.ndarray:
+        if type(found := self._made[table]) is np.ndarray and found.dtype is self._floats:
+            return found.ravel()
         (values,) = flat(self._solver, self._made, table)
         if values.dtype.kind == "f":
             return values

@@ -22,6 +22,7 @@ from semigemm.runtime.libraries.base import TRACED
 from semigemm.runtime.options import Options
 from semigemm.runtime.placement import backend_of, common_device
 from semigemm.runtime.progress import with_progress
+from semigemm.scalar.dtypes import kind
 from semigemm.semiring.catalogue import DEFAULT
 from semigemm.semiring.families import Polynomial
 
@@ -106,10 +107,13 @@ class Solver:
         coefficients = semiring.degree + 1 if isinstance(semiring, Polynomial) else None
         plain = replace(options, semiring=DEFAULT) if coefficients else options
         self.dtypes = Dtypes.of(list(examples.values()), plain)
+        if question is Question.SAMPLE and not semiring.fields and kind(self.dtypes.working[0]) < 2:
+            # Booleans would only say that there is a weight, and integers would soon overflow.
+            self.dtypes = Dtypes.of(list(examples.values()), replace(options, dtype="float64"))
 
         # 1. The tree. A stack would be made on its library's stream, and `best` searches components in turn.
         may_stack = options.stream is None and question is not Question.BEST
-        stackable = {kind: at for at, (kind, table) in enumerate(examples.items()) if tables.can_stack(table)}
+        stackable = {key: at for at, (key, table) in enumerate(examples.items()) if tables.can_stack(table)}
         itemsize = self.dtypes.itemsize * (coefficients or 1)
         results = 16 * rows * len(model.extents)  # they are joined from parts
         results += 2 * itemsize * sum(model.extents) if question is Question.MARGINALS else 0

@@ -68,6 +68,8 @@ class FactorProgram(Program):
         for node in (at for access in statement.accesses for at in access.children):
             if not statement.is_index(node):
                 self._refuse("a subscript that is not one index", node)
+        for name in set(statement.free).difference(statement.indices_in(*statement.accesses[1:])):
+            self._refuse("an index that is in no operand", statement.indices[name])
         self._factors = statement.term.terms("*", "⊗")
         for node in (part for factor in self._factors for part in factor.walk(outside_subscripts)):
             is_number = (node.kind == "number" and isinstance(node.value, int)) or node.kind in (

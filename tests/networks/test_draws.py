@@ -55,6 +55,12 @@ def test_a_counting_semiring_draws_uniformly_among_the_optima(limit):
     assert_in_proportion(assignments_in(found), optima)
 
 
+def test_booleans_are_weights_of_one():
+    arguments = graph_network(PETERSEN, np.ones(2, bool), np.array([[True, True], [True, False]]))
+    found = sg.sample(*arguments, size=20_000, rng=0)
+    assert_in_proportion(assignments_in(found), all_values(arguments, operator.mul))
+
+
 def test_slices_draw_in_proportion():
     arguments = graph_network(PETERSEN, np.array([1.0, 2.0]), np.array([[1.0, 1.0], [1.0, 0.0]]))
     found = sg.sample(*arguments, size=20_000, rng=0, memory_limit=16 * 10 * 20_000 + 1500)
