@@ -112,26 +112,8 @@ _from_options = lru_cache(maxsize=256)(program_of)
 
 def shape_of(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     """The shape of an array, a nested list, a number or a tuple-valued semiring's operand."""
-    if options and _has_long_elements(options):
+    if type(options.get("semiring")) is Polynomial or ("dtype" in options and is_object(options["dtype"])):
         return labelled_shape(operand, Options.parse(options))
-    return _shape(operand, options)
-
-
-def runs_as_tree(
-    arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: Mapping[str, Any]
-) -> bool:
-    """Whether a call of einsum may be one for `networks.values`."""
-    is_candidate = len(arguments) > MANY_OPERANDS or (options and _has_long_elements(options))
-    return bool(is_candidate) and out is None and order in ("K", "C") and casting is None
-
-
-def _has_long_elements(options: Mapping[str, Any]) -> bool:
-    semiring = options.get("semiring")
-    semiring = semirings.get(semiring) if type(semiring) is str else semiring
-    return type(semiring) is Polynomial or ("dtype" in options and is_object(options["dtype"]))
-
-
-def _shape(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
     if isinstance(operand, tuple) and operand and resolve(options.get("semiring") or DEFAULT).fields:
         operand = operand[0]
     try:
@@ -141,6 +123,18 @@ def _shape(operand: Any, options: Mapping[str, Any]) -> tuple[int, ...]:
         pass
     # It has no shape, or has unknown or symbolic lengths. Its adapter finds the shape or says what is wrong.
     return library_of(operand).view(operand, "an operand")[0].shape
+
+
+def runs_as_tree(
+    arguments: tuple[Any, ...], out: Any, order: str, casting: Any, options: Mapping[str, Any]
+) -> bool:
+    """Whether a call of einsum may be one for `networks.values`."""
+    is_candidate = (
+        len(arguments) > MANY_OPERANDS
+        or type(options.get("semiring")) is Polynomial
+        or ("dtype" in options and is_object(options["dtype"]))
+    )
+    return is_candidate and out is None and order in ("K", "C") and casting is None
 
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
@@ -163,7 +157,7 @@ def einsum_call(
     named = dict(zip(map(operand_name, range(len(operands))), operands, strict=True))
     if out is not None:
         named[OUTPUT] = out
-    ranks = tuple([len(_shape(operand, options)) for operand in operands])
+    ranks = tuple([len(shape_of(operand, options)) for operand in operands])
     column_major = order not in ("K", "C") and _is_column_major(order, operands)
     statement = to_contraction(
         subscripts, ranks, ":=" if out is None else "=", column_major, casting == "unsafe"

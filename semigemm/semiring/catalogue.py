@@ -10,6 +10,7 @@ import numpy as np
 
 from semigemm.errors import SemiringError, suggestion
 from semigemm.semiring.definition import Semiring
+from semigemm.semiring.families import Polynomial
 
 _registry: dict[str, Semiring] = {}
 semirings: Mapping[str, Semiring] = MappingProxyType(_registry)
@@ -20,6 +21,8 @@ def register_semiring(semiring: Semiring, replace: bool = False) -> None:
     """Makes `semiring=semiring.name` work. A name that is taken needs `replace=True`."""
     if not isinstance(semiring, Semiring):
         raise SemiringError(f"register_semiring takes a Semiring, not {semiring!r}")
+    if isinstance(semiring, Polynomial):
+        raise SemiringError(f"{semiring.name} cannot be registered; pass semiring=sg.{semiring.name} itself")
     if semiring.name in _registry and not replace:
         raise SemiringError(f"a semiring named {semiring.name} is already registered; pass replace=True")
     _registry[semiring.name] = semiring

@@ -157,6 +157,8 @@ def test_exact_coefficients():
         (lambda: sg.compile("y := 2 * x[i]", semiring=sg.polynomial(1)), sg.NotationError, "this in a term"),
         (lambda: sg.einsum(",", 2, [1], semiring=sg.polynomial(1)), sg.ShapeError, "no last axis"),
         (lambda: sg.einsum("i,i", [1.0], [1.0], semiring=sg.modular(5)), sg.DomainError, "takes integers"),
+        (lambda: sg.register_semiring(sg.polynomial(1)), sg.SemiringError, "cannot be registered"),
+        (lambda: sg.compile("y[i] := i", dtype=object), sg.NotationError, "in no operand"),
         (lambda: sg.modular(2**63), sg.SemiringError, "from 2 to"),
         (lambda: sg.polynomial(-1), sg.SemiringError, "from 0 to"),
     ],
