@@ -19,7 +19,18 @@ from typing import Any
 import benchmarks
 from benchmarks.harness import Case, Figure, describe, measure
 
-PACKAGES = ("semigemm", "numpy", "numba", "numba-cuda", "torch", "triton", "jax", "scipy", "tropical-gemm")
+PACKAGES = (
+    "semigemm",
+    "numpy",
+    "numba",
+    "numba-cuda",
+    "torch",
+    "triton",
+    "jax",
+    "scipy",
+    "tropical-gemm",
+    "python-graphblas",
+)
 HEADER = f"{'row':48} {'median':>10} {'spread':>7} {'op/s':>9} {'B/s':>9}  speed ÷ peer's | targets"
 VERDICTS = {True: "met", False: "MISSED", None: "not measured"}
 

@@ -33,8 +33,9 @@ def graphblas(work: Callable[..., Any], *operands: Any) -> Call:
     return lambda: work(*copies()).new().wait()
 
 
-def max_plus(gb: Any, a: Any, b: Any) -> Any:
-    return gb.semiring.max_plus(a @ b)
+def min_plus(gb: Any, a: Any, b: Any) -> Any:
+    """The same work as max-plus, for which the wheel has only a generic kernel, a few times slower."""
+    return gb.semiring.min_plus(a @ b)
 
 
 def by_dense(columns: int, skewed: bool) -> Case:
@@ -47,7 +48,7 @@ def by_dense(columns: int, skewed: bool) -> Case:
         partial(sg.compile(BY_COLUMNS if columns > 1 else BY_VECTOR, semiring="max_plus"), A=graph, x=x),
         lambda result: np.array_equal(result[rows], wanted),
         operations=2 * graph.nnz * columns,
-        peers={"SciPy, plus-times": lambda: graph @ x, "GraphBLAS": graphblas(max_plus, graph, x)},
+        peers={"SciPy, plus-times": lambda: graph @ x, "GraphBLAS": graphblas(min_plus, graph, x)},
         targets=[Target(1, of="SciPy, plus-times")],
         context=threads,
     )
@@ -62,7 +63,7 @@ def transposed() -> Case:
         operations=2 * graph.nnz,
         peers={
             "SciPy, plus-times": lambda: x @ graph,
-            "GraphBLAS": graphblas(lambda gb, a, b: max_plus(gb, a.T, b), graph, x),
+            "GraphBLAS": graphblas(lambda gb, a, b: min_plus(gb, a.T, b), graph, x),
         },
         context=threads,
     )
@@ -77,7 +78,7 @@ def by_sparse() -> Case:
     return Case(
         partial(sg.matmul, graph, graph, semiring="max_plus"),
         lambda result: np.array_equal(result[[0]].data, wanted[wanted > -np.inf]),
-        peers={"SciPy, plus-times": lambda: graph @ graph, "GraphBLAS": graphblas(max_plus, graph, graph)},
+        peers={"SciPy, plus-times": lambda: graph @ graph, "GraphBLAS": graphblas(min_plus, graph, graph)},
         targets=[Target(0.8, of="SciPy, plus-times")],
         context=threads,
         note="the peers leave their rows unsorted",

@@ -47,14 +47,15 @@ def skewed(count, entries, dtype=np.float32):
     ],
 )
 def test_rows_that_start_and_end_anywhere_in_a_piece(name, columns, monkeypatch):
-    """Many terms tie, so the winners show whether pieces are merged in order. There are two layers."""
+    """Many terms tie, so the winners show whether pieces are merged in order. One layer has a NaN."""
     for module in (cpu, cuda):
         monkeypatch.setattr(module, "LEAST_PIECE", 4)
     a, x = (
         with_lengths([0, 4, 3, 9, 0, 0, 8, 1, 21, 2], 24),
         whole_numbers(2, 2, 24, columns, high=-7, dtype=np.float32),
     )
-    terms = filled(a, -inf)[:, :, None] + x[:, None]
+    x[1, 11, -1] = np.nan
+    terms = np.where(filled(a, -inf)[:, :, None] > -inf, filled(a, 0)[:, :, None] + x[:, None], -inf)
 
     def call(device, **operands):
         return sg.compile("Y[b,i,c] := A[i,j] * X[b,j,c]", semiring="max_plus", device=device).arg(**operands)

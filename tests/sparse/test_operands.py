@@ -181,9 +181,11 @@ def test_unchecked_kernels_stay_in_bounds_and_no_pattern_is_derived_unchecked(gi
     """The indices point a gigabyte away, where a load would end the process."""
     given = given.copy() if given.indptr[0] == 0 else given
     given.has_canonical_format = True
-    assert best(given, check=False, device="cpu").shape == (6,)
+    assert best(given, check=False).shape == (6,)
     with pytest.raises(sg.DomainError, match="not a well-formed"):
-        sg.argeinsum("ij->j", given, semiring="max_plus", check=False)
+        sg.argeinsum("ij->j", given, semiring="max_plus", check=False, device=SIMULATOR)
+    with pytest.raises(sg.DomainError, match="not a well-formed"):
+        best(given, check=False, device="cpu")
 
 
 @pytest.mark.parametrize(

@@ -2,38 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 
 from semigemm.codegen.names import buffer_names
-from semigemm.codegen.scalars import Spelling, emit, literal, spell, type_name
+from semigemm.codegen.scalars import Spelling, emit, literal, spell
 from semigemm.codegen.writer import Writer
+from semigemm.cpu.rows.forms import compared_term, is_run
+from semigemm.cpu.rows.tiles import Tile
+from semigemm.cpu.rows.words import declare
 from semigemm.planning.rows.rows import COLUMN, ENTRY, RowsSpec
 from semigemm.scalar.build import substitute
-from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, loads_in, node, var, walk
 
 SIZES = "ROWS", "COLUMNS", "ENTRIES", "PIECE", "PIECES"
 """The words of `setup`. A piece has `PIECE` entries, and a layer has `PIECES` of them."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    """How `Rows` run: `vectors` of so many `lanes` hold a row's sums, and no lanes means one column."""
-
-    lanes: int
-    vectors: int
-    has_tail: bool  # whether the last tile of columns is not whole
-    prefetched: tuple[int, ...]  # the buffers that are too large for the cache
-    ahead: int  # the entries by which a prefetch runs ahead
-    streamed: int  # the entries whose own values are prefetched for each row
-    tiles = ()
-
-    def __str__(self) -> str:
-        width = f"{self.vectors} × {self.lanes} lanes along the columns" if self.lanes else "one column"
-        return f"sparse rows, {width}" + (
-            f", prefetching {self.ahead} entries ahead" if self.prefetched else ""
-        )
 
 
 def module(spec: RowsSpec, tile: Tile, of_pieces: bool, names: Sequence[str] = (), heading: str = "") -> str:
@@ -68,13 +50,7 @@ class _Emitter:
         spec, out = self._spec, self._out
         pointers = (*(f"sums{at}" for at in self._fields), *self._buffers)
         out(*(f"{name} = word(setup, {at})" for at, name in enumerate(SIZES)), "halt = word(call, 2)")
-        for at, (name, dtype) in enumerate(
-            zip(pointers, spec.accumulator.dtypes + spec.buffers, strict=True), 3
-        ):
-            out(f"{name} = pointer(word(call, {at}), {type_name(dtype)})")
-        for at, dtype in enumerate(spec.parameters):
-            word = f"{'real' if is_float(dtype) else 'word'}(call, {3 + len(pointers) + at})"
-            out(f"p{at} = {type_name(dtype)}({word})")
+        declare(out, 3, pointers, spec.accumulator.dtypes + spec.buffers, spec.parameters)
 
     def _rows(self) -> None:
         out, spec = self._out, self._spec
@@ -163,12 +139,23 @@ class _Emitter:
             self._prefetch_streams(begin)
         with self._out.block(f"for entry in range({begin}, {end}):"):
             self._prefetch()
+            if not self._tile.lanes and (term := compared_term(spec)):
+                self._compare(term)
+                return
             for vector in self._vectors:
                 if spec.scatter:
                     self._set_state(vector, self._values(self._targets, vector))
                 self._set_state(vector, self._values(spec.update, vector))
                 if spec.scatter:
                     self._store(vector)
+
+    def _compare(self, term: Expr) -> None:
+        """An extremum that keeps a NaN takes several times as long as a branch that leaves at one."""
+        extremum = self._spec.update[0]
+        self._out(f"term = {self._values([term])[0]}")
+        known = {term: "term", extremum: f"{'larger' if extremum.op == 'max' else 'smaller'}(s0_0, term)"}
+        self._set_state(0, self._values(self._spec.update, 0, known))
+        self._out("if term != term:\n    s0_0 = term\n    break")
 
     @property
     def _targets(self) -> list[Expr]:
@@ -223,7 +210,7 @@ class _Emitter:
     def _place(self, buffer: int, offset: Expr, vector: int, is_store: bool = False) -> tuple[str, str]:
         """The arguments of a load or a store that come before its value, and those that come after."""
         live = ""
-        if _is_run(offset):
+        if is_run(offset):
             (offset,), live = (
                 substitute([offset], {COLUMN: var(f"first{vector}", "int64")}),
                 self._live(vector, is_store),
@@ -261,9 +248,3 @@ class _Emitter:
             return "load({}{})".format(*self._place(expr.value, expr.args[0], vector))
 
         return spelling
-
-
-def _is_run(offset: Expr) -> bool:
-    """Whether the offset is the column plus something that does not depend on it."""
-    varying = [arg for arg in offset.args if COLUMN in walk([arg])]
-    return offset is COLUMN or (offset.op == "add" and len(varying) == 1 and _is_run(varying[0]))

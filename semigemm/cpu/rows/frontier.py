@@ -13,18 +13,19 @@ from itertools import count
 from typing import Any
 
 from semigemm.codegen.names import buffer_names
-from semigemm.codegen.scalars import emit, spell, type_name
+from semigemm.codegen.scalars import emit, spell
 from semigemm.codegen.writer import Writer
 from semigemm.cpu import kernels, threads
 from semigemm.cpu.launch import THREAD_CYCLES
 from semigemm.cpu.processor import Processor
-from semigemm.cpu.rows.launch import LONG_CYCLES, NEVER_SET, packer
+from semigemm.cpu.rows.launch import LONG_CYCLES, NEVER_SET
+from semigemm.cpu.rows.words import declare, packer
 from semigemm.planning.paths.frontier import Frontier, FrontierSpec
 from semigemm.planning.rows.rows import ENTRY, ROW
 from semigemm.planning.step import Store
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.sparse.patterns import index_dtype
-from semigemm.scalar.dtypes import is_float, itemsize
+from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, loads_in
 
 _EDGE_CYCLES = 30
@@ -114,11 +115,7 @@ class _Emitter:
         out("VERTICES, halt = word(setup, 0), word(call, 2)")
         for at, (name, kind) in enumerate((*((name, dtype) for name in _LISTS), ("is_waiting", "boolean"))):
             out(f"{name} = pointer(word(call, 3) + {at * itemsize(dtype)} * (VERTICES + 1), {kind})")
-        for at, (name, kind) in enumerate(zip(self._buffers, spec.buffers, strict=True), 4):
-            out(f"{name} = pointer(word(call, {at}), {type_name(kind)})")
-        for at, kind in enumerate(spec.parameters):
-            word = f"{'real' if is_float(kind) else 'word'}(call, {4 + len(spec.buffers) + at})"
-            out(f"p{at} = {type_name(kind)}({word})")
+        declare(out, 4, self._buffers, spec.buffers, spec.parameters)
 
     def _start(self) -> None:
         self._out("""

@@ -1,7 +1,7 @@
 """Runs `Rows` with generated kernels: one for the pieces of long rows, and then one for all the rows."""
 
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
@@ -11,43 +11,18 @@ from semigemm.cpu import kernels, threads
 from semigemm.cpu.launch import THREAD_CYCLES
 from semigemm.cpu.processor import Processor
 from semigemm.cpu.rows import emit
+from semigemm.cpu.rows.tiles import tile_for
+from semigemm.cpu.rows.words import packer
 from semigemm.planning.rows.rows import Rows
 from semigemm.runtime.backend import Frame
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.dtypes import is_float, is_signed, itemsize
+from semigemm.scalar.dtypes import itemsize
 
 LEAST_PIECE = 4096  # entries
-_CACHED = 1 << 19  # bytes of an array whose gathers need no prefetch
-_LINES_AHEAD = 128  # cache lines that are asked for before they are needed
-_STREAMED = 16  # entries, for each row that is long enough to be worth a prefetch of its own
-_MOST_SUMS = 8  # vectors of states that stay in registers
 _ENTRY_CYCLES, _ROW_CYCLES = 4, 16
 LONG_CYCLES = 30_000_000  # the most work that the calling thread does without a look for Ctrl-C
 _CHUNKS = 32  # for each thread, so that one whose rows are long takes fewer
 NEVER_SET = threads.Stop()
-
-
-def packer(words: int, parameters: Sequence[str]) -> Callable[..., bytes]:
-    """What packs so many addresses and sizes, and then parameters of these dtypes, a word each."""
-    codes = (
-        "d" if is_float(dtype) else "q" if is_signed(dtype) else "?7x" if dtype == "bool" else "Q"
-        for dtype in parameters
-    )
-    return struct.Struct(f"={words}Q{''.join(codes)}").pack
-
-
-def tile_for(rows: Rows, processor: Processor) -> emit.Tile:
-    kinds = rows.spec.accumulator.dtypes
-    width = max(4, *map(itemsize, kinds))
-    far = tuple(at for at, size in enumerate(rows.buffer_sizes) if size > _CACHED)
-    if rows.columns == 1:
-        streamed = _STREAMED if rows.spec.consecutive and rows.length >= _STREAMED / 4 else 0
-        return emit.Tile(0, 1, False, far, _LINES_AHEAD, streamed)
-    lanes = min(processor.vector_bytes // width, 1 << (rows.columns - 1).bit_length())
-    needed, most = ceil_div(rows.columns, lanes), max(1, _MOST_SUMS // len(kinds))
-    vectors = ceil_div(needed, ceil_div(needed, most))
-    ahead = max(8, _LINES_AHEAD // ceil_div(vectors * lanes * width, 64))
-    return emit.Tile(lanes, vectors, rows.columns % (lanes * vectors) > 0, far, ahead, 0)
 
 
 class RowsLaunch:

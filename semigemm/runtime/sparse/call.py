@@ -25,7 +25,7 @@ class SparseArguments(Arguments):
     __slots__ = ("_script", "structure")
 
     def __init__(self, script: Script, options: Options, given: Mapping[str, Any]) -> None:
-        self.structure, self._script, operands = Structure(options.check), script, dict(given)
+        self.structure, self._script, operands = Structure(options), script, dict(given)
         taken_apart: dict[int, tuple[Sparse, Any]] = {}  # so that a matrix under two names has one pattern
         written = {statement.target.value for statement in script.statements if statement.assignment != ":="}
         for keyword, value in given.items():

@@ -7,7 +7,8 @@ from semigemm.errors import DeviceError
 from semigemm.problem.sparse import Part, Pattern, Role, Sparse
 from semigemm.runtime.forks import imported
 from semigemm.runtime.libraries import library_of
-from semigemm.runtime.sparse.formats import Format, Stored
+from semigemm.runtime.options import Options
+from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
 from semigemm.runtime.sparse.patterns import Compressed
 
 
@@ -23,10 +24,13 @@ def format_of(value: Any, name: str) -> Format | None:
 
 
 class Structure:
-    """With `check` off, a matrix that its library vouches for is not looked at until a pattern is derived."""
+    """With `check` off, a matrix that its library vouches for is not looked at until a pattern is derived.
 
-    def __init__(self, check: bool) -> None:
-        self._check = check
+    That is for a GPU. On the CPU, the look costs less than keeping each column in bounds would.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._formats: dict[Pattern, Format] = {}  # of the operands' patterns
         self._unchecked: dict[Pattern, Stored] = {}
         self._patterns: dict[Pattern, Compressed] = {}
@@ -36,7 +40,8 @@ class Structure:
     def add(self, matrix: Format) -> tuple[Sparse, Any]:
         """What the compiler is told of a matrix, and its values. Raises if the matrix is malformed."""
         stored, findings = matrix.stored(), None
-        if self._check or not stored.is_vouched_for:
+        on_cpu = self._options.device in (None, "cpu") and matrix.patterns is host_patterns()
+        if self._options.check or on_cpu or not stored.is_vouched_for:
             matrix.check_findings(stored, findings := matrix.patterns.survey(stored.pattern))
             if not findings.is_sorted:
                 stored = matrix.tidied(stored)
