@@ -54,9 +54,14 @@ def _kinship(problem: Problem, temporaries: Collection[str]) -> Hashable:
     if not (is_plain and reducer_of(problem.algebra) and dtypes.is_float(problem.outputs[0].dtype)):
         return None
     loops = (*problem.free, *problem.reduced)
+    if len(problem.reduced) != 1 or len(problem.outputs) > 1 or problem.reads.keys().isdisjoint(temporaries):
+        return None
+    checked = (x for check in problem.checks for x in (check.condition, check.witness) if x)
+    if not set(indices_in([*problem.expressions, problem.arrives, *checked])) <= set(loops):
+        return None  # a stage of a network checks the whole network's ranges
     own = _renamed(problem, [str(at) for at in range(len(loops))])
     scores = frozenset(load for load in own.loads if load.value.name in temporaries)
-    if len(problem.reduced) != 1 or len(indices_in(scores)) != len(loops) or len(problem.outputs) > 1:
+    if len(indices_in(scores)) != len(loops):
         return None
     valid, ranges = multiplied(own.algebra, own.factors).valid, tuple(own.extents.items())
     return scores, valid, own.arrives, own.subscripts, ranges, own.outputs[0].shape, own.algebra.dtypes

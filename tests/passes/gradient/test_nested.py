@@ -78,7 +78,7 @@ def some(cases, *quick):
     return [pytest.param(*case, id=name, marks=() if name in quick else FULL) for name, case in cases.items()]
 
 
-@pytest.mark.parametrize(("text", "formula"), some(THIN, "Chamfer", "top"))
+@pytest.mark.parametrize(("text", "formula"), some(THIN, "top"))
 def test_thin_gradients_are_those_of_torch(text, formula, device, monkeypatch):
     monkeypatch.setattr(thin, "LEAST_SIZE", 0)
     operands = tensors(text, ROWS, COLUMNS, device)
