@@ -160,6 +160,8 @@ def stored_as(semiring: Semiring, at: int, dtype: str, has_reducer: bool) -> Enc
 @lru_cache(maxsize=1024)
 def infinities(semiring: Semiring, at: int) -> frozenset[float]:
     """The field's zero and one, where they are infinite, unless plus would make floats of integers anyway."""
+    if at >= len(semiring._zero):  # a further field, which a finaliser has made
+        return frozenset()
     fields = variables("x", [EXACT] * semiring._plus.width)
     if applied(semiring._plus, fields)[at].dtype != EXACT:
         return frozenset()

@@ -23,7 +23,6 @@ def marked(error):
 @pytest.mark.parametrize(
     ("text", "reads"),
     [
-        ("f[i] := f[i] + x[i]", "f[i] +"),
         ("f[0] := 1;  f[i] := f[i] * x[i]", "f[i] *"),
         ("f[i] := f[pad(i-1,1)] + f[pad(i+1,1)] + x[i]", "f[pad("),
         ("f[i] := f[mod(i-1)] + x[i]", "f[mod("),
@@ -33,9 +32,9 @@ def marked(error):
         ("f[i] := f[-1] + x[i]", "f[-1]"),
         ("f[i] := f[j] * X[i,j]", "f[j]"),
         ("f[i] := f[j] * X[i,j]  (j in 0:i+1)", "f[j]"),
-        ("f[i] := x[i] |> _ + f[i]", "f[i]"),
-        ("f[i] := where(f[i] > 0, x[i], 0)", "f[i] >"),
-        ("f[i] := where(i > 2, f[i], x[i])", "f[i],"),
+        ("f[0] := 1;  f[i] := x[i] |> _ + f[i]", "f[i]"),
+        ("f[0] := 1;  f[i] := where(f[i] > 0, x[i], 0)", "f[i] >"),
+        ("f[0] := 1;  f[i] := where(i > 2, f[i], x[i])", "f[i],"),
         ("f[i] := f[i-d] * x[i]  (d in 0:2)", "f[i-d]"),
         ("f[i] := g[i] + x[i];  g[i] := f[i] * x[i]", ("g[i] +", "f[i] *")),
         ("f[i] := g[pad(i-1,1)] + x[i];  g[i] := f[pad(i+1,1)] + x[i]", ("g[pad(", "f[pad(")),
@@ -56,6 +55,11 @@ def test_a_cycle_or_an_order_that_cannot_be_proved_is_refused_at_the_read(text, 
     with pytest.raises(sg.NotationError, match=r"no order|the very cell") as caught:
         sg.contract(text, **{name: array for name, array in operands.items() if f"{name}[" in text})
     assert any(place.startswith(reads) for place in marked(caught.value)), caught.value
+
+
+def test_a_lone_statement_that_reads_its_own_cell_asks_for_the_operand():
+    with pytest.raises(sg.NotationError, match="f was not given"):
+        sg.contract("f[i] := f[i] + x[i]", x=x)
 
 
 @pytest.mark.parametrize(

@@ -337,6 +337,7 @@ def test_repeated_calls_leak_nothing(device, shapes, rounds, repeats):
     assert pooled is None or device_bytes() <= pooled
 
 
+@pytest.mark.full
 def test_new_shapes_do_not_grow_the_caches_for_ever():
     before = blocks_after("cpu", SHAPES[::2], 1)
     assert blocks_after("cpu", SHAPES[1::2], 1) - before < 20_000  # a plan is hundreds of blocks
