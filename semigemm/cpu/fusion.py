@@ -22,6 +22,7 @@ _MOST_ROWS, _MOST_CHANNELS = 1024, 256  # in a block
 _DEEPEST = 512  # terms of a score, beyond which storing it costs nothing beside computing it
 _FEWEST_ROWS = 4  # with fewer, too many lanes are idle
 _FEWEST_COLUMNS = 32  # with fewer, packing a deep row costs more than storing its scores
+_MOST_STORED = 1 << 23  # such scores; more are not worth their memory
 _FEW_ROWS = 1 << 11  # with no more in all, the columns are cut up to keep the cores busy
 _MANY_TASKS = 32
 _LONGEST_TILE = 128  # instructions
@@ -29,9 +30,10 @@ _LONGEST_TILE = 128  # instructions
 
 def pays(step: Fused) -> bool:
     """Whether the fused kernel is expected to be faster than blocks."""
-    _, rows, channels, columns = step.layout.sizes
+    batches, rows, channels, columns = step.layout.sizes
     deepest = max((depth.extent for depth in step.depths), default=0)
-    if deepest >= GATHER_LANES and columns < _FEWEST_COLUMNS and not step.spec.ranking:
+    is_narrow = deepest >= GATHER_LANES and columns < _FEWEST_COLUMNS and not step.spec.ranking
+    if is_narrow and batches * rows * columns <= _MOST_STORED:
         return False
     return rows >= _FEWEST_ROWS and max(channels, deepest) <= _DEEPEST
 

@@ -46,7 +46,8 @@ def test_a_deep_product_is_left_to_blocks(where):
 
 
 def test_deep_rows_against_a_few_columns_are_not_packed_on_a_cpu():
-    assert not fused_steps(NEAREST, points(10**6, 16, 64))
+    assert not fused_steps(NEAREST, points(10**5, 16, 64))
+    assert fused_steps(NEAREST, points(10**6, 16, 64))  # whose scores would take 64 MB
 
 
 def test_a_small_temporary_is_stored(where):
