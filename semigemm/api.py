@@ -31,7 +31,8 @@ from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.semiring.catalogue import DEFAULT, resolve, semirings
 from semigemm.semiring.families import Polynomial
 
-_PLAIN = (str, bool, int, type(None))
+_NAMES = frozenset(NAMES)
+_PLAIN = frozenset([str, bool, int, type(None)])
 
 
 def compile(text: str, /, **options: Any) -> Program:
@@ -94,7 +95,7 @@ def argeinsum(
 
 def cached_program(script: Script, options: Mapping[str, Any], method: Method = CONTRACTION) -> Program:
     """The program of a one-off call, kept so that the next such call is warm."""
-    if all(type(value) in _PLAIN for value in options.values()):
+    if _PLAIN.issuperset(map(type, options.values())):
         # The name's current meaning is part of the key, since it can be registered again.
         return _from_plain_options(
             script, tuple(options.items()), id(semirings.get(options.get("semiring", ""))), method
@@ -139,7 +140,9 @@ def runs_as_tree(
 
 def _statement_call(text: str, keywords: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
     script = parse_script(text)
-    options = {name: keywords.pop(name) for name in NAMES if name in keywords and name not in script.mentions}
+    options = {
+        name: keywords.pop(name) for name in _NAMES.intersection(keywords) if name not in script.mentions
+    }
     return cached_program(script, options), keywords
 
 

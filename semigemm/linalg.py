@@ -1,6 +1,7 @@
 """Matrix functions over a semiring."""
 
 import operator
+from inspect import unwrap
 from typing import Any
 
 from semigemm.api import cached_program, einsum, shape_of
@@ -33,6 +34,7 @@ _ROWS_OF_CLOSURE = _CLOSURE._replace(
     plan=plan_paths, for_gradients=refuse_gradients, for_dask=None, for_sparse=over_sparse_edges
 )
 _IDENTITY = Method("identity", plan_identity, for_gradients=power_0)
+_plain_einsum = unwrap(einsum)  # for a caller that has already asked whether PyTorch is compiling
 _MATMUL = {
     (True, True): "...ik,...kj->...ij",
     (True, False): "...ik,k->...i",
@@ -57,7 +59,7 @@ def matmul(a: Any, b: Any, out: Any = None, **options: Any) -> Any:
             f"the inner lengths {left[-1]} and {right[-2:][0]} differ: the shapes are {left} and {right}"
         )
     a, b = without_dimension_names(a), without_dimension_names(b)
-    return einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
+    return _plain_einsum(_MATMUL[len(left) > 1, len(right) > 1], a, b, out=out, **options)
 
 
 @one_node

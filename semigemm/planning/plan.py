@@ -98,10 +98,11 @@ class Offer(NamedTuple):
     - `in place`: it reads all of a batch entry's terms before it writes any output of that entry.
     - `fusion`: it runs the step, which is `Fused`, faster than it would run its parts in blocks.
     - `window`: the step is long enough to be worth the launches of a window's passes and edges.
+    - `mask`: it would rather work through a batch's padding than wait for the host to sort the rows.
     - `order`: it runs `Rows` that scatter, or a `Frontier`, which take their entries one after another.
     """
 
-    feature: Literal["signs", "in place", "fusion", "window", "order"]
+    feature: Literal["signs", "in place", "fusion", "window", "mask", "order"]
     step: Step | Rows | Frontier
     taken: Callable[[], "Plan"]
     declined: Callable[[], "Plan"]

@@ -21,7 +21,7 @@ import numpy as np
 
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, Write, elementwise, fill, temporaries, temporary
-from semigemm.planning.plan import Choice, Host, Plan
+from semigemm.planning.plan import Choice, Host, Offer, Plan
 from semigemm.planning.precision import scattering
 from semigemm.planning.rows.lowering import starts_in
 from semigemm.planning.rows.planner import plan_rows
@@ -29,7 +29,7 @@ from semigemm.problem.limits import Limits, conjuncts, limits_in
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import affine, ceil_div, index, size
 from semigemm.scalar.build import all_of, apply, cast, const, substitute, where
-from semigemm.scalar.expr import Expr, indices_in, variables
+from semigemm.scalar.expr import Expr, indices_in, loads_in, variables
 
 # Sorting the rows pays only in a large nest whose rows could be long, and if it divides the work by much.
 _LEAST_WORK, _LEAST_LENGTH, _LEAST_SAVING = 1 << 20, 8, 4
@@ -65,7 +65,20 @@ def _in_groups(nest: Nest, candidates: list[Limits]) -> Plan:
         """An index goes before those whose ends name it. A reduced one needs no scatter."""
         return not limited.isdisjoint(limits.rows), limits.name in nest.free, nest.volume(limits.rows)
 
-    return _Rows(nest, min(found, key=priority)).plan() if found else []
+    if not found:
+        return []
+    rows = _Rows(nest, min(found, key=priority))
+    if not all(_is_padded(nest, limits) for limits in found):
+        return rows.plan()
+    step = lower(nest)
+    return [Offer("mask", step, lambda: [step], rows.plan)]
+
+
+def _is_padded(nest: Nest, limits: Limits) -> bool:
+    """Whether some array holds every row at its full length, as a padded batch of sequences does."""
+    indices = {limits.name, *limits.rows}
+    loads = loads_in([*nest.term, *(write.target for write in nest.writes)])
+    return any(indices <= {at.value for at in load.args if at.op == "index"} for load in loads)
 
 
 def _conditions(nest: Nest) -> list[Expr]:

@@ -41,6 +41,7 @@ class Preferences:
     schedule: Any = None  # a back end's schedule, to use for every step that is not `auxiliary`
     tune: bool = False
     progress: bool | None = None  # None: show a bar if it takes long
+    may_wait: bool = True  # whether the host may wait for the device, to make a step faster
 
 
 class Launch(Protocol):

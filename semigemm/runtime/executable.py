@@ -111,7 +111,7 @@ class Executable:
 
     def _runner(self, action: Action) -> Runner:
         match action:
-            case Step(scatter=Nest() as nest) if self.backend.name != "cpu" and rounded_dtypes(
+            case Step(scatter=Nest() as nest) if not self.backend.scatters_in_order and rounded_dtypes(
                 nest.accumulator
             ):
                 return partial(_scatter, self.launch(action), cache(partial(self._in_order, nest)))
@@ -179,6 +179,8 @@ def takes(backend: Backend, preferences: Preferences, offer: Offer) -> bool:
     """Whether the back end can use the offer's feature."""
     if isinstance(offer.step, Rows | Frontier):
         return backend.scatters_in_order
+    if offer.feature == "mask":
+        return not preferences.may_wait and backend.name != "cpu"
     if offer.feature == "signs":
         return backend.wants_signs(offer.step)
     if offer.feature == "window":

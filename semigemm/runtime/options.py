@@ -59,7 +59,7 @@ class Options:
 
     @property
     def preferences(self) -> Preferences:
-        return Preferences(self.schedule, self.tune, self.progress)
+        return Preferences(self.schedule, self.tune, self.progress, self.check)
 
 
 NAMES = tuple(field.name for field in fields(Options) if field.name != "is_step")

@@ -1,6 +1,7 @@
 """With `check=False` the host never waits. The device chooses the kernels, which no result shows."""
 
 import ctypes
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,12 +14,12 @@ from semigemm.cuda.gates import GatedRunner, behind_gate
 from semigemm.cuda.kernels.module import compiled_source
 from semigemm.cuda.simulator.machine import Simulator
 from semigemm.passes.recurrent import chunks
-from semigemm.planning import integers, plan, strategies
+from semigemm.planning import integers, plan, ragged, strategies
 from semigemm.runtime import gradients
 from semigemm.runtime.stage import Site
 from tests import paths_cuda
 from tests.devices import On, assert_same, whole_numbers
-from tests.frameworks.calls import CHAIN, PRODUCT
+from tests.frameworks.calls import CHAIN, PRODUCT, crf_loss, crf_problem
 from tests.oracle import inf, nan
 from tests.planning.test_strategies import FORMULAS, regimes
 
@@ -175,6 +176,29 @@ def test_the_arg_of_a_network_and_a_path_need_no_wait(seen):
         expected, expected_winners = sg.argcontract(text, **operands)
         assert_same((values, *winners.values()), (expected, *expected_winners.values()))
     assert not seen.waits
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_a_padded_batch_is_sorted_only_if_the_call_may_wait(seen, check, monkeypatch):
+    monkeypatch.setattr(ragged, "_LEAST_WORK", 0)
+    x, lengths = whole_numbers(0, 3, 16), np.array([1, 0, 3])
+    totals = SIMULATOR.contract("s[b] := x[b,t] (t in 0:L[b])", x=x, L=lengths, check=check)
+    assert_same(totals, [row[:length].sum() for row, length in zip(x, lengths, strict=True)])
+    assert bool(seen.waits) == check
+
+
+@pytest.mark.full
+def test_a_tagger_in_jax_never_waits(seen, monkeypatch):
+    import jax
+
+    monkeypatch.setitem(gradients.WORTH_SHIFTING, "cuda", 0)
+    monkeypatch.setattr(ragged, "_LEAST_WORK", 0)
+    *data, weights = crf_problem()
+    unchecked_loss = partial(crf_loss, check=False, device=simulated())
+    with jax.default_device(jax.devices("cpu")[0]):
+        found = jax.block_until_ready(jax.jit(jax.grad(unchecked_loss, (0, 1)))(*weights, *data))
+        assert seen.open and not seen.waits
+        assert_same(found, jax.grad(crf_loss, (0, 1))(*weights, *data), tolerance=1e-5)
 
 
 @pytest.mark.full

@@ -143,8 +143,8 @@ GOLD = """
 """
 
 
-def crf_loss(weights, transitions, features, tags, lengths, check=True):
-    operands = {"A": transitions, "E": features @ weights, "L": lengths, "check": check}
+def crf_loss(weights, transitions, features, tags, lengths, **options):
+    operands = {"A": transitions, "E": features @ weights, "L": lengths, **options}
     return (sg.contract(CHAIN, **operands, semiring="log") - sg.contract(GOLD, **operands, y=tags)).mean()
 
 

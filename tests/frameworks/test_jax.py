@@ -175,6 +175,7 @@ def test_what_only_the_data_can_shape_is_refused():
         jax.jit(lambda x, n: sg.contract("s := x[i] (i in 0:$n)", x=x, n=n))(jnp.ones(3), 2)
 
 
+@pytest.mark.full
 def test_each_shard_runs_on_its_device():
     program = """
         import jax

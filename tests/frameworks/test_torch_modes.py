@@ -148,6 +148,7 @@ def test_every_kind_of_call_is_exported_and_passes_opcheck(case):
     assert Checking.checked
 
 
+@pytest.mark.full
 def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
     model, batch, length = Tagger(), torch.export.Dim("batch"), torch.export.Dim("length", min=2)
     example = torch.ones(2, 5, 3), torch.tensor([5, 2])
