@@ -10,7 +10,7 @@ from semigemm.codegen.writer import Writer
 from semigemm.cpu.rows.forms import compared_term, is_run
 from semigemm.cpu.rows.tiles import Tile
 from semigemm.cpu.rows.words import declare
-from semigemm.planning.rows.rows import COLUMN, ENTRY, RowsSpec
+from semigemm.planning.rows.rows import COLUMN, ENTRY, ROW, RowsSpec
 from semigemm.scalar.build import substitute
 from semigemm.scalar.expr import Expr, loads_in, node, var, walk
 
@@ -55,19 +55,21 @@ class _Emitter:
     def _rows(self) -> None:
         out, spec = self._out, self._spec
         out("layer, row = quotient(word(call, 0), ROWS), remainder(word(call, 0), ROWS)")
+        self._assign(["next_start", "next_stop"], self._values([spec.start, spec.stop]))
         with out.block("for task in range(word(call, 0), word(call, 1)):"):
-            out("if is_set(halt):\n    return")
-            self._assign(["start", "stop"], self._values([spec.start, spec.stop]))
+            if not spec.consecutive:  # for which the launch cannot tell how long a call takes
+                out("if is_set(halt):\n    return")
+            out("# The next row's ends are loaded early, since a loop's last turn is mostly mispredicted.")
+            out("start, stop, following = next_start, next_stop, where(row + 1 < ROWS, row + 1, 0)")
+            self._assign(
+                ["next_start", "next_stop"], self._values([spec.start, spec.stop], 0, {ROW: "following"})
+            )
             with self._tiles():
                 if spec.scatter:
                     self._entries("start", "stop")
                 else:
                     self._reduce_row()
-            out("""
-                row += 1
-                if row == ROWS:
-                    layer, row = layer + 1, 0
-            """)
+            out("layer, row = layer + int64(following == 0), following")
 
     def _reduce_row(self) -> None:
         out, accumulator = self._out, self._spec.accumulator
