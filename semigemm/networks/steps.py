@@ -129,7 +129,10 @@ class Steps:
             subscripts = [*(f"i{label}" for label in scope), axis, "" if self.primes is None else "q"]
             return f"{name}[{','.join(filter(None, subscripts))}]".removesuffix("[]")
 
-        term = f" {operator} ".join(map(access, "ab", form.scopes, axes[1:]))
+        factors = list(map(access, "ab", form.scopes, axes[1:]))
+        if form.is_tall and not self.coefficients and (self.options.semiring or DEFAULT).commutative:
+            factors.reverse()  # the kernels that steps share have their vector lanes along the second
+        term = f" {operator} ".join(factors)
         is_reduced = self.primes is not None and not (self.options.semiring or DEFAULT).fields
         return f"{access('out', form.output, axes[0])} := {term}{f' |> {_REDUCED}' if is_reduced else ''}"
 

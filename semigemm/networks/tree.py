@@ -28,6 +28,12 @@ class Form(NamedTuple):
     def size(self) -> int:
         return prod([self.extents[label] for label in self.output])
 
+    @property
+    def is_tall(self) -> bool:
+        """Whether the first operand spans more of the output than the last does."""
+        first, last = (prod(self.extents[x] for x in self.output if x in self.scopes[at]) for at in (0, -1))
+        return first > last
+
 
 class Step(NamedTuple):
     """Makes one table of one or two others. A step that `halves` multiplies the two halves of one vector."""
