@@ -45,6 +45,16 @@ def one_node(function: Function) -> Function:
     return cast(Function, call)
 
 
+def never_compiled(function: Function) -> Function:
+    """As `torch.compiler.disable`, which would take a second to import the compiler where nothing uses it."""
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (sys.modules["torch"].compiler.disable(function) if is_compiling() else function)(*arguments)
+
+    return cast(Function, call)
+
+
 @_at_compile_time
 def _import_adapter() -> None:
     global _adapter

@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import semigemm as sg
+from tests.devices import python
 from tests.passes.gradient.test_finite_differences import BINS, PRODUCT, tensors
 from tests.passes.gradient.test_values import gradients, leaf
 
@@ -65,6 +66,16 @@ def test_a_repeated_call_notices_what_needs_a_gradient():
         assert program(A=A.detach().requires_grad_(needed), B=B.detach()).requires_grad == needed
         with torch.set_grad_enabled(needed):
             assert program(A=A, B=B).requires_grad == needed
+
+
+@pytest.mark.full
+def test_an_eager_backward_pass_does_not_import_the_compiler():
+    program = """
+        import sys, torch
+        sg.einsum("i->", torch.ones(2, requires_grad=True)).backward()
+        print("torch._dynamo" in sys.modules)
+    """
+    assert python(program) == "False"
 
 
 @pytest.mark.gpu

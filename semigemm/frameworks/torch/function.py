@@ -13,6 +13,7 @@ from semigemm.passes.gradient.chain import completed
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
 from semigemm.runtime.backend import Frame
+from semigemm.runtime.eager import never_compiled
 from semigemm.runtime.gradients import Passes
 from semigemm.runtime.libraries.base import TRACED
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
@@ -103,7 +104,7 @@ class _Function(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @torch._disable_dynamo
+    @never_compiled
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> Any:
         node, gradients = ctx.node, {}
         given = {at: seed.contiguous() for at, seed in enumerate(seeds) if seed is not None}
