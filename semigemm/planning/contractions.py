@@ -3,9 +3,9 @@
 from dataclasses import replace
 from math import prod
 
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.nest import Nest, elementwise, new_serial, survey, temporaries
 from semigemm.planning.network import Purpose, contractions_of, multiplied
-from semigemm.planning.order import Groups
 from semigemm.planning.output import plan_output
 from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.ragged import plan_masked
