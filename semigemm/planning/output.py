@@ -164,7 +164,10 @@ class _Output:
         problem, nest = self.problem, self.nest
         extents, entries, subscripts = entries_of(problem)
         if self.settings.arg:
-            raise NotationError(f"arg is not defined for a scatter, such as {problem.title}")
+            raise NotationError(
+                f"the scatter {problem.title} has winners only through arg, in a program with no recurrence; "
+                "write (min) or (max), and call argcontract"
+            )
         for name in indices_in(problem.finaliser or ()):
             if name not in entries:
                 raise NotationError(

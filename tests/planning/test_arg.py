@@ -116,3 +116,8 @@ def test_a_scatter_along_a_sum_of_indices_beside_a_plain_one(dtype):
             -least,
             *(winners if least else (-1, -1)),
         )
+
+
+def test_a_scatter_takes_no_argmax():
+    with pytest.raises(sg.NotationError, match="has winners only through arg"):
+        sg.contract("(argmax) H[at[n]] := w[n,c]", at=[0, 0], w=np.ones((2, 2)))

@@ -12,6 +12,7 @@ from scipy import sparse
 import semigemm as sg
 from semigemm.cpu.rows import launch as cpu
 from semigemm.cuda.rows import launch as cuda
+from semigemm.linalg import _closure_call
 from tests.cuda.test_compile import card
 from tests.devices import assert_same, device_named, whole_numbers
 from tests.sparse.matrices import SIMULATOR, filled, matrix, run
@@ -184,3 +185,34 @@ def test_the_gpus_benchmarks_run_at_tiny_sizes():
     cases = suite.by_dense(1, True, False, 99, "cpu"), suite.by_dense(4, False, True, 99, "cpu")
     for case in (*cases, suite.by_sparse(99, "cpu"), suite.paths(9, "cpu")):
         assert case.check(case.call())
+
+
+@pytest.mark.full
+@pytest.mark.skipif(
+    not list(importlib.metadata.distributions(name="numba-cuda")), reason="needs cu12 or cu13"
+)
+@pytest.mark.parametrize(
+    ("semiring", "dtype", "is_closure"),
+    [
+        ("plus_times", "complex64", False),
+        ("plus_times", "int64", False),
+        ("counting_min_plus", "float32", False),
+        ("max_min", "uint8", False),
+        ("min_plus", "float64", True),
+        ("boolean", "bool", True),
+    ],
+)
+def test_other_states_and_the_rounds_of_a_closure_compile(semiring, dtype, is_closure):
+    from semigemm.cuda.primitives import compiler
+
+    a, options = (
+        skewed(999, 16_000).astype(bool).astype(dtype),
+        {"semiring": semiring, "device": card((9, 0))},
+    )
+    program, operands = sg.compile(PRODUCT, **options), {"A": a, "X": np.zeros((999, 3), dtype)}
+    if is_closure:
+        program, operands = _closure_call("closure", a, [0, 1], options)
+    launches = [each.launch for each in program.explain(**operands).steps]
+    (rows,) = (launch for launch in launches if isinstance(launch, cuda.RowsLaunch))
+    for source in rows.identity():
+        assert compiler.to_cubin(compiler.to_ptx(source, (9, 0)), (9, 0)).startswith(b"\x7fELF")
