@@ -154,6 +154,12 @@ def test_without_64_bits_positions_are_narrow_and_a_sum_that_does_not_fit_raises
         total(jnp.array([2**30, 2**30])).block_until_ready()
 
 
+def test_subnormal_numbers_are_kept_although_xla_flushes_them():
+    x = np.float32([2.0**-140, 2.0**-141])
+    total = jax.jit(lambda x: sg.contract("s := x[i]", x=x))(x)
+    assert np.asarray(total).tobytes() == x.sum().tobytes() != bytes(4)
+
+
 def test_bad_data_raises_from_inside():
     gather = jax.jit(lambda x, p: sg.contract("y[i] := x[p[i]]", x=x, p=p))
     with pytest.raises(jax.errors.JaxRuntimeError, match="leaves its axis"):

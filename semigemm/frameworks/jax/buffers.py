@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from semigemm.frameworks.jax.subnormals import with_subnormals
 from semigemm.problem.operands import Array
 from semigemm.runtime.libraries import capsules
 from semigemm.runtime.operations.arena import Arena, room_for
@@ -61,6 +62,7 @@ def run_on(platform: str, *arrays: Any, operation: Operation, scalars: Scalars) 
     return buffer_callback(partial(_run, operation, scalars, platform == "cpu"), types)(*arrays)[:-1]
 
 
+@with_subnormals()
 def _run(
     operation: Operation, scalars: Scalars, on_host: bool, context: Any, written: Sequence[Any], *read: Any
 ) -> None:
