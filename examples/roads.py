@@ -12,7 +12,7 @@ from scipy.sparse import csgraph, csr_array
 import semigemm as sg
 
 EARTH_RADIUS_KM = 6371.0
-SOURCES = range(0, 2600, 260)
+SOURCES = 10
 
 
 def road_lengths() -> csr_array:
@@ -45,12 +45,14 @@ def main() -> None:
     print(f"Minnesota: {graph.shape[0]} junctions, {graph.nnz // 2} roads")
 
     # 1. From a few junctions, along the roads of the sparse matrix.
+    sources = np.linspace(0, graph.shape[0] - 1, SOURCES, dtype=int)
+
     def routes() -> np.ndarray:
-        return sg.closure(graph, sources=SOURCES, semiring="min_plus", device=device)
+        return sg.closure(graph, sources=sources, semiring="min_plus", device=device)
 
     timed(f"semigemm on {device}, first call (compiles or loads kernels)", routes)
-    rows = timed(f"semigemm on {device}, from {len(SOURCES)} junctions", routes)
-    expected = timed("SciPy, Dijkstra from the same", lambda: csgraph.dijkstra(graph, indices=SOURCES))
+    rows = timed(f"semigemm on {device}, from {SOURCES} junctions", routes)
+    expected = timed("SciPy, Dijkstra from the same", lambda: csgraph.dijkstra(graph, indices=sources))
     np.testing.assert_allclose(rows, expected, rtol=1e-12)
 
     # 2. Between all pairs, as the closure of the dense matrix.
