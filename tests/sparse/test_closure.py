@@ -145,6 +145,38 @@ def test_a_diverging_cycle_of_integers_or_of_tuples(name):
             sg.closure(operand, [0], semiring=semiring, device=device_named(name))
 
 
+@pytest.mark.parametrize(
+    ("semiring", "weights", "zero"),
+    [
+        ("min_plus", [0.1, 0.7, -0.7], inf),
+        pytest.param("max_plus", [-0.1, -0.7, 0.7], -inf, marks=pytest.mark.full),
+        pytest.param("min_plus", np.float32([0.1, 1e4, -1e4]), inf, marks=pytest.mark.full),
+        pytest.param("max_times", [0.1, 3.0, 1 / 3], 0, marks=pytest.mark.full),
+    ],
+)
+def test_rounding_makes_no_cycle_diverge(any_device, semiring, weights, zero):
+    edges = sparse.csr_array((weights, ([0, 1, 2], [1, 2, 1])), shape=(3, 3))
+    times = np.multiply if semiring == "max_times" else np.add
+    for operand in (edges, filled(edges, zero)):
+        values, before = run(sg.argclosure, any_device, operand, sources=[0], semiring=semiring)
+        assert_same(values, [[times.identity, weights[0], times(*weights[:2])]], edges.dtype)
+        assert_same(before, [[-1, 0, 1]])
+
+
+def test_many_cycles_of_length_0_and_one_that_is_just_negative(device):
+    rng, count = np.random.default_rng(0), 300
+    tails, heads = sparse.random_array((count, count), density=0.03, rng=rng).coords
+    tails, heads = tails[heads > 0], heads[heads > 0]  # so that every cycle's weights are exact differences
+    height = np.array([1000 / 3, *rng.uniform(1, 2, count - 1)])
+    edges = sparse.csr_array((height[heads] - height[tails], (tails, heads)), shape=(count, count))
+    values, before = run(sg.argclosure, device, edges, sources=[0], semiring="min_plus")
+    assert_same(values[0], height - height[0], tolerance=1e-12)
+    assert csgraph.connected_components(csgraph.reconstruct_path(edges, before[0].astype("i4")))[0] == 1
+    edges.data[-1] -= 1e-9
+    with pytest.raises(sg.DomainError, match="diverges"):
+        run(sg.closure, device, edges, sources=[0], semiring="min_plus")
+
+
 def test_a_nan_spreads_along_its_paths_and_has_no_vertex_before(any_device):
     values, before = run(sg.argclosure, any_device, ring(5, 1, np.nan), sources=[0], semiring="min_plus")
     assert_same((values, before), ([[0, np.nan, np.nan, np.nan, inf]], [[-1] * 5]))

@@ -1,6 +1,8 @@
 """Plans the rows of a closure that belong to some sources, at a cost that follows the edges."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from semigemm.planning.checks import plan_checks
@@ -11,12 +13,14 @@ from semigemm.planning.nest import elementwise, temporaries
 from semigemm.planning.output import plan_output
 from semigemm.planning.paths.edges import TAIL, Edges, Paths, divergence, over_dense_edges
 from semigemm.planning.paths.frontier import lower_frontier
+from semigemm.planning.paths.rounding import may_seem_to_diverge, plan_second_search
 from semigemm.planning.paths.rounds import plan_rounds
 from semigemm.planning.plan import Offer, Plan, Settings
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import apply, where
 from semigemm.scalar.dtypes import EXACT
+from semigemm.scalar.expr import Expr
 
 
 def plan_paths(problem: Problem, settings: Settings) -> Plan:
@@ -44,7 +48,7 @@ def plan_paths(problem: Problem, settings: Settings) -> Plan:
 
 
 def _plan(problem: Problem, settings: Settings) -> Plan:
-    algebra, edges = problem.algebra, Edges.of(problem)
+    algebra = problem.algebra
     in_output = EXACT not in algebra.dtypes and algebra.working == tuple(a.dtype for a in problem.outputs)
     values = (
         problem.outputs
@@ -58,18 +62,41 @@ def _plan(problem: Problem, settings: Settings) -> Plan:
     elements = tuple(array.at(*cell) for array in values)
     writing = elementwise("write the closure", problem.extents, problem.free, elements)
     finish = [] if in_output else plan_output(problem, writing, replace(settings, arg=False))
-    if edges.tail is not index(TAIL):
-        return [*plan_rounds(paths), *finish]
+    if not may_seem_to_diverge(algebra):
+        return [*_search_or_raise(paths), *finish]
+    is_limited = settings.memory_limit is not None  # a limit must hold for any data
+    again = partial(plan_second_search, paths, search=_search_or_raise, counted=is_limited)
+    return [*_search(paths, again), *finish]
 
-    is_source = apply("eq", cell[-1], edges.source)
+
+def _search_or_raise(paths: Paths) -> Plan:
+    problem = paths.problem
+    return _search(
+        paths, lambda diverges: plan_checks([divergence(problem.algebra, diverges)], problem.extents)
+    )
+
+
+def _search(paths: Paths, judged: Callable[[Expr], Plan]) -> Plan:
+    """`judged` plans what follows the search, from the condition that it has met a diverging cycle."""
+    problem, algebra, edges = paths.problem, paths.problem.algebra, Edges.of(paths.problem)
+
+    def in_rounds() -> Plan:
+        plan, diverges = plan_rounds(paths)
+        return [*plan, *judged(diverges)]
+
+    if edges.tail is not index(TAIL):
+        return in_rounds()
+
+    is_source = apply("eq", problem.subscripts[-1], edges.source)
     start = tuple(where(is_source, *pair) for pair in zip(algebra.one, algebra.zero, strict=True))
+    elements = [array.at(*problem.subscripts) for array in paths.values]
     (verdicts,), (diverges,) = temporaries("diverges", problem.extents, problem.free[:-1], ["bool"])
     frontier = lower_frontier(paths, verdicts)
     searching: Plan = [
         lower(elementwise("start the paths", problem.extents, problem.free, start).writing(elements)),
         frontier,
-        *plan_checks([divergence(algebra, diverges)], problem.extents),
+        *judged(diverges),
     ]
     if edges.limits:  # which were stored by their tails because the back end takes a frontier
-        return [*searching, *finish]
-    return [Offer("order", frontier, lambda: searching, lambda: plan_rounds(paths)), *finish]
+        return searching
+    return [Offer("order", frontier, lambda: searching, in_rounds)]

@@ -8,10 +8,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from semigemm.planning.checks import plan_checks
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import Nest, elementwise, fill, temporaries, temporary
-from semigemm.planning.paths.edges import TAIL, Edges, Paths, divergence, improves, is_undefined
+from semigemm.planning.nest import Nest, elementwise, fill, survey, temporaries, temporary
+from semigemm.planning.paths.edges import TAIL, Edges, Paths, improves, is_undefined
 from semigemm.planning.plan import Choice, Plan
 from semigemm.planning.ragged import plan_masked
 from semigemm.planning.step import Step
@@ -23,8 +22,8 @@ from semigemm.semiring.accumulator import Element, reducing, with_arg
 _FIRST_LOOK = 16  # the round after which cycles are first looked for; then after twice as many, and so on
 
 
-def plan_rounds(paths: Paths) -> Plan:
-    """The edges must be stored by their heads."""
+def plan_rounds(paths: Paths) -> tuple[Plan, Expr]:
+    """The search, and the condition that it diverges. The edges must be stored by their heads."""
     return _Rounds(paths).plan()
 
 
@@ -38,11 +37,10 @@ class _Rounds:
         self._cell, self._tracks = (*rows[:-1], self._vertex, rows[-1]), self._algebra.is_selective
         self._best = self._new("best paths", self._algebra.working)
         self._is_fresh, self._before = self._new("frontier", ["bool", "int64"])
-        self._progress = temporary(
-            "progress", "int64", (2,)
-        )  # the rounds, and whether the last improved a path
+        # The rounds so far, whether the last improved a path, and whether a cycle has been found.
+        self._progress = temporary("progress", "int64", (3,))
 
-    def plan(self) -> Plan:
+    def plan(self) -> tuple[Plan, Expr]:
         is_source = apply("eq", index(self._vertex), self._edges.source)
         start = (where(is_source, *pair) for pair in zip(self._algebra.one, self._algebra.zero, strict=True))
         state = (*self._best, self._is_fresh, self._before)
@@ -53,25 +51,31 @@ class _Rounds:
         if self._paths.before:
             results.append(self._paths.before.at(*self._paths.problem.subscripts))
             found.append(self._before)
-        return [
+        looking, has_cycle = self._look_for_cycles()
+        plan: Plan = [
             self._setting("start the paths", state, (*start, is_source, const(-1, "int64"))),
             lower(fill([self._progress], (const(0, "int64"),))),
             Choice(self._progress, self._decide, self._branch, "relax", buffers, written, repeats=True),
             self._setting("write the paths", results, found),
         ]
+        return [*plan, *looking], apply("or", self._is_fresh, has_cycle)
 
     def _decide(self, progress: np.ndarray) -> Hashable:
-        rounds, has_improved = progress.tolist()
-        if rounds and not has_improved:
+        rounds, has_improved, has_cycle = progress.tolist()
+        if has_cycle or (rounds and not has_improved):
             return None
         if rounds > 2 * self._extents[TAIL]:  # which is enough to reach a NaN, and to spread it
-            failed = divergence(self._algebra, FALSE)
-            raise failed.error(failed.message)
+            return None
         return "look" if rounds >= _FIRST_LOOK and rounds.bit_count() == 1 else "relax"
 
     def _branch(self, key: Hashable) -> Plan:
-        looking = self._look_for_cycles() if self._tracks and key != "relax" else []
-        return looking if key is None else [*looking, *self._round()]
+        if key is None:
+            return []
+        if key == "relax" or not self._tracks:
+            return self._round()
+        looking, has_cycle = self._look_for_cycles()
+        noting = survey("note a cycle", self._extents, (has_cycle,), reducing("or", FALSE))
+        return [*looking, lower(noting.writing([self._progress.at(const(2))])), *self._round()]
 
     def _round(self) -> Plan:
         algebra, edges, fields = self._algebra, self._edges, len(self._best)
@@ -94,19 +98,19 @@ class _Rounds:
             (tail,) = substitute([edges.tail], {index(inner): apply("max", through[-1], 0)})
             before = where(is_undefined(new), -1, where(is_better, tail, before))
         rounds, has_improved = (self._progress.at(const(at)) for at in range(2))
-        survey = nest.surveying("look at the frontier", (self._is_fresh,), reducing("or", FALSE))
+        seen = nest.surveying("look at the frontier", (self._is_fresh,), reducing("or", FALSE))
         return [
             *plan_masked(nest.writing(through)),
             self._setting(
                 "improve the paths", (*self._best, self._is_fresh, self._before), (*new, is_better, before)
             ),
-            lower(
-                survey.writing([has_improved, rounds], [*survey.accumulator.finish, apply("add", rounds, 1)])
-            ),
+            lower(seen.writing([has_improved, rounds], [*seen.accumulator.finish, apply("add", rounds, 1)])),
         ]
 
-    def _look_for_cycles(self) -> Plan:
+    def _look_for_cycles(self) -> tuple[Plan, Expr]:
         """Jumps ever further back along the paths. Only on a cycle is there always a vertex before."""
+        if not self._tracks:
+            return [], FALSE
         ancestors, plan = [self._before, *self._new("ancestors", ["int64"] * 2)], Plan()
         latest = self._before
         for level in range(self._extents[TAIL].bit_length()):
@@ -116,7 +120,7 @@ class _Rounds:
                 self._setting("look for a cycle", [target], [where(apply("lt", latest, 0), -1, further)])
             )
             latest = target
-        return [*plan, *plan_checks([divergence(self._algebra, apply("le", 0, latest))], self._extents)]
+        return plan, apply("le", 0, latest)
 
     def _new(self, name: str, kinds: Sequence[str]) -> Element:
         return temporaries(name, self._extents, self._cell, kinds)[1]
