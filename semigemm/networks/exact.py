@@ -19,6 +19,7 @@ from semigemm.networks import tables
 from semigemm.networks.fitting import Question
 from semigemm.networks.solver import Network, Solver, solver_for
 from semigemm.networks.tables import NUMBERS, Table
+from semigemm.runtime.libraries.numpy import as_array
 from semigemm.runtime.options import Options
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import DEFAULT, counts_optima
@@ -103,6 +104,8 @@ def _with_integers(operand: Any, name: str, semiring: Semiring) -> Table:
 
 
 def _on_host(given: Any, name: str) -> np.ndarray:
+    if isinstance(given, list | tuple):
+        as_array(given, name)  # which refuses ragged lists and masked elements
     if isinstance(given, list | tuple | int):  # NumPy would round a large integer beside a negative one
         return np.array(given, object)
     if type(given) is np.ndarray or isinstance(
@@ -125,7 +128,7 @@ def integers_of(operand: Any, name: str) -> np.ndarray:
         whole = [int(x) for x in given]
     except (TypeError, ValueError, OverflowError):
         whole = []
-    if whole != given:
+    if whole != given or array.dtype.kind in "mM":
         raise DomainError(f"dtype=object asks for integers, but {name} has a value that is not one")
     fits = all(abs(x) < 2**63 for x in whole)
     return np.array(whole, np.int64 if fits else object).reshape(array.shape)

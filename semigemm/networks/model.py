@@ -99,6 +99,8 @@ def _stretched(scope: Scope, shape: Scope, extents: list[int]) -> Scope:
     """The scope with a new label, which is added to `extents`, on each axis that is shorter than its own."""
     labels = list(scope)
     for axis, length in enumerate(shape):
+        if length != shape[scope.index(scope[axis])]:
+            raise ShapeError(f"a label is repeated on axes of different lengths in the shape {shape}")
         if length != extents[scope[axis]]:
             labels[axis] = len(extents)
             extents.append(1)

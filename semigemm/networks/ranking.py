@@ -224,7 +224,8 @@ def _needs_python_integers(solver: Solver, made: list[Table]) -> bool:
         for limit in limits:
             values = values[values != limit]
         largest = max(largest, np.abs(values.astype(float)).max(initial=0))
-    return solver.dtypes.semiring.traits.times is None or largest * len(made) >= 2**53
+    # Under any other times, a later assignment's value may be far beyond all that the tables hold.
+    return solver.dtypes.semiring.traits.times not in ("add", "max", "min") or largest * len(made) >= 2**53
 
 
 def _encoded(values: np.ndarray, dtype: str) -> np.ndarray:

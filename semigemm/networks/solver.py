@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semigemm.backends import backend_for
-from semigemm.errors import DeviceError, ShapeError
+from semigemm.errors import DeviceError, IntegerOverflowError, ShapeError
 from semigemm.networks import tables
 from semigemm.networks.fitting import Budget, Question, fitted
 from semigemm.networks.model import Model, Sublist
@@ -196,8 +196,19 @@ class Solver:
         if self.steps.coefficients:
             return self._finishing.padded(_same(table, rank, 1), table)
         if self.converts:
+            self._check_booleans(table)
             return self._finishing(_same(table, rank, 1))(a=table)
         return table[()] if isinstance(table, np.ndarray) and not table.ndim else table
+
+    def _check_booleans(self, table: Table) -> None:
+        """Refuses to return an integer as a boolean unless it is 0 or 1, as `dtype=` would do."""
+        kinds = zip(tables.fields_of(table), self.dtypes.working, self.dtypes.results, strict=True)
+        for field, working, result in kinds if self.options.check else ():
+            if result != "bool" or working == "bool":
+                continue
+            if self.device is TRACED or not np.isin(tables.on_host(field, self.options), (0, 1)).all():
+                name = self.dtypes.semiring.name
+                raise IntegerOverflowError(f"a result over {name} may not fit bool; pass dtype='int64'")
 
     def _leaves(self, operands: Sequence[Table], starts: Starts) -> list[Table]:
         leaves = [

@@ -69,7 +69,9 @@ def labelled_shape(operand: Any, options: Options) -> tuple[int, ...]:
     """The shape of an operand as the user gave it, less the axis of a polynomial's coefficients."""
     if isinstance(operand, tuple) and operand and options.semiring and options.semiring.fields:
         operand = operand[0]
-    shape = tuple(operand.shape) if hasattr(operand, "shape") else np.array(operand, object).shape
+    if not hasattr(operand, "shape") and not isinstance(operand, NUMBERS):
+        operand = as_array(operand, "an operand")
+    shape = tuple(getattr(operand, "shape", ()))
     return shape[:-1] if isinstance(options.semiring, Polynomial) else shape
 
 

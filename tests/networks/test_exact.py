@@ -166,3 +166,20 @@ def test_exact_coefficients():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("operand", "message"),
+    [
+        ([np.ma.array([1, 2], mask=[0, 1])], "masked elements"),
+        ([np.ones((2, 2), int), np.ones((2, 3), int)], "cannot be made an array"),
+        (np.array([["2020-01-01"]], "M8[ns]"), "not one"),
+    ],
+)
+def test_what_is_no_array_of_integers_is_refused(operand, message):
+    for call in (
+        lambda: sg.einsum("ab->", operand, dtype=object),
+        lambda: sg.matmul(operand, [1], dtype=object),
+    ):
+        with pytest.raises(sg.SemigemmError, match=message):
+            call()

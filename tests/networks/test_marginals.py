@@ -179,3 +179,17 @@ def test_a_semiring_that_does_not_distribute_is_refused():
 def test_refusals(arguments, options, error, message):
     with pytest.raises(error, match=message):
         sg.marginals(*arguments, **options)
+
+
+def test_a_sum_of_booleans_is_not_cut_down_to_true():
+    votes, none = np.array([True, False]), np.zeros(2, bool)
+    for function in (sg.marginals, sg.best):
+        with pytest.raises(OverflowError, match="pass dtype='int64'"):
+            function("a,a,a->", votes, votes, votes, semiring="max_plus")
+        assert function("a,a,a->", votes, votes, votes, semiring="max_plus", dtype="int64")[0] == 3
+    assert_same(sg.marginals("a,a,a->", votes, none, none, semiring="max_plus")[1]["a"], votes, bool)
+
+
+def test_an_axis_of_a_diagonal_does_not_stretch():
+    with pytest.raises(sg.ShapeError, match="repeated on axes of different lengths"):
+        sg.marginals("aa", np.ones((1, 3)))

@@ -88,3 +88,9 @@ def test_refusals():
         sg.best("i,i", [1.0, math.nan], [1.0, 1.0], semiring="max_plus")
     with pytest.raises(sg.DomainError, match="count must be a whole number"):
         sg.best("i", [1.0], count=2.5, semiring="max_plus")
+
+
+def test_products_of_integers_are_not_rounded():
+    least = sg.Semiring("least product", min, operator.mul, math.inf, 1)
+    factors = [1, 999983], [1, 999983], [1, 1000003]
+    assert sg.best("a,b,c", *factors, count=8, semiring=least)[0][-1].item() == 999983**2 * 1000003
