@@ -1,6 +1,7 @@
 """Small sparse matrices, and the comparison of a call on them with the dense call."""
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 import semigemm as sg
@@ -47,6 +48,8 @@ def run(function, device, /, *arguments, **keywords):
 
     def there(value):
         if sparse.issparse(value):
+            if value.dtype.kind in "iu":
+                pytest.skip("CuPy has no sparse matrices of integers")
             return getattr(gpu, f"{value.format}_matrix")(value)
         return cupy.asarray(value) if isinstance(value, np.ndarray) else value
 
@@ -55,7 +58,12 @@ def run(function, device, /, *arguments, **keywords):
             return {key: back(item) for key, item in value.items()}
         return tuple(map(back, value)) if isinstance(value, tuple) else value.get()
 
-    return back(function(*map(there, arguments), **{key: there(value) for key, value in keywords.items()}))
+    try:
+        return back(function(*map(there, arguments), **{key: there(x) for key, x in keywords.items()}))
+    except sg.DomainError as error:
+        if "cupyx.scipy.sparse does not support" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 def compare(device, text, zero=0, arg=False, tolerance=0.0, **operands):

@@ -258,3 +258,16 @@ def test_work_on_patterns_is_alike_on_the_host_and_by_sorting(made):
     assert_same(
         np.add.reduceat(first.data[left] * second.data[right], bounds[:-1]), wanted.data, tolerance=1e-12
     )
+
+
+def test_a_result_that_scipy_could_not_use_is_refused():
+    with pytest.raises(sg.DomainError, match=r"matrix of float16, which scipy\.sparse does not support"):
+        sg.matmul(A, A.T, dtype="float16", device=SIMULATOR)
+
+
+def test_tensors_with_narrow_indices_or_no_data():
+    arrays = (torch.tensor(indices, dtype=torch.uint8) for indices in (A.indptr, A.indices))
+    narrow = torch.sparse_csr_tensor(*arrays, torch.tensor(A.data), A.shape, check_invariants=False)
+    assert_same(best(narrow), torch.from_numpy(WANTED))
+    with pytest.raises(sg.DomainError, match="a meta tensor has no data"):
+        best(torch.tensor(A.toarray()).to_sparse_csr().to("meta"))

@@ -215,6 +215,7 @@ def test_a_rank_beyond_a_rows_entries_has_no_position():
     ("text", "error", "message"),
     [
         ("r[i] := exp(A[i,j]) * x[j]", sg.DomainError, "A is sparse.*not sure to be 0"),
+        ("r[i] := ((A[i,j] == 0) + (A[i,j] == 0) - 1) * x[j]", sg.DomainError, "A is sparse"),
         ("(+) r[i] := A[i,j] + x[j]", sg.DomainError, "A is sparse"),
         ("r[i] := (A[i,j] - K[i,j])**2", sg.DomainError, "is sparse"),
         ("r[i] := where(x[j] > 100, 1, A[i,j])", sg.DomainError, "A is sparse"),

@@ -92,8 +92,8 @@ def _is_zero(problem: Problem, value: Expr, leaves: Collection[Expr]) -> bool:
             return zero
         if expr.op == "const":
             return expr.value
-        if expr.op in _UNCHANGED:
-            return args[0]
+        if expr.op in _UNCHANGED:  # but NumPy would add two booleans that have become numbers as booleans
+            return int(args[0]) if isinstance(args[0], bool) and expr.dtype != "bool" else args[0]
         return _known_result(expr, args) if expr.op in OPERATIONS else None
 
     (found,) = fold([value], visit, is_load)

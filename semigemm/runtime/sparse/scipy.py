@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.errors import DomainError
+from semigemm.errors import DeviceError, DomainError
 from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
 from semigemm.runtime.sparse.patterns import Compressed, Patterns
 from semigemm.runtime.sparse.sorting import SortingPatterns
+from semigemm.scalar import dtypes
 
 
 class SciPy(Format):
     package, arrays = "scipy.sparse", "numpy"
+    lacks: tuple[str, ...] = ("float16", "bfloat16")  # dtypes that its matrices cannot work with
 
     @property
     def patterns(self) -> Patterns:
@@ -21,6 +23,7 @@ class SciPy(Format):
     def stored(self) -> Stored:
         matrix = self.matrix
         if matrix.format not in ("csr", "csc"):
+            self._check_dtype(matrix.dtype)
             self._check_before_conversion()
             matrix = matrix.tocsr(copy=True)
         is_transposed, values, columns = matrix.format == "csc", matrix.data, matrix.indices
@@ -49,6 +52,7 @@ class SciPy(Format):
         return sys.modules[self.arrays].asarray(array)
 
     def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
+        self._check_dtype(values.dtype)
         package = sys.modules[self.package]
         kind = "matrix" if isinstance(self.matrix, package.spmatrix) else "array"
         make = getattr(package, f"{'csc' if is_transposed else 'csr'}_{kind}")
@@ -65,6 +69,13 @@ class SciPy(Format):
         """Indices as kernels take them: contiguous and aligned, and of 32 or 64 bits."""
         is_plain = indices.dtype in (np.dtype(np.int32), np.dtype(np.int64)) and indices.flags.c_contiguous
         return indices if is_plain and getattr(indices.flags, "aligned", True) else indices.astype(np.int64)
+
+    def _check_dtype(self, dtype: Any) -> None:
+        if (name := dtypes.name_of(dtype, f"the dtype of {self.name}")) in self.lacks:
+            raise DomainError(
+                f"this call needs a sparse matrix of {name}, which {self.package} does not support; "
+                f"use another dtype, or pass {self.name} as a sparse tensor of PyTorch"
+            )
 
     def _check_before_conversion(self) -> None:
         matrix = self.matrix
@@ -87,6 +98,17 @@ class SciPy(Format):
 
 class CuPy(SciPy):
     package, arrays = "cupyx.scipy.sparse", "cupy"
+    lacks = (*SciPy.lacks, *filter(dtypes.is_integer, dtypes.SUPPORTED))
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        """CuPy makes new arrays on the current device, wherever the matrix is."""
+        super().__init__(matrix, name)
+        own, current = matrix.data.device.id, sys.modules[self.arrays].cuda.Device().id
+        if own != current:
+            raise DeviceError(
+                f"{name} is on cuda:{own}, but CuPy's current device is cuda:{current}; "
+                f"call inside `with cupy.cuda.Device({own}):`"
+            )
 
     @property
     def patterns(self) -> Patterns:

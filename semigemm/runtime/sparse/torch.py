@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from semigemm.errors import ShapeError
+from semigemm.errors import DomainError, ShapeError
 from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
 from semigemm.runtime.sparse.patterns import Compressed, Patterns
 from semigemm.runtime.sparse.sorting import SortingPatterns
@@ -16,6 +16,8 @@ class Torch(Format):
         super().__init__(matrix, name)
         if matrix.dense_dim():
             raise ShapeError(f"{name} is sparse, so both of its axes must be, but it has a dense one")
+        if matrix.is_meta:
+            raise DomainError(f"{name} is sparse, so its pattern must be read, but a meta tensor has no data")
         self._sorting = SortingPatterns(Operations(matrix.device))
 
     @property
@@ -33,7 +35,7 @@ class Torch(Format):
         else:
             starts, columns = matrix.crow_indices(), matrix.col_indices()
         values, (rows, width) = matrix.values(), matrix.shape[:: -1 if is_transposed else 1]
-        pattern = Compressed((rows, width), starts.contiguous(), columns.contiguous())
+        pattern = Compressed((rows, width), _readable(starts), _readable(columns))
         if layout in (torch.sparse_csr, torch.sparse_csc):
             return self.check_compressed(Stored(pattern, values, is_transposed, is_vouched_for=True))
         return self._of_blocks(pattern, values.transpose(1, 2) if is_transposed else values, is_transposed)
@@ -79,6 +81,12 @@ class Torch(Format):
         shape = entries.shape[0], entries.shape[1]
         pattern = Compressed(shape, self._sorting.starts_of(rows, shape[0]), columns)
         return Stored(pattern, entries.values(), is_transposed, is_vouched_for=True)
+
+
+def _readable(indices: Any) -> Any:
+    """Indices as kernels take them: contiguous, and of 32 or 64 bits. Floats are refused later."""
+    is_kept = indices.dtype is torch.int32 or indices.is_floating_point()
+    return (indices if is_kept else indices.long()).contiguous()
 
 
 class _Compress(torch.autograd.Function):
