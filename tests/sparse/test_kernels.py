@@ -65,6 +65,29 @@ def test_rows_that_start_and_end_anywhere_in_a_piece(name, columns, monkeypatch)
     assert_same((values, at["j"]), (terms.max(2), np.where(terms.max(2) > -inf, terms.argmax(2), -1)))
 
 
+@pytest.mark.parametrize(
+    ("semiring", "zero", "dtype"),
+    [("max_plus", -inf, np.float32), pytest.param("min_plus", inf, np.float64, marks=pytest.mark.full)],
+)
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [0, 1, 31, 32, 33, 0, 900, 64, 1100, 9000, 0, 5, 4095, 4096, 17, 0],
+        [20, 30],  # so that one buffer holds a whole layer
+        pytest.param([5, 0, 9, 17] * 200, marks=pytest.mark.full),
+    ],
+)
+def test_rows_that_start_and_end_anywhere_in_the_buffer_of_terms(semiring, zero, dtype, lengths):
+    """The last layer has NaNs."""
+    a, x = with_lengths(lengths, 9000), np.random.default_rng(0).normal(size=(3, 9000)).astype(dtype)
+    x[2, a.indices[[1, 40, -1]]] = np.nan
+    program = sg.compile("Y[b,i] := A[i,j] * X[b,j]", semiring=semiring)
+    assert "buffered terms" in str(program.explain(A=a, X=x))
+    extremum = np.max if zero < 0 else np.min
+    wanted = [extremum(row.data + x[:, row.indices], axis=1, initial=zero) for row in a]
+    assert_same(program(A=a, X=x), np.transpose(wanted), dtype)
+
+
 @pytest.mark.parametrize("name", ["simulator", pytest.param("cpu", marks=pytest.mark.full)])
 @pytest.mark.parametrize("dtype", ["complex64", "float16", "bool", "uint8"])
 def test_other_dtypes_and_strided_operands(name, dtype):

@@ -29,6 +29,19 @@ def pointer(address: types.Type, dtype: Any) -> Any:
 
 
 @primitive
+def local(dtype: Any, count: types.IntegerLiteral) -> Any:
+    """A pointer to so many elements on the stack, which are not set."""
+    name = dtype.typing_key.__name__
+
+    def write(builder: ir.IRBuilder, *_: Any) -> ir.Value:
+        room = cgutils.alloca_once(builder, ir.ArrayType(llvm_type(in_memory(name)), count.literal_value))
+        room.align = 64
+        return builder.bitcast(room, _BYTES)
+
+    return Pointer(name), write
+
+
+@primitive
 def prefix(count: types.Type, lanes: types.IntegerLiteral) -> Any:
     """The first `count` lanes, or all if there are no more. `count` is at least 1."""
     return Prefix(lanes.literal_value), lambda _, n, most: n.unless(n > most, most)

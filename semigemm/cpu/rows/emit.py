@@ -7,7 +7,8 @@ from itertools import count
 from semigemm.codegen.names import buffer_names
 from semigemm.codegen.scalars import Spelling, emit, literal, spell
 from semigemm.codegen.writer import Writer
-from semigemm.cpu.rows.forms import compared_term, is_run
+from semigemm.cpu.rows.buffered import declare_buffer, write_extremum
+from semigemm.cpu.rows.forms import QUICK, compared_term, is_run
 from semigemm.cpu.rows.tiles import Tile
 from semigemm.cpu.rows.words import declare
 from semigemm.planning.rows.rows import COLUMN, ENTRY, ROW, RowsSpec
@@ -53,7 +54,9 @@ class _Emitter:
         declare(out, 3, pointers, spec.accumulator.dtypes + spec.buffers, spec.parameters)
 
     def _rows(self) -> None:
-        out, spec = self._out, self._spec
+        out, spec, span = self._out, self._spec, self._tile.span
+        if span:
+            declare_buffer(out, spec, span)
         out("layer, row = quotient(word(call, 0), ROWS), remainder(word(call, 0), ROWS)")
         self._assign(["next_start", "next_stop"], self._values([spec.start, spec.stop]))
         with out.block("for task in range(word(call, 0), word(call, 1)):"):
@@ -67,8 +70,14 @@ class _Emitter:
             with self._tiles():
                 if spec.scatter:
                     self._entries("start", "stop")
+                elif span:
+                    write_extremum(out, spec, span, self._buffers, self._values)
+                    with out.block("if invert(is_found):"):
+                        self._reduce_row()
                 else:
                     self._reduce_row()
+                for vector in () if spec.scatter else self._vectors:
+                    self._store(vector)
             out("layer, row = layer + int64(following == 0), following")
 
     def _reduce_row(self) -> None:
@@ -92,8 +101,6 @@ class _Emitter:
                 out("begin = end")
         else:
             self._entries("start", "stop")
-        for vector in self._vectors:
-            self._store(vector)
 
     def _pieces(self) -> None:
         out, spec = self._out, self._spec
@@ -155,7 +162,7 @@ class _Emitter:
         """An extremum that keeps a NaN takes several times as long as a branch that leaves at one."""
         extremum = self._spec.update[0]
         self._out(f"term = {self._values([term])[0]}")
-        known = {term: "term", extremum: f"{'larger' if extremum.op == 'max' else 'smaller'}(s0_0, term)"}
+        known = {term: "term", extremum: f"{QUICK[extremum.op]}(s0_0, term)"}
         self._set_state(0, self._values(self._spec.update, 0, known))
         self._out("if term != term:\n    s0_0 = term\n    break")
 
