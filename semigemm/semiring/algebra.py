@@ -44,8 +44,15 @@ class Algebra:
 
     @cached_property
     def is_idempotent(self) -> bool:
-        """Whether a ⊕ a = a."""
+        """Whether a ⊕ a = a, as far as samples show."""
         return laws.is_idempotent(self.semiring._plus, self.working)
+
+    @cached_property
+    def ignores_repeats(self) -> bool:
+        """Whether a ⊕ a = a is proved, so that a reduction may take a term twice."""
+        if self.working == ("bool",):  # the samples then include every element
+            return self.is_idempotent
+        return laws.is_idempotent_by_form(self.semiring._plus)
 
     def require_selective(self) -> None:
         """Refuses arg unless one term wins."""

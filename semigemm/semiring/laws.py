@@ -10,6 +10,7 @@ from semigemm.scalar.expr import Expr
 from semigemm.scalar.trace import Traced
 
 Values = Sequence[Any]  # one number or array for each field
+_CHOOSING = ("where", "max", "min", "fmax", "fmin")  # operations that give one of their last two arguments
 
 
 class Functions(NamedTuple):
@@ -82,9 +83,7 @@ OF_REGROUPING = (TIMES_ASSOCIATES, *DISTRIBUTION)
 
 def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:
     """Whether plus returns one of its arguments: each field by its form, and all together on samples."""
-    size = len(dtypes)
-    own = (_sources(result) <= set(plus.arguments[at::size]) for at, result in enumerate(plus.results))
-    if set(dtypes) != {"bool"} and not all(own):
+    if set(dtypes) != {"bool"} and not _is_made_of(plus, _CHOOSING):
         return False
     a, b = _samples(dtypes)
     result = plus.evaluate(*a, *b)
@@ -92,8 +91,14 @@ def is_selective(plus: Traced, dtypes: Sequence[str]) -> bool:
 
 
 def is_idempotent(plus: Traced, dtypes: Sequence[str]) -> bool:
+    """Whether a ⊕ a = a on samples. That is evidence enough only beside the distributive law."""
     a, _ = _samples(dtypes)
     return bool(agree(plus.evaluate(*a, *a), a).all())
+
+
+def is_idempotent_by_form(plus: Traced) -> bool:
+    """Whether the operations of plus prove that a ⊕ a = a for every element."""
+    return _is_made_of(plus, (*_CHOOSING, "and", "or"))
 
 
 def _samples(dtypes: Sequence[str]) -> list[Values]:
@@ -103,12 +108,21 @@ def _samples(dtypes: Sequence[str]) -> list[Values]:
     return [[row.astype(dtype) for row, dtype in zip(rows, kinds, strict=True)] for rows in numbers]
 
 
-def _sources(result: Expr) -> set[Expr]:
-    """What `result` chooses among."""
+def _is_made_of(plus: Traced, operations: Sequence[str]) -> bool:
+    """Whether each field of the sum comes from that field of the arguments, by these operations alone."""
+    size = len(plus.results)
+    return all(
+        _sources(result, operations) <= set(plus.arguments[at::size])
+        for at, result in enumerate(plus.results)
+    )
+
+
+def _sources(result: Expr, operations: Sequence[str]) -> set[Expr]:
+    """What these operations make `result` from, apart from the conditions of `where`."""
     found, pending = set(), [result]
     while pending:
         expr = pending.pop()
-        if expr.op in ("where", "max", "min", "fmax", "fmin"):
+        if expr.op in operations:
             pending += expr.args[-2:]
         else:
             found.add(expr)

@@ -96,3 +96,14 @@ def test_a_memory_limit_that_holds_the_result_needs_no_slices(spare):
     explanation = sg.compile(box("pad", 9), memory_limit=limit).explain(x=IMAGE)
     assert explanation.memory <= limit
     assert terms_of(explanation.steps) >= 81 * IMAGE.size
+
+
+def test_a_plus_that_is_idempotent_only_for_small_numbers_counts_each_term_once():
+    def plus(a, b):
+        """Adds what passes a threshold."""
+        return a + b - 10 if min(a, b) > 10 else max(a, b)
+
+    excess = sg.Semiring("excess", plus, min, zero=0, one=np.inf)
+    x = np.random.default_rng(0).integers(11, 20, 10_000).astype(float)
+    expected = np.lib.stride_tricks.sliding_window_view(x - 10, 101).sum(1) + 10
+    assert_same(sg.contract("y[i] := x[i+a] (a in 0:101)", x=x, semiring=excess), expected)

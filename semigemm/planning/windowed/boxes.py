@@ -3,8 +3,8 @@
     y[i,j] := x[i+a, j+b]          becomes          s[i,v] := x[i+a, v]
                                                     y[i,j] := s[i, j+b]
 
-Under an idempotent plus, terms may be counted twice, so a wide window is made of a few narrower ones that
-overlap. For a width of 51:
+Under a plus that is surely idempotent, terms may be counted twice, so a wide window is made of a few narrower
+ones that overlap. For a width of 51:
 
     y[i] := x[i+a]  (a in 0:51)    becomes          s[u] := x[u+a]     (a in 0:9)
                                                     y[i] := s[i+7a]    (a in 0:7)
@@ -70,8 +70,8 @@ def separated(nest: Nest) -> list[Nest]:
 
 def _cheapest(nest: Nest, slide: Slide, extents: Mapping[str, int]) -> list[_Pass]:
     """The passes along one slide."""
-    is_idempotent = nest.algebra is not None and nest.algebra.is_idempotent
-    most = nest.extents[slide.tap].bit_length() // 2 if is_idempotent else 1
+    may_overlap = nest.algebra is not None and nest.algebra.ignores_repeats
+    most = nest.extents[slide.tap].bit_length() // 2 if may_overlap else 1
     options = (_passes(nest, slide, extents, count) for count in range(1, most + 1))
     return min(options, key=lambda passes: sum(each.cost for each in passes))
 
