@@ -23,7 +23,7 @@ from semigemm.planning.planner import plan
 from semigemm.planning.step import Step
 from semigemm.planning.trees import can_round, plan_trees
 from semigemm.problem.bounding import data_dtype
-from semigemm.problem.operands import Array
+from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Check, Factor, Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
@@ -62,7 +62,7 @@ def plan_closure(problem: Problem, settings: Settings) -> Plan:
 
     def planned(problem: Problem, widest: str) -> Plan:
         checks = plan_checks(problem.checks, problem.extents) if settings.check else []
-        return [*checks, *_Closure(with_paths_bounded(problem, settings, longest), settings).plan()]
+        return [*checks, *_fitting(with_paths_bounded(problem, settings, longest), settings).plan()]
 
     work = prod(problem.extents.values()) * problem.outputs[0].shape[-1]
     return plan_by_bounds(with_paths_bounded(problem, settings, longest), settings, work, planned)
@@ -101,13 +101,21 @@ def _block_width(n: int, arg: bool) -> int:
     return min(n, 2 * width if arg and n > 256 else width)
 
 
+def _fitting(problem: Problem, settings: Settings) -> "_Closure":
+    """A closure cannot be sliced, so narrower blocks make room under `memory_limit`. No bit changes."""
+    width = _block_width(problem.outputs[0].shape[-1], settings.arg)
+    usual = _Closure(problem, settings, width)
+    if settings.memory_limit is None or usual.most_bytes <= settings.memory_limit:
+        return usual
+    return _Closure(problem, settings, max(width // 4, 1))
+
+
 class _Closure:
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: Problem, settings: Settings, width: int) -> None:
         self.problem, self.algebra, self.settings = problem, problem.algebra, settings
         algebra = problem.algebra
         *self.batch, self.row, self.column = problem.free
-        self.n = problem.extents[self.row]
-        self.width = _block_width(self.n, settings.arg)
+        self.n, self.width = problem.extents[self.row], width
         self.extents = {**problem.extents, _PIVOT: self.width}
         self.fields = len(algebra.working)
         self.in_output = EXACT not in algebra.dtypes and algebra.working == tuple(
@@ -123,6 +131,12 @@ class _Closure:
         self.rows = temporaries("rows", self.extents, panel, kinds)[0]
         self.columns = temporaries("columns", self.extents, panel, algebra.working)[0]
         (self.diverging,), _ = temporaries("diverging", self.extents, (*self.batch, self.row), ["bool"])
+
+    @property
+    def most_bytes(self) -> int:
+        """A bound on the blocks' memory, with the operand's copy on a device and the tables of the corner."""
+        whole = {*self.problem.reads.values(), *self.problem.outputs, *self.paths, self.diverging}
+        return size_of(whole) + 3 * size_of((*self.rows, *self.columns))
 
     def plan(self) -> Plan:
         """The host waits for nothing until every block has run."""

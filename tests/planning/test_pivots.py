@@ -49,6 +49,12 @@ def test_a_cycle_in_the_first_block_is_reported_after_the_last(on, dtype):
         on.closure(np.full((150, 150), -7, dtype), semiring="min_plus")
 
 
+def test_a_limit_of_three_times_the_result_holds_a_stack_of_small_matrices(on):
+    stack = np.random.default_rng(0).integers(1, 99, (5, 8, 8)).astype(np.float32)
+    expected = np.stack([floyd_warshall(lengths)[0] for lengths in stack])
+    assert_same(on.closure(stack, semiring="min_plus", memory_limit=3 * stack.nbytes), expected)
+
+
 def planned(n, device, monkeypatch):
     """What would run for a closure of n vertices."""
 
