@@ -28,9 +28,10 @@ def fused(graph: Graph, large: int, is_forced: bool, fuses: Callable[[Problem], 
     """
     makers = large_statements(graph, 0 if is_forced else min(large, _LEAST_SIZE))
     together = with_siblings_joined(graph, {array.name for maker in makers for array in maker.makes})
-    found = len(together.statements) < len(graph.statements) and _fused(together, large, is_forced, fuses)
-    if found and all(problem.inner for problem in found.problems if isinstance(problem.algebra, Joint)):
-        return found
+    if len(together.statements) < len(graph.statements):
+        found = _fused(together, large, is_forced, fuses)
+        if found and all(problem.inner for problem in found.problems if isinstance(problem.algebra, Joint)):
+            return found
     return _fused(graph, large, is_forced, fuses)
 
 

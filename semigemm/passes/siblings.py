@@ -25,6 +25,7 @@ def with_siblings_joined(graph: Graph, temporaries: Collection[str]) -> Graph:
     groups: dict[Hashable, list[Problem]] = {}
     joined: dict[Hashable, Problem] = {}  # the statement that stands for each group so far
     for statement in graph.statements:
+        # A group takes no more members once this statement keeps it from moving later.
         for key in [key for key, group in joined.items() if _must_precede(group, statement)]:
             del groups[key], joined[key]
         if isinstance(statement, Problem) and (key := _kinship(statement, temporaries)):
@@ -70,9 +71,8 @@ def _kinship(problem: Problem, temporaries: Collection[str]) -> Hashable:
 def _joined(siblings: Sequence[Problem]) -> Problem:
     first = siblings[0]
     members = [_renamed(each, (*first.free, *first.reduced)) for each in siblings]
-    algebra = joint(
-        tuple(filter(None, (reducer_of(each.algebra) for each in members))), first.algebra.dtypes[0]
-    )
+    reducers = tuple(filter(None, (reducer_of(each.algebra) for each in members)))
+    algebra = joint(reducers, first.algebra.dtypes[0])
     terms = [multiplied(each.algebra, each.factors) for each in members]
     finaliser = (
         substitute(each.finaliser or each.result, {each.result[0]: result})[0]

@@ -101,12 +101,8 @@ class Pivots:
         copying = _phase((self._each(_FIRST),), at(_FIRST), given, _IS_FIRST)
 
         loop, m = self._later(_FIRST)
-        old_row, old_column, row, column = (
-            at(m)[: len(rows)],
-            at(m)[-fields:],
-            at(k)[: len(rows)],
-            at(k)[-fields:],
-        )
+        row, column = at(k)[: len(rows)], at(k)[len(rows) :]
+        old_row, old_column = at(m)[: len(rows)], at(m)[len(rows) :]
         new_row = algebra.plus(old_row[:fields], algebra.times(self._at(self.down, k, m), row[:fields]))
         if len(rows) > fields:
             new_row += (predecessor(new_row, old_row, row[-1]),)

@@ -35,10 +35,8 @@ class Joint(Algebra):
         merge: list[Expr] = []
         finish: list[Expr] = []
         for field, (part, dtype) in enumerate(zip(self.parts, self.working, strict=True)):
-            own, moved = (
-                Algebra(part, (dtype,), (dtype,)).accumulator,
-                {var("t0", dtype): var(f"t{field}", dtype)},
-            )
+            own = Algebra(part, (dtype,), (dtype,)).accumulator
+            moved = {var("t0", dtype): var(f"t{field}", dtype)}  # its term and its state, among all of them
             for at, (state, other) in enumerate(zip(own.state, own.other, strict=True), len(init)):
                 moved |= {state: var(f"s{at}", dtype), other: var(f"o{at}", dtype)}
             init += own.init

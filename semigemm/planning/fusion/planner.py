@@ -51,12 +51,11 @@ def nested(problem: Problem) -> list[Problem]:
     for name in [statement.outputs[0].name for statement in statements]:
         at = next(at for at, statement in enumerate(statements) if statement.outputs[0].name == name)
         made = {array.name for array in statements[at].makes}
-        first, *others = [each for each in (*statements, reader) if not made.isdisjoint(each.reads)] or [
-            reader
-        ]
-        if first is not reader and not others:
+        users = [each for each in (*statements, reader) if not made.isdisjoint(each.reads)]
+        if len(users) == 1 and users[0] is not reader:
+            (user,) = users
             moved = (*statements[at].inner, replace(statements[at], inner=()))
-            statements[statements.index(first)] = replace(first, inner=(*first.inner, *moved))
+            statements[statements.index(user)] = replace(user, inner=(*user.inner, *moved))
             del statements[at]
     return statements
 

@@ -28,11 +28,8 @@ def with_edges_apart(nest: Nest) -> list[Nest]:
         return [nest]
     slides, edges = slides_of(nest), list[Nest]()
     for name in outermost_first(nest, interior):
-        extent, before, after = (
-            nest.extents[name],
-            interior[name].start,
-            nest.extents[name] - interior[name].stop,
-        )
+        extent = nest.extents[name]
+        before, after = interior[name].start, extent - interior[name].stop
         width = max(before, after)
         sides = 2 if before and after else 1
         if sides * width >= extent:
@@ -54,10 +51,10 @@ def _interior(nest: Nest) -> dict[str, range]:
     for load in loads_in(nest.term):
         for subscript, length in zip(load.args, load.value.shape, strict=True):
             form = _wanted(subscript)
-            moving = [
-                name for name in nest.free if form and name in form.coefficients and len(loops[name]) > 1
-            ]
-            if not form or len(moving) != 1:
+            if not form:
+                continue
+            moving = [name for name in nest.free if name in form.coefficients and len(loops[name]) > 1]
+            if len(moving) != 1:
                 continue
             (name,), step = moving, form.coefficients[moving[0]]
             low, high = form.bounds(loops | {name: range(1)})
@@ -92,6 +89,7 @@ def _part(nest: Nest, name: str, start: Expr, extent: int) -> Nest:
 
 
 def _without_idle_guards(roots: Sequence[Expr], extents: Mapping[str, int]) -> tuple[Expr, ...]:
+    """The expressions, less each comparison, `min`, `max` and `mod` that the loops' bounds decide."""
     loops = {name: range(extent) for name, extent in extents.items()}
 
     def visit(expr: Expr, args: list[Expr]) -> Expr:
@@ -101,13 +99,15 @@ def _without_idle_guards(roots: Sequence[Expr], extents: Mapping[str, int]) -> t
         left, right = map(affine, expr.args)
         if not (left and right):
             return expr
-        low, high = right.plus(left, -1).bounds(loops)
+        low, high = right.plus(left, -1).bounds(loops)  # of the second argument less the first
         if expr.op in ("lt", "le"):
             return const(True) if low >= (1 if expr.op == "lt" else 0) else expr
         if expr.op == "mod":
             return expr.args[0] if low > 0 and left.bounds(loops)[0] >= 0 else expr
+        if low < 0 < high:  # either argument may be the lesser
+            return expr
         lesser, greater = expr.args if low >= 0 else reversed(expr.args)
-        return expr if low < 0 < high else lesser if expr.op == "min" else greater
+        return lesser if expr.op == "min" else greater
 
     return fold(roots, visit)
 
