@@ -166,8 +166,8 @@ def peak_growth(length: int) -> float:
 
 
 def warping_memory() -> Figure:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        growth = process.submit(peak_growth, LONG_SERIES).result()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as process:
+        _, growth = process.map(peak_growth, [LONG_SERIES] * 2)  # the first may have to compile
     return Figure(growth, "MB", at_most=10, note=f"the whole table has {8 * LONG_SERIES**2 / 1e9:.0f} GB")
 
 

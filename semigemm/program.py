@@ -50,6 +50,7 @@ class Program:
         self._repeat: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, options, method))
         self._offsets, self._sparse = Offsets(script), SparseCalls()
+        self._index_names = lru_cache(partial(_index_names, script))
 
     def __call__(self, /, **operands: Any) -> Any:
         """Runs the statements, and returns the last one's output or what `return` names."""
@@ -199,9 +200,7 @@ class Program:
             raise NotationError(self._script.pointing(message, self._script.returns[:1], advice))
 
     def _named(self, indices: list[Any], operands: Mapping[str, Any]) -> dict[Hashable, Any]:
-        last, given = self._script.statements[-1], [self._script.aliases.get(name, name) for name in operands]
-        names = *(last.labels.get(name, name) for name in competing(last)), *self._script.recurrent_for(given)
-        return dict(zip(names, indices, strict=True))
+        return dict(zip(self._index_names(tuple(operands)), indices, strict=True))
 
     def _run(self, call: Call, arguments: Arguments) -> Any:
         try:
@@ -236,6 +235,12 @@ def _bind(
             return WithPaths(_bind(options, method, script, key, _VALUES, current), bound)
         return imported("semigemm.frameworks.torch.call").Tracked(bound)
     return Direct(bound)
+
+
+def _index_names(script: Script, keywords: tuple[str, ...]) -> tuple[Hashable, ...]:
+    """The keys of arg's indices: the last statement's reduced indices, and then the recurrent arrays."""
+    last, given = script.statements[-1], [script.aliases.get(name, name) for name in keywords]
+    return *(last.labels.get(name, name) for name in competing(last)), *script.recurrent_for(given)
 
 
 def _on_host(key: Any) -> bool:

@@ -223,7 +223,19 @@ class Solver:
                 leaves[at] = tables.part_of(leaves[at], tuple(window))
             if self._rounding:  # `dtype=` converts the operands, though the steps work in a wider one
                 leaves[at] = self.as_table(self._rounding(_same(leaves[at], len(scope), 1))(a=leaves[at]))
+        if 0 in self.model.extents:  # there is no term, so not even an infinity may count
+            return [
+                self._zeros(leaf, len(scope)) for leaf, scope in zip(leaves, self.tree.scopes, strict=False)
+            ]
         return leaves
+
+    def _zeros(self, table: Table, rank: int) -> Table:
+        """A table of this one's shape that holds the semiring's zero: a sum over a new, empty axis."""
+        empty = tables.part_of(tables.part_of(self.copy(table, rank), None), slice(0))
+        labels = tuple(range(rank + 1))
+        return self.as_table(
+            self.step(Form((labels,), labels[1:], tables.shape_of(empty)[: rank + 1]))(a=empty)
+        )
 
 
 def halves_of(vector: Table) -> tuple[Table, Table]:

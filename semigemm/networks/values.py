@@ -33,8 +33,6 @@ def tree_for(network: Network, options: Options) -> tuple[Solver, Sequence[Table
         solver, operands = solver_for(network, Question.WHOLE, options)
     except ShapeError:  # which a statement shows with carets
         return None
-    if 0 in solver.model.extents:  # an empty sum is the zero even beside an infinity
-        return None
     is_light = sum(step.form.terms for step in solver.tree.steps) <= _SMALL_STEP * count
     return (solver, operands) if is_light and solver.fitted.fits else None
 

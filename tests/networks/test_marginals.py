@@ -193,3 +193,11 @@ def test_a_sum_of_booleans_is_not_cut_down_to_true():
 def test_an_axis_of_a_diagonal_does_not_stretch():
     with pytest.raises(sg.ShapeError, match="repeated on axes of different lengths"):
         sg.marginals("aa", np.ones((1, 3)))
+
+
+@pytest.mark.parametrize(("semiring", "zero"), [("plus_times", 0), ("log", -np.inf)])
+def test_an_empty_sum_is_the_zero_even_beside_an_infinity(on, semiring, zero):
+    total, by_label = on.marginals("a,b,->", np.zeros(0), np.array([np.inf, 1]), 2.0, semiring=semiring)
+    assert_same((total, by_label["a"], by_label["b"]), (zero, np.zeros(0), [zero, zero]))
+    chain = [part for at in range(1000) for part in (np.array([np.inf]), [at])]
+    assert_same(on.einsum(*chain, np.zeros(0), [1000], [], semiring=semiring), zero)
