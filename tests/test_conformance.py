@@ -187,7 +187,7 @@ def unless_refused(verdicts, on, mode, text, **keywords):
 @pytest.mark.parametrize(
     ("device", "paths", "path", "name", "dtype", "mode"),
     [
-        *cases("cpu", paths_cpu, 1),
+        *cases("cpu", paths_cpu, 0),
         *cases("simulator", paths_cuda, 0),
         *cases("cuda", paths_cuda, 1, pytest.mark.gpu),
     ],

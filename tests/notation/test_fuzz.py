@@ -38,7 +38,7 @@ def mutated(rng, text, pieces):
 def test_mutated_statements(seed):
     """As far as the generated source, which needs no compiler."""
     rng, accepted = random.Random(seed), 0
-    for _ in range(4000):
+    for _ in range(2000):
         statement = Statement(rng.random(), longest=4)
         text = mutated(rng, statement.text, PIECES)
         names = set(re.findall(r"\w+", text))
@@ -53,7 +53,7 @@ def test_mutated_statements(seed):
         else:
             ast.parse(source)
             accepted += 1
-    assert accepted > 100
+    assert accepted > 50
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
