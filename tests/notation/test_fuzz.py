@@ -21,7 +21,7 @@ WORDS = """
     é ² ٣ ' " \\ # {0} ; . __import__('os') **99999999 9**9**9 /0
 """
 PIECES = [*WORDS.split(), " ", "\n", "\0", "\ud800", "9" * 19, "9" * 5000, f"(i in 0:{10**19})", "(k in 3:1)"]
-ROUNDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 20))]
+ROUNDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 40))]
 
 
 def mutated(rng, text, pieces):
