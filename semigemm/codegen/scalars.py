@@ -40,6 +40,15 @@ def spell(expr: Expr, args: list[str]) -> str:
     return f"{expr.dtype}({source})" if dtypes.is_integer(expr.dtype) else f"({source})"
 
 
+def spell_with_names(expr: Expr, args: list[str]) -> str:
+    """As `spell`, in a kernel where each variable has its own name, and parameter `n` is `pn`."""
+    if expr.op == "var":
+        return str(expr.value)
+    if expr.op == "parameter":
+        return f"p{expr.value}"
+    return spell(expr, args)
+
+
 def emit(
     out: Writer,
     roots: Iterable[Expr],

@@ -34,16 +34,12 @@ def lower(nest: Nest) -> Step:
     left, right = slots.lower(sides.left, "left"), slots.lower(sides.right, "right")
     valid, *term = slots.lower(sides.roots, "left")
     first_output_form = len(slots.forms)
-    targets = slots.lower([write.target for write in nest.writes], "output")
-    values = slots.lower([write.value for write in nest.writes], "output")
-    stores = tuple(
-        Store(target.value, target.args[0], value) for target, value in zip(targets, values, strict=True)
-    )
+    stores = slots.stores(nest.writes)
     if nest.locks:
         slots.buffers.append(nest.locks)
     spec = KernelSpec(
-        buffers=tuple(array.dtype for array in slots.buffers),
-        parameters=tuple(dtype for dtype, _ in slots.parameters),
+        buffers=slots.buffer_dtypes,
+        parameters=slots.parameter_dtypes,
         forms=tuple(role for role, _ in slots.forms),
         left=left,
         right=right,
@@ -60,13 +56,11 @@ def lower(nest: Nest) -> Step:
     layout = Layout(
         tuple(form.constant for form in forms), *(axes_of(group, nest.extents, forms) for group in groups)
     )
-    names = tuple(array.name for array in slots.buffers)
-    parameters = tuple(value for _, value in slots.parameters)
     return Step(
         spec,
         layout,
-        names,
-        parameters,
+        slots.buffer_names,
+        slots.parameter_values,
         shared=nest.shared,
         auxiliary=nest.auxiliary,
         title=nest.title,
@@ -77,12 +71,35 @@ def lower(nest: Nest) -> Step:
     )
 
 
-class Slots:
-    """Numbers a step's buffers, parameters and forms as they are met."""
+class Operands:
+    """A kernel's buffers and parameters, in the order of their numbers."""
 
     def __init__(self) -> None:
         self.buffers: list[Array] = []
         self.parameters: list[tuple[str, int | str]] = []
+
+    @property
+    def buffer_dtypes(self) -> tuple[str, ...]:
+        return tuple(array.dtype for array in self.buffers)
+
+    @property
+    def buffer_names(self) -> tuple[str, ...]:
+        return tuple(array.name for array in self.buffers)
+
+    @property
+    def parameter_dtypes(self) -> tuple[str, ...]:
+        return tuple(dtype for dtype, _ in self.parameters)
+
+    @property
+    def parameter_values(self) -> tuple[int | str, ...]:
+        return tuple(value for _, value in self.parameters)
+
+
+class Slots(Operands):
+    """Numbers a step's buffers, parameters and forms as they are met."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self.forms: list[tuple[Role, Affine]] = []
         self._lowered: dict[tuple[Role, Expr], Expr] = {}
 
@@ -127,6 +144,12 @@ class Slots:
     def form(self, role: Role, position: Affine) -> Expr:
         self.forms.append((role, position))
         return node("form", (), "int64", len(self.forms) - 1)
+
+    def stores(self, writes: Sequence[Write]) -> tuple[Store, ...]:
+        targets = self.lower([write.target for write in writes], "output")
+        values = self.lower([write.value for write in writes], "output")
+        pairs = zip(targets, values, strict=True)
+        return tuple(Store(target.value, target.args[0], value) for target, value in pairs)
 
     def _parameter(self, dtype: str, value: int | str) -> Expr:
         self.parameters.append((dtype, value))

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from itertools import count
 
 from semigemm.codegen.names import buffer_names
-from semigemm.codegen.scalars import Spelling, emit, literal, spell
+from semigemm.codegen.rows import end_piece, find_row
+from semigemm.codegen.scalars import Spelling, emit, literal, spell_with_names
 from semigemm.codegen.writer import Writer
 from semigemm.cpu.rows.buffered import declare_buffer, write_extremum
 from semigemm.cpu.rows.forms import QUICK, compared_term, is_run
@@ -113,13 +114,9 @@ class _Emitter:
                 layer, begin = quotient(piece, PIECES), remainder(piece, PIECES) * PIECE
                 low, high = 0, ROWS - 1
             """)
-            with out.block("while low < high:"):
-                out("row = (low + high + 1) >> 1")
-                out(f"is_before = {self._values([spec.start])[0]} <= begin")
-                out("low, high = where(is_before, row, low), where(is_before, high, row - 1)")
-            out("row = low", "", "# 2. Sum the piece, if all of it lies in that row.")
-            start, stop = self._values([spec.start, spec.stop])
-            out(f"end = where(({start} <= begin) & (begin + PIECE <= {stop}), begin + PIECE, begin)")
+            find_row(out, spec, self._values)
+            out("", "# 2. Sum the piece, if all of it lies in that row.")
+            end_piece(out, spec, self._values)
             with self._tiles():
                 self._clear()
                 self._entries("begin", "end")
@@ -246,12 +243,8 @@ class _Emitter:
         """With no vector, everything is a scalar."""
 
         def spelling(expr: Expr, args: list[str]) -> str:
-            if expr.op == "var":
-                return str(expr.value)
-            if expr.op == "parameter":
-                return f"p{expr.value}"
             if expr.op != "load":
-                return spell(expr, args)
+                return spell_with_names(expr, args)
             if vector is None or COLUMN not in walk(expr.args):
                 return f"load({self._buffers[expr.value]}, {args[0]})"
             return "load({}{})".format(*self._place(expr.value, expr.args[0], vector))

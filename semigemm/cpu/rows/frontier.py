@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 
 from semigemm.codegen.names import buffer_names
-from semigemm.codegen.scalars import emit, spell
+from semigemm.codegen.scalars import emit, spell_with_names
 from semigemm.codegen.writer import Writer
 from semigemm.cpu import kernels, threads
 from semigemm.cpu.launch import THREAD_CYCLES
@@ -232,6 +232,4 @@ class _Emitter:
     def _spell(self, expr: Expr, args: list[str]) -> str:
         if expr.op == "load":
             return f"load({self._buffers[expr.value]}, {args[0]})"
-        if expr.op == "parameter":
-            return f"p{expr.value}"
-        return str(expr.value) if expr.op == "var" else spell(expr, args)
+        return spell_with_names(expr, args)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from semigemm.codegen.names import buffer_names
-from semigemm.codegen.scalars import emit, spell, type_name
+from semigemm.codegen.scalars import emit, spell_with_names, type_name
 from semigemm.codegen.writer import Writer
 from semigemm.cpu.top.heap import Heap
 from semigemm.planning.top.selection import TERM, SelectionSpec
@@ -103,12 +103,8 @@ class _Emitter:
         return emit(self._out, roots, known or {}, self._spell, f"v{next(self._passages)}_")
 
     def _spell(self, expr: Expr, args: list[str]) -> str:
-        if expr.op == "var":
-            return str(expr.value)
-        if expr.op == "parameter":
-            return f"p{expr.value}"
         if expr.op != "load":
-            return spell(expr, args)
+            return spell_with_names(expr, args)
         buffer, (offset,) = self._buffers[expr.value], expr.args
         if offset.op == "add" and offset.args[1] is TERM and not _varies(offset.args[0]):
             return f"load({buffer}, {self._values(offset.args[:1])[0]} + first, live)"

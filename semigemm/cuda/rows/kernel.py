@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
+from semigemm.codegen.rows import end_piece, find_row
 from semigemm.codegen.scalars import literal
 from semigemm.cuda.kernels.flat import FlatModule
 from semigemm.cuda.kernels.module import Source
@@ -101,13 +102,9 @@ class _Kernel:
         out, spec = self._out, self._spec
         out("", "# 2. Find the last row that starts no later than the piece.")
         out("begin, low, high = piece * PIECE, int64(0), ROWS - 1")
-        with out.block("while low < high:"):
-            out("row = (low + high + 1) >> 1")
-            out(f"is_before = {out.values([spec.start])[0]} <= begin")
-            out("low, high = where(is_before, row, low), where(is_before, high, row - 1)")
-        out("row = low", "", "# 3. Sum the piece, if all of it lies in that row.")
-        start, stop = out.values([spec.start, spec.stop])
-        out(f"end = where(({start} <= begin) & (begin + PIECE <= {stop}), begin + PIECE, begin)")
+        find_row(out, spec, out.values)
+        out("", "# 3. Sum the piece, if all of it lies in that row.")
+        end_piece(out, spec, out.values)
         self._sum_entries()
 
     def _sum_row(self) -> None:

@@ -11,7 +11,7 @@ from semigemm.planning.fusion.indices import Loops
 from semigemm.planning.fusion.inner import Inner, Unfusable
 from semigemm.planning.lowering import Slots, axes_of, check_countable, expanded, flat, in_memory_order
 from semigemm.planning.nest import Nest, names_in
-from semigemm.planning.step import Axis, KernelSpec, Layout, Role, Store
+from semigemm.planning.step import Axis, KernelSpec, Layout, Role
 from semigemm.problem.limits import conjuncts, limits_in
 from semigemm.scalar.affine import Affine, index, size
 from semigemm.scalar.build import all_of, apply, cast, const, substitute, where
@@ -44,20 +44,19 @@ def lower_fused(nest: Nest, inner: Inner, loops: Loops) -> Fused:
     left, (row_values, column_values) = cut(weights, slots.varies, sides)
     reach = slots.lower(flat(reach, ()), "left")
     first_output_form = len(slots.forms)
-    targets = slots.lower([write.target for write in nest.writes], "output")
-    values = slots.lower([write.value for write in nest.writes], "output")
+    stores = slots.stores(nest.writes)
     if loads_in((valid, *term)) or any(array.name in inner.makers for array in slots.buffers):
         raise Unfusable
     spec = FusedSpec(
-        buffers=tuple(array.dtype for array in slots.buffers),
-        parameters=tuple(dtype for dtype, _ in slots.parameters),
+        buffers=slots.buffer_dtypes,
+        parameters=slots.parameter_dtypes,
         forms=tuple(role for role, _ in slots.forms),
         left=left,
         right=right,
         term=tuple(term),
         valid=valid,
         accumulator=nest.accumulator,
-        stores=tuple(Store(at.value, at.args[0], value) for at, value in zip(targets, values, strict=True)),
+        stores=stores,
         products=tuple(products),
         row_values=row_values,
         column_values=column_values,
@@ -74,8 +73,8 @@ def lower_fused(nest: Nest, inner: Inner, loops: Loops) -> Fused:
     step = Fused(
         _rounding_last(spec),
         Layout(tuple(form.constant for form in forms), batch, rows, (channels,), (columns,)),
-        tuple(array.name for array in slots.buffers),
-        tuple(value for _, value in slots.parameters),
+        slots.buffer_names,
+        slots.parameter_values,
         title=nest.title,
         label=nest.label,
         writes=written,

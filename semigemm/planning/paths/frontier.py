@@ -123,14 +123,14 @@ def lower_frontier(paths: Paths, verdicts: Array) -> Frontier:
         finish,
         *stores((verdicts.at(*layer),), (DIVERGES,)),
     )
-    kinds = tuple(array.dtype for array in slots.buffers), tuple(dtype for dtype, _ in slots.parameters)
+    kinds = slots.buffer_dtypes, slots.parameter_dtypes
     return Frontier(
         FrontierSpec(*kinds, *parts),  # type: ignore[arg-type]
         sources=prod(layers.values()),
         vertices=count,
         edges=problem.extents[inner] if edges.inner else count * count,
-        buffers=tuple(array.name for array in slots.buffers),
-        parameters=tuple(value for _, value in slots.parameters),
+        buffers=slots.buffer_names,
+        parameters=slots.parameter_values,
         writes=(*paths.values, verdicts, *([paths.before] if paths.before else [])),
         title=problem.title,
     )

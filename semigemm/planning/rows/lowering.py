@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
-from semigemm.planning.lowering import expanded, flat
+from semigemm.planning.lowering import Operands, expanded, flat
 from semigemm.planning.nest import Nest
 from semigemm.planning.rows.rows import COLUMN, ENTRY, LAYER, ROW, Rows, RowsSpec
 from semigemm.planning.step import Store
 from semigemm.problem.limits import Limits, conjuncts, shifted_index
-from semigemm.problem.operands import Array
 from semigemm.problem.sparse import holds_starts
 from semigemm.scalar.affine import Affine, affine_parts, size
 from semigemm.scalar.build import all_of, apply, cast, const, rebuilt, substitute, where
@@ -70,7 +69,7 @@ def lower_rows(nest: Nest, limits: Limits, position: Expr | None = None) -> Rows
     stores = tuple(
         Store(target.value, target.args[0], value) for target, value in map(slots.lower, nest.writes)
     )
-    kinds = tuple(array.dtype for array in slots.buffers), tuple(dtype for dtype, _ in slots.parameters)
+    kinds = slots.buffer_dtypes, slots.parameter_dtypes
     return Rows(
         RowsSpec(*kinds, start, stop, update, accumulator, stores, are_consecutive(limits), scatters),
         layers=nest.volume(layers),
@@ -78,9 +77,9 @@ def lower_rows(nest: Nest, limits: Limits, position: Expr | None = None) -> Rows
         columns=nest.volume(column),
         entries=entries,
         length=entries / max(1, load.value.shape[0] - 1),
-        buffers=tuple(array.name for array in slots.buffers),
+        buffers=slots.buffer_names,
         buffer_sizes=tuple(array.nbytes for array in slots.buffers),
-        parameters=tuple(value for _, value in slots.parameters),
+        parameters=slots.parameter_values,
         writes=written,
         auxiliary=nest.auxiliary,
         title=nest.title,
@@ -105,12 +104,11 @@ def _is_contiguous_along(nest: Nest, name: str, entry: str) -> bool:
     return True
 
 
-class Slots:
+class Slots(Operands):
     """Numbers the buffers and parameters as they are met. A stride of 1 is a constant."""
 
     def __init__(self) -> None:
-        self.buffers: list[Array] = []
-        self.parameters: list[tuple[str, int | str]] = []
+        super().__init__()
         self._numbers: dict[object, int] = {}  # of the buffers and the parameters, by what they stand for
         self._digits: dict[str, Expr] = {}
 
