@@ -8,8 +8,8 @@ from semigemm.questions import best, explain, marginals, sample
 from semigemm.semiring.catalogue import register_semiring, semirings
 from semigemm.semiring.definition import Semiring
 from semigemm.semiring.families import modular, polynomial
+from semigemm.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "DomainError",

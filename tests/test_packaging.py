@@ -18,7 +18,7 @@ import semigemm as sg
 from tests.devices import ROOT, python
 
 LAYERS = [
-    {"errors"},
+    {"errors", "version"},
     {"scalar"},
     {"semiring"},
     {"notation"},

@@ -157,17 +157,18 @@ def test_an_exported_program_runs_and_trains_in_a_new_process(tmp_path):
     operands = torch.arange(36.0).reshape(3, 4, 3).cos(), torch.tensor([4, 1, 3])
     torch.save(operands, tmp_path / "operands.pt")
     program = f"""
-        import torch
+        import io, logging, torch
+        logging.getLogger("torch.export").addHandler(logging.StreamHandler(log := io.StringIO()))
         try:
             torch.export.load("{tmp_path}/tagger.pt2")
-        except Exception:
-            print("refused")
+        except RuntimeError:
+            print("failed to resolve torch.ops.semigemm.run" in log.getvalue())
         import semigemm.torch
         model = torch.export.load("{tmp_path}/tagger.pt2").module()
         results = model(*torch.load("{tmp_path}/operands.pt"))
         torch.save((results, torch.autograd.grad(results[0].sum(), model.transitions)), "{tmp_path}/found.pt")
     """
-    assert python(program) == "refused"
+    assert python(program) == "True"
     results = model(*operands)
     expected = results, torch.autograd.grad(results[0].sum(), model.transitions)
     torch.testing.assert_close(torch.load(tmp_path / "found.pt"), expected)

@@ -5,7 +5,6 @@ import pickle
 import zlib
 from dataclasses import replace
 from functools import lru_cache, reduce
-from importlib.metadata import version
 from typing import Any
 
 from semigemm.errors import NotationError
@@ -13,8 +12,8 @@ from semigemm.notation.contraction import Node
 from semigemm.notation.script import Script, parse_script
 from semigemm.runtime.operations.template import Template
 from semigemm.semiring.laws import OF_PLUS, OF_REGROUPING
+from semigemm.version import __version__
 
-_VERSION = version("semigemm")
 _LAWS = (*OF_PLUS, *OF_REGROUPING)  # those that a matrix function may rely on, which pickle cannot name
 
 
@@ -27,15 +26,15 @@ def described(template: Template) -> str:
         raise NotationError(
             f"PyTorch can trace a call only if its options can be pickled: {error}"
         ) from error
-    return f"{_VERSION} {base64.b64encode(zlib.compress(pickled)).decode()}"
+    return f"{__version__} {base64.b64encode(zlib.compress(pickled)).decode()}"
 
 
 @lru_cache(maxsize=512)
 def template_of(description: str) -> Template:
     written_by, _, encoded = description.partition(" ")
-    if written_by != _VERSION:
+    if written_by != __version__:
         raise NotationError(
-            f"this graph holds a call of semigemm {written_by}, not {_VERSION}; export it again"
+            f"this graph holds a call of semigemm {written_by}, not {__version__}; export it again"
         )
     flat = pickle.loads(zlib.decompress(base64.b64decode(encoded)))
     method = flat.method._replace(laws=tuple(_LAWS[number] for number in flat.method.laws))
