@@ -45,12 +45,17 @@ def one(function, *shapes, quick=False):
     return Case(lambda *arrays: (function(*arrays),), shapes, quick)
 
 
+def beside(operand, integers):
+    """The integers where a call on this operand can read them."""
+    return operand.new_tensor(integers.tolist()).int() if getattr(operand, "is_cuda", False) else integers
+
+
 def flat(values, named):
     return values, *named.values()
 
 
 def marginals(A, E):
-    total, gradients = FORWARD.grad("E", A=A, E=E, L=LENGTHS)
+    total, gradients = FORWARD.grad("E", A=A, E=E, L=beside(E, LENGTHS))
     return gradients["E"], total
 
 
@@ -83,7 +88,9 @@ CASES = {
         (4, 3),
         (3,),
     ),
-    "gather": one(lambda x, w: sg.contract("y[i] := x[p[i],k] * w[k]", x=x, w=w, p=BINS), (3, 2), (2,)),
+    "gather": one(
+        lambda x, w: sg.contract("y[i] := x[p[i],k] * w[k]", x=x, w=w, p=beside(x, BINS)), (3, 2), (2,)
+    ),
     "product of terms": one(lambda x, w: sg.contract("(*) y[i] := x[i,k] + w[k]", x=x, w=w), (2, 3), (3,)),
     "tuples": Case(counted, ((3, 4), (4, 2))),
     "program": one(lambda q, k: sg.contract(ATTENTION, q=q, k=k), (3, 2), (4, 2)),
@@ -96,9 +103,9 @@ CASES = {
     ),
     "nearest": one(lambda X, Y: sg.contract(NEAREST, X=X, Y=Y), (3, 2), (5, 2)),
     "window": one(lambda x, w: sg.contract("y[i] := x[pad(i-a,2,0)] * w[a]", x=x, w=w), (5,), (3,)),
-    "recurrence": one(lambda A, E: FORWARD(A=A, E=E, L=LENGTHS), (3, 3), (2, 4, 3), quick=True),
+    "recurrence": one(lambda A, E: FORWARD(A=A, E=E, L=beside(E, LENGTHS)), (3, 3), (2, 4, 3), quick=True),
     "wavefront": one(lambda x, y: sg.contract(WARPING, x=x, y=y, semiring="min_plus"), (4,), (3,)),
-    "path": Case(lambda A, E: flat(*VITERBI.arg(A=A, E=E, L=LENGTHS)), ((3, 3), (2, 4, 3))),
+    "path": Case(lambda A, E: flat(*VITERBI.arg(A=A, E=E, L=beside(E, LENGTHS))), ((3, 3), (2, 4, 3))),
     "marginals": Case(marginals, ((3, 3), (2, 4, 3))),
     "closure": one(lambda a, b: sg.closure(a * b, semiring="min_plus"), (4, 4), (4, 4)),
     "argclosure": Case(lambda a, b: sg.argclosure((a * b) ** 3, semiring="min_plus"), ((4, 4), (4, 4))),
