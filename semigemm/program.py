@@ -48,6 +48,7 @@ class Program:
             check_traps(statement, semiring_of(statement, options.semiring))
         self._script, self._options, self._method = script, options, method
         self._repeat: Repeat = never
+        self._repeat_arg: Repeat = never
         self._bind = lru_cache(maxsize=_MOST_SHAPES)(partial(_bind, options, method))
         self._offsets, self._sparse = Offsets(script), SparseCalls()
         self._index_names = lru_cache(partial(_index_names, script))
@@ -56,19 +57,9 @@ class Program:
         """Runs the statements, and returns the last one's output or what `return` names."""
         if is_compiling():  # as `one_node` does, without its second passing of the operands
             return recorded(Program.__call__, (self,), operands)
-        try:
-            if (result := self._repeat(operands)) is not None:
-                return result
-        except MemoryError as error:
-            raise HostMemoryError.of(error) from error
-        arguments = self._arguments(operands)
-        if arguments.tracer:
-            return self._result(arguments, _VALUES)
-        call = self._call(arguments, _VALUES)
-        result = self._run(call, arguments)
-        if isinstance(call, Direct):
-            self._repeat = call.repeat = call.repeat or repeat_of(call, arguments)
-        return result
+        if (result := self._repeat(operands)) is not None:
+            return result
+        return self._result(self._arguments(operands), _VALUES)
 
     @one_node
     def arg(self, /, **operands: Any) -> tuple[Any, dict[Hashable, Any]]:
@@ -172,10 +163,16 @@ class Program:
         return Request(gradients=tuple(dict.fromkeys(self._script.aliases.get(name, name) for name in names)))
 
     def _result(self, arguments: Arguments, request: Request) -> Any:
-        if not arguments.tracer:
-            return self._run(self._call(arguments, request), arguments)
-        adapter = imported(f"semigemm.frameworks.{arguments.tracer.framework}.traced")
-        return adapter.call(Unbound(self._script, self._options, self._method, request), arguments)
+        if arguments.tracer:
+            adapter = imported(f"semigemm.frameworks.{arguments.tracer.framework}.traced")
+            return adapter.call(Unbound(self._script, self._options, self._method, request), arguments)
+        call = self._call(arguments, request)
+        result = self._run(call, arguments)
+        if isinstance(call, Direct) and request is _VALUES:
+            self._repeat = call.repeat = call.repeat or repeat_of(call, arguments)
+        elif isinstance(call, Direct) and request is _WINNERS:
+            self._repeat_arg = call.repeat = call.repeat or repeat_of(call, arguments)
+        return result
 
     def _call(self, arguments: Arguments, request: Request) -> Call:
         """Host arrays go to the thread's current device, which may have changed since the last call."""
@@ -190,6 +187,8 @@ class Program:
         return self._bind(self._script, arguments.key, request, current)
 
     def _arg(self, operands: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+        if (result := self._repeat_arg(operands)) is not None:
+            return result
         self._check_one_result("arg")
         return self._result(self._arguments(operands), _WINNERS)
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from semigemm.errors import HostMemoryError
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.backend import Frame
 from semigemm.runtime.direct import Direct
 from semigemm.runtime.runs import APART, Step
 
 Repeat = Callable[[Mapping[str, Any]], Any]
-"""Runs a call and returns its output, or returns None if the operands are not of the kind it was made for."""
+"""Returns what the call does, or None if the operands are not of the kind that it was made for."""
 
 
 def never(operands: Mapping[str, Any]) -> None:
@@ -26,15 +27,19 @@ def repeat_of(call: Direct, arguments: Arguments) -> Repeat:
     is_plain = not (
         others or bound.given_outputs or bound.results[0].fields or bound.script.statements[0].transposed
     )
-    if not (is_direct and is_plain and isinstance(step, Step) and len(step.stage.new_outputs) == 1):
+    if not (is_direct and is_plain and isinstance(step, Step)):
+        return never
+    if step.stage.new_outputs != (*bound.results[0].arrays, *bound.winners):
         return never
     if any(arguments.owners.get(name) is not array for name, array in given.items()):
         return never
-    executable, (output,) = step.executable(APART), step.stage.new_outputs
+    executable, (output, *winners) = step.executable(APART), step.stage.new_outputs
     count, leader, on_host = len(given), next(iter(given)), device == "cpu"
     readers = [(name, library.reader(given[name], bound.signatures[name], name == leader)) for name in given]
     allocate = bound.streams.allocator(0)  # a library with a pool allocates for its current stream
     empty = library.maker(output.shape, output.dtype, device)
+    has_winners = bound.request.has_indices
+    more = [(array.name, library.maker(array.shape, array.dtype, device)) for array in winners]
     finished, is_deterministic = library.result, library.is_deterministic
     run = executable.runner
 
@@ -47,8 +52,16 @@ def repeat_of(call: Direct, arguments: Arguments) -> Repeat:
             if not address:
                 return None
         stream = 0 if on_host else library.stream(operands[leader], device)
-        result, addresses[output.name] = empty()
-        run(Frame(addresses, {}, stream, allocate, {}, is_deterministic))
-        return finished(result, stream)
+        positions = {}
+        try:
+            result, addresses[output.name] = empty()
+            for name, make in more:
+                positions[name], addresses[name] = make()
+            run(Frame(addresses, {}, stream, allocate, {}, is_deterministic))
+        except MemoryError as error:
+            raise HostMemoryError.of(error) from error
+        if not has_winners:
+            return finished(result, stream)
+        return finished(result, stream), [finished(array, stream) for array in positions.values()]
 
     return repeat if executable.fits else never

@@ -54,6 +54,17 @@ def test_a_warm_program_notices_a_new_layout(on):
         assert_same(result, max_plus(a, a), view(a).dtype)
 
 
+def test_a_warm_arg_gives_new_winners_and_notices_a_new_layout(on):
+    program = sg.compile("y[i] := A[i,j,k]", semiring="max_plus", device=on.device)
+    arrays = [np.random.default_rng(seed).random((3, 4, 5), "f4") for seed in range(3)]
+    arrays.append(np.asfortranarray(arrays[0]))
+    results = [on.call(lambda device, A: program.arg(A=A), A=a) for a in arrays]
+    for a, (values, winners) in zip(arrays, results, strict=True):
+        assert_same(values, a.max((1, 2)))
+        assert_same(winners["j"] * 5 + winners["k"], a.reshape(3, -1).argmax(1))
+    assert_same(on.call(lambda device, A: program(A=A), A=arrays[-1]), arrays[0].max((1, 2)))
+
+
 def test_broadcast_and_overlapping_inputs(on):
     rows = np.broadcast_to(whole_numbers(1, 70, dtype="f4"), (90, 70))
     windows = np.lib.stride_tricks.sliding_window_view(whole_numbers(2, 150, dtype="f4"), 81)
