@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import semigemm as sg
 
@@ -47,7 +48,7 @@ def one(function, *shapes, quick=False):
 
 def beside(operand, integers):
     """The integers where a call on this operand can read them."""
-    return operand.new_tensor(integers.tolist()).int() if getattr(operand, "is_cuda", False) else integers
+    return torch.as_tensor(integers, device=operand.device) if getattr(operand, "is_cuda", False) else integers
 
 
 def flat(values, named):
@@ -161,8 +162,6 @@ def unchecked_crf_loss(*arrays):
 
 def plain_crf_losses(steps, rate):
     """The losses of gradient descent on the same tagger, written in PyTorch alone."""
-    import torch
-
     features, tags, lengths, weights = crf_problem()
     weights, losses = [torch.tensor(array, requires_grad=True) for array in weights], []
     for _ in range(steps):
