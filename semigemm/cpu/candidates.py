@@ -16,7 +16,7 @@ from semigemm.cpu.runs import round_up
 from semigemm.cpu.schedule import Schedule
 from semigemm.planning.step import Axis, KernelSpec, Step
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.expr import Expr, loads_in
 
 STATES = 1 << 21  # the most bytes of a packed block's states, or of those of all pieces
 _DIRECT_STATES = 1 << 14  # bytes, which stay in the level 1 cache
@@ -37,13 +37,16 @@ def lane_axes(step: Step) -> list[tuple[Axis, ...]]:
 def along_outputs(step: Step, processor: Processor) -> Iterator[Blocking]:
     spec, widths, depth = step.spec, _widths(step.spec, processor), step.layout.sizes[3]
     states = max(_DIRECT_STATES // _bytes(spec.accumulator.init), 4 * widths[0])
+    element = max((itemsize(load.dtype) for load in loads_in([*spec.left, *spec.right])), default=1)
+    has_small_state = _bytes(spec.accumulator.init) <= 2 * element
 
     def blocking(axes: tuple[Axis, ...], lanes: int, longest: int) -> Blocking:
         extent = prod(axis.extent for axis in axes)
         width = min(round_up(extent, lanes), longest)
         terms = 16 if extent >= 1024 else 64 if extent >= 256 else 256  # few long rows are streamed at once
-        if depth > 256 and extent >= 512 and depth * extent * work_of(spec).width > processor.level2:
-            terms = 4  # and fewer still from beyond the cache
+        is_far = depth > 256 and extent >= 512 and depth * extent * work_of(spec).width > processor.level2
+        if is_far and has_small_state:
+            terms = 4  # and fewer still from beyond the cache, unless moving the states would cost more
         block = min(max(states // width, 1), 256), width, terms
         return _direct(step, Schedule("outputs", lanes, block=block), axes)
 
