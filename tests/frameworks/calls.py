@@ -48,7 +48,9 @@ def one(function, *shapes, quick=False):
 
 def beside(operand, integers):
     """The integers where a call on this operand can read them."""
-    return torch.as_tensor(integers, device=operand.device) if getattr(operand, "is_cuda", False) else integers
+    return (
+        torch.as_tensor(integers, device=operand.device) if getattr(operand, "is_cuda", False) else integers
+    )
 
 
 def flat(values, named):
