@@ -6,6 +6,7 @@ from typing import Any
 
 from semigemm.api import cached_program, einsum, shape_of
 from semigemm.errors import DomainError, ShapeError
+from semigemm.networks.exact import brought_to_host
 from semigemm.notation.script import parse_script
 from semigemm.passes.gradient.paths import along_best_paths, power_0
 from semigemm.passes.sparse.paths import over_sparse_edges, refuse_gradients
@@ -15,7 +16,7 @@ from semigemm.program import Program
 from semigemm.runtime.eager import is_compiling, one_node, recorded
 from semigemm.runtime.forks import imported
 from semigemm.runtime.labels import check_square_labels, without_dimension_names
-from semigemm.runtime.options import is_object
+from semigemm.runtime.options import Options, is_object
 from semigemm.runtime.sparse.sources import sources_for
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.scalar import dtypes
@@ -91,6 +92,9 @@ def matrix_power(a: Any, n: int, **options: Any) -> Any:
             f"the power must be a whole number from 0 up, since a semiring has no inverse, not {n!r}"
         )
     a = without_dimension_names(a)
+    if is_object(options.get("dtype")):  # the powers are on the host, but a GPU's array is multiplied there
+        (a,), parsed = brought_to_host([a], Options.parse(options))
+        options["device"] = parsed.device
     method = CONTRACTION._replace(laws=OF_REGROUPING if n > 2 else ()) if n else _IDENTITY
     copy = _on_square_matrices("matrix_power", a, options, method)
     if n < 2:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from semigemm.errors import DomainError, SemiringError
-from semigemm.networks import tables
-from semigemm.networks.openings import Opening, blocks, flat, opening_of, require_data
+from semigemm.networks import moving, tables
+from semigemm.networks.fetching import Vector, fetched
+from semigemm.networks.openings import Opening, blocks, opening_of, require_data
 from semigemm.networks.solver import Solver
 from semigemm.networks.tables import Table
 from semigemm.scalar import dtypes
@@ -49,11 +50,12 @@ def draws(
     with np.errstate(all="ignore"):  # rows that no draw reaches may have no weight
         if not solver.cuts:
             made = solver.inward(operands, {}, keeps=True)
-            _Descent(solver, made, weigh, rng).check().fill(values)
-            total = made[-1]
+            total, descent = made[-1], _Descent(solver, made, weigh, rng)
+            _require_weight(solver, descent.total)
+            descent.fill(values)
         else:
             total = _in_slices(solver, operands, weigh, rng, values)
-    return list(map(tables.beside(total, solver.options), values[: len(solver.model.labels)]))
+    return moving.rows_beside(total, values[: len(solver.model.labels)], solver.options)
 
 
 def _in_slices(
@@ -63,19 +65,18 @@ def _in_slices(
     total = None
     for starts in solver.slices():
         made = solver.inward(operands, starts, keeps=True)
-        descent, before, total = _Descent(solver, made, weigh, rng), total, solver.sum(total, made[-1], 0)
-        descent.check_signs()
-        own, *earlier = (_on_host(solver, table) for table in (made[-1], before) if table is not None)
-        if _flaw(solver, own):
-            continue
-        weights = weigh([[np.array([fields]) for fields in zip(own, *earlier, strict=True)]])[0]
-        (taken,) = (rng.random(values.shape[1]) * weights.sum() <= weights[0]).nonzero()
-        drawn = np.zeros((len(values), len(taken)), np.int64)
-        descent.fill(drawn)
-        for label, start in starts.items():
-            drawn[label] += start
-        values[:, taken] = drawn
-    _require_weight(solver, total)
+        earlier: list[Fields] = [] if total is None else [_on_host(solver, total)]
+        total, descent = solver.sum(total, made[-1], 0), _Descent(solver, made, weigh, rng)
+        if not _flaw(solver, descent.total):
+            weights = weigh([[np.array([fields]) for fields in zip(descent.total, *earlier, strict=True)]])[0]
+            (taken,) = (rng.random(values.shape[1]) * weights.sum() <= weights[0]).nonzero()
+            drawn = np.zeros((len(values), len(taken)), np.int64)
+            descent.fill(drawn)
+            for label, start in starts.items():
+                drawn[label] += start
+            values[:, taken] = drawn
+        del descent  # before the next slice's tables are made
+    _require_weight(solver, _on_host(solver, total))
     return total
 
 
@@ -83,24 +84,17 @@ class _Descent:
     """The draws from the tables of one slice."""
 
     def __init__(self, solver: Solver, made: list[Table], weigh: Weigh, rng: np.random.Generator) -> None:
-        self._solver, self._made, self._weigh, self._rng = solver, made, weigh, rng
-
-    def check(self) -> "_Descent":
-        self.check_signs()
-        _require_weight(self._solver, self._made[-1])
-        return self
-
-    def check_signs(self) -> None:
-        solver = self._solver
+        self._solver, self._tables, self._weigh, self._rng = solver, fetched(solver, made), weigh, rng
+        self.total = [field.take(np.array(0)) for field in self._tables[-1]]
         if not solver.dtypes.semiring.traits.is_log_sum:
             for leaf, operand in enumerate(solver.tree.leaves):
-                if flat(solver, self._made, leaf)[-1].min(initial=0) < 0:
+                if self._tables[leaf][-1].min(initial=0) < 0:
                     where = f"operand {operand}" if isinstance(operand, int) else "an operand"
                     raise DomainError(f"sample needs weights that are not negative, but {where} has one")
 
     def fill(self, values: np.ndarray) -> None:
         """Writes a draw into each column. In a batch, each draw has a position for each component."""
-        solver, tree, size = self._solver, self._solver.tree, values.shape[1]
+        tree, size = self._solver.tree, values.shape[1]
         first, positions = len(tree.leaves), {len(tree.scopes) - 1: np.zeros(size, np.intp)}
         for table, (operands, reduced, form, halves) in reversed(tree.numbered_steps() if size else []):
             own = positions.pop(table)
@@ -109,17 +103,18 @@ class _Descent:
                 continue
             opening, chosen = opening_of(form), None
             if opening.width > 1:
-                chosen = self._chosen(opening, [flat(solver, self._made, at) for at in operands], own)
+                chosen = self._chosen(opening, [self._tables[at] for at in operands], own)
                 labels = [label for label in reduced if tree.extents[label] > 1]
                 for label, drawn in zip(labels, opening.values(chosen), strict=True):
                     values[tree.members.get(label, label)] = (
                         drawn.reshape(-1, size) if label in tree.members else drawn
                     )
             for side, operand in enumerate(operands):
+                self._tables[operand].clear()
                 if operand >= first:
                     positions[operand] = opening.factors(side, own, chosen)
 
-    def _chosen(self, opening: Opening, operands: list[Fields], positions: np.ndarray) -> np.ndarray:
+    def _chosen(self, opening: Opening, operands: list[list[Vector]], positions: np.ndarray) -> np.ndarray:
         """The number of a random term of each of these elements, which are weighed once each."""
         uniform = self._rng.random(len(positions))
         if opening.is_small:
@@ -132,7 +127,7 @@ class _Descent:
             chosen[own] = _searched(weights, rows[own] - block.start, uniform[own])
         return chosen
 
-    def _weights(self, operands: list[Fields], places: np.ndarray) -> np.ndarray:
+    def _weights(self, operands: list[list[Vector]], places: np.ndarray) -> np.ndarray:
         return self._weigh([[field.take(places[at]) for field in own] for at, own in enumerate(operands)])
 
 
@@ -173,7 +168,7 @@ def _counts_of_optima(zero: float, factors: Sequence[Fields]) -> np.ndarray:
 
 
 def _on_host(solver: Solver, total: Table) -> list[np.ndarray]:
-    return [tables.on_host(field, solver.options) for field in tables.fields_of(total)]
+    return [moving.on_host(field, solver.options) for field in tables.fields_of(total)]
 
 
 def _flaw(solver: Solver, total: Fields) -> str:
@@ -187,8 +182,8 @@ def _flaw(solver: Solver, total: Fields) -> str:
     return "zero" if is_impossible or weight == (-inf if is_log else 0) else ""
 
 
-def _require_weight(solver: Solver, total: Table) -> None:
-    if flaw := _flaw(solver, _on_host(solver, total)):
+def _require_weight(solver: Solver, total: Fields) -> None:
+    if flaw := _flaw(solver, total):
         cause = ", as when the evidence is impossible" if flaw == "zero" else ""
         is_plain = solver.dtypes.semiring.traits.is_plus_times
         advice = "; if a float cannot hold it, pass logarithms with semiring='log'" if is_plain else ""

@@ -8,19 +8,23 @@ the integers.
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil, inf, isqrt, log2, prod
 from typing import Any
 
 import numpy as np
 
+from semigemm.backends import backend_for
 from semigemm.errors import DomainError, SemiringError
-from semigemm.networks import tables
+from semigemm.networks import moving, tables
 from semigemm.networks.fitting import Question
 from semigemm.networks.solver import Network, Solver, solver_for
 from semigemm.networks.tables import NUMBERS, Table
-from semigemm.runtime.libraries.numpy import as_array
+from semigemm.runtime.libraries import library_of
+from semigemm.runtime.libraries.base import Signature
+from semigemm.runtime.libraries.numpy import NUMPY, as_array
 from semigemm.runtime.options import Options
+from semigemm.runtime.placement import backend_of, common_device
 from semigemm.scalar import dtypes
 from semigemm.semiring.catalogue import DEFAULT, counts_optima
 from semigemm.semiring.definition import Semiring, pack
@@ -54,10 +58,11 @@ def exactly(
     for own in np.array_split(primes, turns):
         modular = copy.copy(solver)
         limit = options.memory_limit if len(own) > 1 else solver.steps.options.memory_limit
+        moduli = own.astype(float)
         modular.use(
             replace(
                 solver.steps,
-                primes=own.astype(float),
+                primes=moving.made_resident([moduli], solver.options)[0] if solver.is_resident else moduli,
                 options=replace(solver.steps.options, memory_limit=limit),
             )
         )
@@ -72,11 +77,37 @@ def exact_solver(network: Network, question: Question, options: Options) -> tupl
     if not (semiring.traits.is_plus_times or counts_optima(semiring)):
         message = "dtype=object gives exact sums of products, polynomials and counts of optima"
         raise SemiringError(f"{message}, and does not work over {semiring.name}")
-    places = {id(operand): at for at, operand in enumerate(network.operands)}
-    operands = _once_each(network.operands, lambda x: _with_integers(x, f"operand {places[id(x)]}", semiring))
+    given, options = brought_to_host(network.operands, options)
+    places = {id(operand): at for at, operand in enumerate(given)}
+    operands = _once_each(given, lambda x: _with_integers(x, f"operand {places[id(x)]}", semiring))
     stand_ins = _once_each(operands, lambda table: _with_last(table, lambda x: np.broadcast_to(0.0, x.shape)))
     solver, _ = solver_for(network._replace(operands=stand_ins), question, replace(options, dtype=None))
     return solver, operands
+
+
+def brought_to_host(operands: Sequence[Any], options: Options) -> tuple[list[Any], Options]:
+    """The operands with a GPU's arrays copied to the host, and options that contract them on that GPU.
+
+    Python's integers bound the result and give the residues, and only the host has those.
+    """
+    signatures: dict[str, Signature] = {}
+    places = {id(operand): at for at, operand in enumerate(operands)}
+
+    def brought(name: str, field: Any) -> Any:
+        if library_of(field) is NUMPY or tables.is_sparse(field):
+            return field
+        signature = library_of(field).view(field, name)[0]
+        if signature.dtype == "bfloat16":  # which NumPy may lack
+            raise DomainError(f"dtype=object asks for integers, but {name} is in bfloat16")
+        if not signature.device.startswith("cuda"):
+            return field
+        signatures[name] = signature
+        return moving.on_host(field, options)
+
+    found = _once_each(operands, lambda x: tables.each(partial(brought, f"operand {places[id(x)]}"), x))
+    if signatures:
+        options = replace(options, device=backend_of(common_device(signatures), options, backend_for).name)
+    return found, options
 
 
 def _once_each(operands: Sequence[Any], function: Callable[[Any], Any]) -> list[Any]:
@@ -112,8 +143,8 @@ def _on_host(given: Any, name: str) -> np.ndarray:
         array := tables.adopted(given, name, None), (np.ndarray, *NUMBERS)
     ):
         return np.asarray(given)
-    if tables.is_traced(array) or tables.signature_of(array).device != "cpu":
-        advice = "pass host arrays, outside any traced function, with device='cuda' to use a GPU"
+    if tables.is_traced(array):
+        advice = "call it outside the traced function"
         raise DomainError(f"dtype=object works on Python's integers, and {name} has none: {advice}")
     return np.asarray(array.detach() if hasattr(array, "detach") else array)
 

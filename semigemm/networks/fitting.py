@@ -33,6 +33,11 @@ class Question(enum.Enum):
         return self not in (Question.EINSUM, Question.WHOLE)
 
     @property
+    def chooses(self) -> bool:
+        """Whether that pass chooses among the terms of an element."""
+        return self in (Question.SAMPLE, Question.BEST)
+
+    @property
     def spare_tables(self) -> int:
         """The working memory of one step or of the pass back down, in tables as large as the largest."""
         return 5 if self is Question.MARGINALS else 10 if self.keeps_tables else 3
@@ -57,19 +62,21 @@ class Budget(NamedTuple):
     itemsize: int
     results: int
     free: Callable[[], float]
+    copies_leaves: bool  # whether the operands are the host's, and take memory on the device too
 
 
 def fitted(
     model: Model, question: Question, kinds: Sequence[Hashable] | None, options: Options, budget: Budget
 ) -> Fitted:
     """Operands of one kind may be stacked: see `Tree.of_components`."""
-    measured = partial(_measured, question, budget.itemsize)
+    measured = partial(_measured, question, budget)
     commutes = (options.semiring or DEFAULT).commutative
     is_free = commutes and options.optimize in ("auto", True)  # whether the order is ours to choose
     if is_free:
-        whole = measured(Tree.of_components(model, kinds))
+        whole = measured(Tree.of_components(model, kinds, question.chooses))
     else:
-        whole = measured(Tree.in_order(model, model.extents, whole_order(model, options.optimize, commutes)))
+        order = whole_order(model, options.optimize, commutes)
+        whole = measured(Tree.in_order(model, model.extents, order, question.chooses))
     check_countable("the network", max(step.form.terms for step in whole.tree.steps))
     limit = inf if options.memory_limit is None else options.memory_limit
     free = budget.free() if whole.memory + budget.results > _NEGLIGIBLE else inf
@@ -86,7 +93,7 @@ def fitted(
 
     def sliced(cut: Cut) -> Fitted:
         extents = [cut.network.extents.get(str(label), n) for label, n in enumerate(model.extents)]
-        return measured(Tree.in_order(model, extents, cut.groups))
+        return measured(Tree.in_order(model, extents, cut.groups, question.chooses))
 
     cut = cut_to_fit(cut, cuttable, lambda cut: sliced(cut).memory, room, is_free)
     if (needed := sliced(cut).memory + budget.results) > min(limit, free):
@@ -98,18 +105,21 @@ def fitted(
     return sliced(cut)
 
 
-def _measured(question: Question, itemsize: int, tree: Tree) -> Fitted:
-    """A leaf counts as a table if it is a stack, or if a pass back down may need a copy of it."""
+def _measured(question: Question, budget: Budget, tree: Tree) -> Fitted:
+    """A leaf counts as a table if it is a stack or a copy, or if a pass back down may need a copy of it."""
     sizes = [tree.size(table) for table in range(len(tree.scopes))]
     largest = max(sizes)
     if question.keeps_tables:
         held = sum(sizes)
+    elif budget.copies_leaves:  # which may share their memory, and so are freed together
+        first = len(tree.leaves)
+        held = sum(sizes[:first]) + _peak([0] * first + sizes[first:], [step.operands for step in tree.steps])
     else:
         sizes[: len(tree.leaves)] = (
             0 if isinstance(x, int) else n for x, n in zip(tree.leaves, sizes, strict=False)
         )
         held = _peak(sizes, [step.operands for step in tree.steps])
-    return Fitted(tree, held * itemsize, question.spare_tables * largest * itemsize)
+    return Fitted(tree, held * budget.itemsize, question.spare_tables * largest * budget.itemsize)
 
 
 def _peak(sizes: Sequence[int], groups: Groups) -> int:

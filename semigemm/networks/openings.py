@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from semigemm.errors import DomainError
-from semigemm.networks import tables
 from semigemm.networks.solver import Solver
-from semigemm.networks.tables import Table
 from semigemm.networks.tree import Form
 from semigemm.runtime.libraries.base import TRACED
 
@@ -94,16 +92,6 @@ def require_data(solver: Solver) -> None:
         raise DomainError(
             f"{name} chooses on the host, so it cannot be traced; call it outside the traced function"
         )
-
-
-def flat(solver: Solver, made: list[Table], table: int) -> list[np.ndarray]:
-    """Each field of a table on the host, as a vector in the working dtype."""
-    found, working = made[table], solver.dtypes.working
-    if type(found) is np.ndarray and len(working) == 1 and found.dtype == working[0]:
-        return [found.ravel()]
-    if table < len(solver.tree.leaves):
-        found = solver.copy(found, len(solver.tree.scopes[table]))
-    return [tables.on_host(field, solver.options).ravel() for field in tables.fields_of(found)]
 
 
 def blocks(solver: Solver, rows: int, width: int, least: int = 1) -> Iterator[slice]:

@@ -6,14 +6,16 @@ No assignment that falls out of the beam could therefore have been among the bes
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from semigemm.errors import DomainError, IntegerOverflowError, SemiringError
-from semigemm.networks import tables
-from semigemm.networks.openings import Opening, blocks, flat, opening_of, require_data
+from semigemm.networks import moving
+from semigemm.networks.fetching import Distant, Vector, fetched
+from semigemm.networks.openings import Opening, blocks, opening_of, require_data
 from semigemm.networks.solver import Solver
 from semigemm.networks.tables import Table
 from semigemm.scalar import dtypes
@@ -41,6 +43,7 @@ def best(solver: Solver, operands: Sequence[Table], count: int) -> list[Any]:
     with np.errstate(all="ignore"):
         for starts in solver.slices():
             made = solver.inward(operands, starts, keeps=True)
+            total = made[-1]
             values, labels = _Beam(solver, made, order, count).assignments()
             for label, start in starts.items():
                 labels[label] += start
@@ -50,11 +53,11 @@ def best(solver: Solver, operands: Sequence[Table], count: int) -> list[Any]:
                     np.concatenate([found[1], labels], axis=1),
                 )
             kept = order.first(values, count)
-            found, copy = (values[kept], labels.take(kept, axis=1)), tables.beside(made[-1], solver.options)
-            del made
+            found = values[kept], labels.take(kept, axis=1)
     assert found
-    values = solver.finished(copy(_encoded(found[0], solver.dtypes.working[0])), 1)
-    return [values, *map(copy, found[1][: len(solver.model.labels)])]
+    values = moving.beside(total, solver.options)(_encoded(found[0], solver.dtypes.working[0]))
+    rows = moving.rows_beside(total, found[1][: len(solver.model.labels)], solver.options)
+    return [solver.finished(values, 1), *rows]
 
 
 class _Order(NamedTuple):
@@ -99,15 +102,18 @@ class _Beam:
     """
 
     def __init__(self, solver: Solver, made: list[Table], order: _Order, count: int) -> None:
-        self._solver, self._made, self._order, self._count = solver, made, order, count
-        (dtype,) = solver.dtypes.working
-        self._floats = np.dtype(dtype) if dtypes.is_float(dtype) else None
-        self._is_wide = _needs_python_integers(solver, made)
+        self._solver, self._order, self._count = solver, order, count
+        vectors = [vector for (vector,) in fetched(solver, made)]
+        self._is_wide = _needs_python_integers(solver, vectors[: len(solver.tree.leaves)])
+        self._tables: dict[int, Any] = dict(enumerate(vectors))
+        if not dtypes.is_float(solver.dtypes.working[0]):
+            decoded = partial(_Decoded, object if self._is_wide else float, _infinities(solver))
+            self._tables = dict(enumerate(map(decoded, vectors)))
 
     def assignments(self) -> tuple[np.ndarray, np.ndarray]:
         """Their values, and a row of values for each label."""
         tree, (times, zero, one, _) = self._solver.tree, self._order
-        first, total = len(tree.leaves), self._flat(len(tree.scopes) - 1)
+        first, total = len(tree.leaves), self._tables[len(tree.scopes) - 1].take(np.zeros(1, np.intp))
         if total[0] != total[0]:
             raise DomainError("best cannot rank the assignments, since the value of one is NaN")
         width, leaves = int(total[0] != zero and self._count > 0), _leaves_under(self._solver)
@@ -121,13 +127,14 @@ class _Beam:
         stack, history = [len(tree.scopes) - 1] * width, []
         while stack:
             top, (operands, reduced, form, _) = len(stack), tree.steps[stack.pop() - first]
-            opening, fields = opening_of(form), [self._flat(operand) for operand in operands]
-            below = opening.starts(positions[top])
+            opening, fields = opening_of(form), [self._tables.pop(operand) for operand in operands]
+            below, factors = opening.starts(positions[top]), None
             if opening.width > 1:
                 others = times(products[0], products[top - 1]) if stack else products[0]
                 if len(others) * opening.width <= _FEW_TERMS:
                     places = (below[:, :, None] + opening.terms()[:, None]).reshape(len(fields), -1)
-                    values = times(others.repeat(opening.width), self._terms(fields, places))
+                    factors = [field.take(places[at]) for at, field in enumerate(fields)]
+                    values = times(others.repeat(opening.width), reduce(times, factors))
                     winners = self._order.first(values, self._count)
                     (parents, chosen), below = np.divmod(winners, opening.width), places.take(winners, axis=1)
                 else:
@@ -137,7 +144,7 @@ class _Beam:
                 history.append((opening, reduced, parents, chosen))
             # The smaller subtree is opened first, which keeps the stack short.
             for at in (1, 0) if leaves[operands[0]] < leaves[operands[-1]] else range(len(operands)):
-                element = fields[at].take(below[at])
+                element = factors[at].take(winners) if factors else fields[at].take(below[at])
                 if operands[at] < first:
                     products[0] = times(products[0], element)
                 else:
@@ -158,7 +165,7 @@ class _Beam:
     def _best_of_many(
         self,
         opening: Opening,
-        fields: list[np.ndarray],
+        fields: list[Any],
         positions: np.ndarray,
         starts: np.ndarray,
         others: np.ndarray,
@@ -170,7 +177,8 @@ class _Beam:
         _, examples, rows = np.unique(positions, return_index=True, return_inverse=True)
         kept, found = min(count, opening.width), [others[:0], positions[:0], positions[:0]]
         for block in blocks(self._solver, len(examples), opening.width):
-            terms = self._terms(fields, starts[:, examples[block], None] + offsets)
+            places = starts[:, examples[block], None] + offsets
+            terms = reduce(order.times, [field.take(own) for field, own in zip(fields, places, strict=True)])
             shortlist = np.argpartition(-terms if order.descends else terms, kept - 1, axis=1)[:, :kept]
             terms = np.take_along_axis(terms, shortlist, axis=1)
             (columns,) = ((block.start <= rows) & (rows < block.stop)).nonzero()
@@ -184,18 +192,18 @@ class _Beam:
                 found = [array[places] for array in found]
         return found[1], found[2]
 
-    def _terms(self, fields: list[np.ndarray], places: np.ndarray) -> np.ndarray:
-        terms = fields[0].take(places[0])
-        return self._order.times(terms, fields[1].take(places[1])) if len(fields) > 1 else terms
 
-    def _flat(self, table: int) -> np.ndarray:
-        if type(found := self._made[table]) is np.ndarray and found.dtype is self._floats:
-            return found.ravel()
-        (values,) = flat(self._solver, self._made, table)
-        if values.dtype.kind == "f":
-            return values
-        decoded = values.astype(object if self._is_wide else float)
-        for end, limit in _infinities(self._solver).items():
+class _Decoded(NamedTuple):
+    """A vector of integers or booleans, whose entries are read as floats or as Python's numbers."""
+
+    dtype: type
+    infinities: dict[float, int]
+    vector: Vector
+
+    def take(self, places: np.ndarray) -> np.ndarray:
+        values = self.vector.take(places)
+        decoded: np.ndarray = values.astype(self.dtype)
+        for end, limit in self.infinities.items():
             decoded[values == limit] = end
         return decoded
 
@@ -214,18 +222,27 @@ def _infinities(solver: Solver) -> dict[float, int]:
     return {end: dtypes.limits(dtype)[end > 0] for end in ends}
 
 
-def _needs_python_integers(solver: Solver, made: list[Table]) -> bool:
-    """Whether the tables have integers whose products a float might round."""
+def _needs_python_integers(solver: Solver, leaves: list[Vector]) -> bool:
+    """Whether the leaves have integers whose products a float might round."""
     if not dtypes.is_integer(solver.dtypes.working[0]):
         return False
-    limits, largest = list(_infinities(solver).values()), 0.0
-    for table in range(len(made)):
-        (values,) = flat(solver, made, table)
-        for limit in limits:
-            values = values[values != limit]
-        largest = max(largest, np.abs(values.astype(float)).max(initial=0))
+    limits = [np.dtype(solver.dtypes.working[0]).type(limit) for limit in _infinities(solver).values()]
+    largest = max(_largest_finite(values, limits) for values in leaves)
     # Under any other times, a later assignment's value may be far beyond all that the tables hold.
-    return solver.dtypes.semiring.traits.times not in ("add", "max", "min") or largest * len(made) >= 2**53
+    return solver.dtypes.semiring.traits.times not in ("add", "max", "min") or largest * len(leaves) >= 2**53
+
+
+def _largest_finite(values: Vector, limits: list[Any]) -> float:
+    """The largest magnitude of the integers that are not among these limits."""
+    if isinstance(values, Distant):
+        named = {f"limit{at}": limit for at, limit in enumerate(limits)}
+        term = "abs(1.0 * a[n])"
+        for name in named:
+            term = f"where(a[n] == {name}, 0.0, {term})"
+        return float(values.reduced(f"(max) out := {term}", **named))
+    for limit in limits:
+        values = values[values != limit]
+    return float(np.abs(values.astype(float)).max(initial=0))
 
 
 def _encoded(values: np.ndarray, dtype: str) -> np.ndarray:

@@ -1,26 +1,23 @@
 """Plans a network once for each signature of its operands, and contracts it from the leaves to the root."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from math import inf, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from semigemm.backends import backend_for
-from semigemm.errors import DeviceError, IntegerOverflowError, ShapeError
-from semigemm.networks import tables
+from semigemm.errors import IntegerOverflowError, ShapeError
+from semigemm.networks import moving, placing, tables
 from semigemm.networks.fitting import Budget, Question, fitted
 from semigemm.networks.model import Model, Sublist
 from semigemm.networks.steps import Dtypes, Steps
-from semigemm.networks.tables import NUMBERS, Table
+from semigemm.networks.tables import Table
 from semigemm.networks.tree import Form
 from semigemm.runtime.libraries.base import TRACED
 from semigemm.runtime.options import Options
-from semigemm.runtime.placement import backend_of, common_device
 from semigemm.runtime.progress import with_progress
 from semigemm.scalar.dtypes import kind
 from semigemm.semiring.catalogue import DEFAULT
@@ -117,8 +114,11 @@ class Solver:
         itemsize = self.dtypes.itemsize * (coefficients or 1)
         results = 16 * rows * len(model.extents)  # they are joined from parts
         results += 2 * itemsize * sum(model.extents) if question is Question.MARGINALS else 0
-        self.device = _device_of(examples.values())
-        budget = Budget(itemsize, results, partial(_free_memory, self.device, options))
+        self.device = placing.device_of(examples.values())
+        self.is_resident = placing.is_resident(examples.values(), options)
+        budget = Budget(
+            itemsize, results, partial(placing.free_memory, self.device, options), self.is_resident
+        )
         own_kinds = list(map(stackable.get, kinds)) if may_stack else None
         self.fitted = fitted(model, question, own_kinds, options, budget)
         self.tree = self.fitted.tree
@@ -172,7 +172,8 @@ class Solver:
 
     def as_table(self, result: Table) -> Table:
         """A step repeats fastest on arrays, but beside a GPU's arrays a host's number must stay a scalar."""
-        return np.asarray(result) if isinstance(result, np.generic) and self.device == "cpu" else result
+        is_array = isinstance(result, np.generic) and self.device == "cpu" and not self.is_resident
+        return np.asarray(result) if is_array else result
 
     def total(self, operands: Sequence[Table]) -> Table:
         """The network's value, in the working dtypes."""
@@ -194,11 +195,11 @@ class Solver:
     def finished(self, table: Table, rank: int) -> Table:
         """A table as the call returns it."""
         if self.steps.coefficients:
-            return self._finishing.padded(_same(table, rank, 1), table)
-        if self.converts:
+            table = self._finishing.padded(_same(table, rank, 1), table)
+        elif self.converts:
             self._check_booleans(table)
-            return self._finishing(_same(table, rank, 1))(a=table)
-        return table[()] if isinstance(table, np.ndarray) and not table.ndim else table
+            table = self._finishing(_same(table, rank, 1))(a=table)
+        return moving.returned(table, self.options)
 
     def _check_booleans(self, table: Table) -> None:
         """Refuses to return an integer as a boolean unless it is 0 or 1, as `dtype=` would do."""
@@ -206,7 +207,7 @@ class Solver:
         for field, working, result in kinds if self.options.check else ():
             if result != "bool" or working == "bool":
                 continue
-            if self.device is TRACED or not np.isin(tables.on_host(field, self.options), (0, 1)).all():
+            if self.device is TRACED or not np.isin(moving.on_host(field, self.options), (0, 1)).all():
                 name = self.dtypes.semiring.name
                 raise IntegerOverflowError(f"a result over {name} may not fit bool; pass dtype='int64'")
 
@@ -215,14 +216,19 @@ class Solver:
             operands[leaf] if type(leaf) is int else tables.stacked([operands[at] for at in leaf])  # type: ignore[union-attr]
             for leaf in self.tree.leaves
         ]
-        for at, scope in enumerate(self.tree.scopes[: len(leaves)] if starts or self._rounding else ()):
+        for at, scope in enumerate(self.tree.scopes[: len(leaves)] if starts else ()):
             if not starts.keys().isdisjoint(scope):
                 window = (
                     slice(starts[x], starts[x] + self.cuts[x]) if x in starts else slice(None) for x in scope
                 )
                 leaves[at] = tables.part_of(leaves[at], tuple(window))
-            if self._rounding:  # `dtype=` converts the operands, though the steps work in a wider one
-                leaves[at] = self.as_table(self._rounding(_same(leaves[at], len(scope), 1))(a=leaves[at]))
+        if self.dtypes.semiring.fields and (self.is_resident or self.device.startswith("cuda")):
+            leaves = moving.without_numbers(leaves, self.options)
+        if self.is_resident:
+            leaves = moving.made_resident(leaves, self.options)
+        if self._rounding:  # `dtype=` converts the operands, though the steps work in a wider one
+            for at, (leaf, scope) in enumerate(zip(leaves, self.tree.scopes, strict=False)):
+                leaves[at] = self.as_table(self._rounding(_same(leaf, len(scope), 1))(a=leaf))
         if 0 in self.model.extents:  # there is no term, so not even an infinity may count
             return [
                 self._zeros(leaf, len(scope)) for leaf, scope in zip(leaves, self.tree.scopes, strict=False)
@@ -247,20 +253,3 @@ def _same(table: Table, rank: int, count: int) -> Form:
     """The form of a step on `count` tables like this one, which reduces nothing."""
     labels = tuple(range(rank))
     return Form((labels,) * count, labels, tables.shape_of(table)[:rank])
-
-
-def _device_of(examples: Iterable[Table]) -> str:
-    arrays = (x for table in examples for x in tables.fields_of(table) if not isinstance(x, NUMBERS))
-    by_device = {signature.device: signature for signature in map(tables.signature_of, arrays)}
-    return (
-        TRACED
-        if TRACED in by_device
-        else common_device(dict(zip(("one", "another"), by_device.values(), strict=False)))
-    )
-
-
-def _free_memory(device: str, options: Options) -> float:
-    with suppress(DeviceError):  # a plan can be explained without its device
-        if device is not TRACED:
-            return backend_of(device, options, backend_for).free_memory()
-    return inf

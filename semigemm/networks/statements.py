@@ -8,7 +8,7 @@ import numpy as np
 
 from semigemm.errors import DomainError, NotationError, ShapeError
 from semigemm.networks import tables
-from semigemm.networks.exact import integers_of
+from semigemm.networks.exact import brought_to_host, integers_of
 from semigemm.networks.explanation import NetworkExplanation
 from semigemm.networks.solver import Network
 from semigemm.networks.values import tree_for, value_of
@@ -47,7 +47,7 @@ class FactorProgram(Program):
         """The steps of the statement's network."""
         if names:
             self._refuse("a gradient")
-        found = tree_for(self._network(operands), self._options)
+        found = tree_for(*self._network(operands))
         assert found
         return NetworkExplanation.of_tree(found[0], found[1])
 
@@ -89,7 +89,7 @@ class FactorProgram(Program):
         )
         raise NotationError(self._script.pointing(message, nodes))
 
-    def _network(self, given: Mapping[str, Any]) -> Network:
+    def _network(self, given: Mapping[str, Any]) -> tuple[Network, Options]:
         script, (statement,) = self._script, self._script.statements
         operands = {script.aliases.get(name, name): value for name, value in given.items()}
         for name in operands:
@@ -97,6 +97,10 @@ class FactorProgram(Program):
         for name in script.mentions.keys() - operands.keys():
             raise NotationError(script.pointing(f"{name} is not given", [script.mentions[name]]))
         check_labels(script, [pair for pair in operands.items() if is_labelled(pair[1])])
+        options = self._options
+        if options.dtype == "object":
+            values, options = brought_to_host(list(operands.values()), options)
+            operands = dict(zip(operands, values, strict=True))
         extents, arrays, inputs = self._extents(operands), [], []
         for factor in self._factors:
             if factor.kind == "access":
@@ -105,7 +109,9 @@ class FactorProgram(Program):
             else:
                 inputs.append(statement.indices_in(factor))
                 arrays.append(self._evaluated(factor, operands, {name: extents[name] for name in inputs[-1]}))
-        return Network(arrays, tuple(inputs), tuple(node.value for node in statement.target.children))
+        return Network(
+            arrays, tuple(inputs), tuple(node.value for node in statement.target.children)
+        ), options
 
     def _extents(self, operands: Mapping[str, Any]) -> dict[str, int]:
         """The length of each index. Unlike in einsum, an axis of length 1 does not stretch."""
@@ -150,7 +156,7 @@ class FactorProgram(Program):
 
 @one_node
 def _run(program: FactorProgram, operands: Mapping[str, Any]) -> Any:
-    return value_of(program._network(operands), program._options)
+    return value_of(*program._network(operands))
 
 
 def _parsed(text: str, options: Options) -> Program:

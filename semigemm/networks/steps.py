@@ -11,6 +11,7 @@ for the primes modulo which an exact integer is held.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ def _described(at: int, table: Table) -> Operand:
 
 
 @lru_cache(maxsize=4096)
-def _program(text: str, options: Options, shapes: object) -> Program:
+def program_for(text: str, options: Options, shapes: object) -> Program:
     """A program repeats its last call fastest, so there is one for each set of `shapes`."""
     return Program(parse_script(text), options)
 
@@ -87,7 +88,7 @@ class Steps:
 
     options: Options  # which have the steps' own semiring and dtypes
     coefficients: int | None = None  # the most that a polynomial has
-    primes: np.ndarray | None = None
+    primes: Any = None  # a vector, on the device of the tables
 
     def __call__(self, form: Form, operator: str = "⊗") -> Callable[..., Table]:
         if self.coefficients is None and self.primes is None:
@@ -108,7 +109,7 @@ class Steps:
         missing = max((self.coefficients or 0) - shape_of(table)[len(form.output)], 0)
         primes = "" if self.primes is None else ",q"
         text = replace(self, primes=None)._text(form, "", ["d" + primes, f"pad(d, 0, {missing})" + primes])
-        return _program(f"{text}  (d in 0:{self.coefficients})", self.options, None)(a=table)
+        return program_for(f"{text}  (d in 0:{self.coefficients})", self.options, None)(a=table)
 
     def storing(self, kinds: Iterable[str]) -> "Steps":
         """The same steps, which convert their operands and results to these dtypes."""
@@ -120,9 +121,9 @@ class Steps:
         if options.executor is not None and form.terms < _LEAST_DELEGATED:
             options = replace(options, executor=None)
         if self.coefficients is None:
-            return _program(self._text(form, operator, [""] * 3), options, form.extents)
+            return program_for(self._text(form, operator, [""] * 3), options, form.extents)
         axes, ranges = _convolution(lengths, operator, self.coefficients)
-        return _program(self._text(form, operator, axes) + ranges, options, (form.extents, *lengths))
+        return program_for(self._text(form, operator, axes) + ranges, options, (form.extents, *lengths))
 
     def _text(self, form: Form, operator: str, axes: Sequence[str]) -> str:
         def access(name: str, scope: Sequence[int], axis: str) -> str:
@@ -140,8 +141,8 @@ class Steps:
         """A finaliser cannot change one field of a tuple, so that takes a step of its own."""
         text = "out[i,q] := " + _REDUCED.replace("_", "a[i,q]")
         options = replace(self.options, semiring=None, dtype=None, executor=None)
-        rows = counts.reshape(-1, counts.shape[-1])
-        return _program(text, options, rows.shape)(a=rows, p=self.primes).reshape(counts.shape)
+        rows = counts.reshape((prod(counts.shape[:-1]), counts.shape[-1]))
+        return program_for(text, options, rows.shape)(a=rows, p=self.primes).reshape(counts.shape)
 
 
 def _convolution(lengths: Sequence[int], operator: str, most: int) -> tuple[list[str], str]:

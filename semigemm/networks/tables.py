@@ -9,15 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from semigemm.backends import backend_for
 from semigemm.errors import DomainError, ShapeError
-from semigemm.problem.operands import Array
-from semigemm.runtime import layouts
+from semigemm.networks.resident import Resident
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.libraries.base import TRACED, Signature
 from semigemm.runtime.libraries.numpy import NUMPY, as_array
 from semigemm.runtime.options import Options
-from semigemm.runtime.placement import Streams
 from semigemm.semiring.families import Polynomial
 
 Table = Any
@@ -100,7 +97,12 @@ def stacked(tables: Sequence[Table]) -> Table:
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
-    return each(lambda *arrays: _module(arrays[0]).concatenate(arrays), *tables) if tables[1:] else tables[0]
+    def joined(*arrays: Any) -> Any:
+        return (
+            Resident.joined(arrays) if type(arrays[0]) is Resident else _module(arrays[0]).concatenate(arrays)
+        )
+
+    return each(joined, *tables) if tables[1:] else tables[0]
 
 
 def part_of(table: Table, position: Any) -> Table:
@@ -113,41 +115,3 @@ def _module(array: Any) -> Any:
     if not hasattr(array, "__array_namespace__"):
         raise DomainError(f"to fit its memory this call joins arrays, and a {type(array).__name__} cannot be")
     return array.__array_namespace__()
-
-
-def on_host(array: Any, options: Options) -> np.ndarray:
-    """A contiguous array of any library as one of NumPy's. On a GPU, this waits for it."""
-    if isinstance(array, np.ndarray | np.generic):
-        return np.asarray(array)
-    signature, address, owner = library_of(array).view(array, "a table")
-    values = np.empty(signature.shape, signature.dtype)
-    if values.size and signature.device == "cpu":
-        flat = Array.contiguous("", signature.dtype, [values.size])
-        values.reshape(-1)[:] = layouts.host_view(flat, address).view(signature.dtype)
-    elif values.size:
-        backend = backend_for(signature.device)
-        streams = Streams({"": signature}, (), backend, options.stream)
-        streams.run(lambda stream: backend.read(address, values, stream), {"": owner})
-    return values
-
-
-def beside(table: Table, options: Options) -> Callable[[np.ndarray], Any]:
-    """What copies a contiguous NumPy array to the library and the device of a table that a step has made."""
-    like = fields_of(table)[0]
-    if isinstance(like, np.ndarray | np.generic):
-        return lambda values: values
-    signature, _, owner = library_of(like).view(like, "a table")
-    backend = backend_for(signature.device)
-    streams = Streams({"": signature}, (), backend, options.stream)
-
-    def copy(values: np.ndarray) -> Any:
-        def write(stream: int) -> Any:
-            array, address = streams.library.empty(values.shape, values.dtype.name, signature.device)
-            if values.size:
-                backend.write(address, values, stream)
-            return streams.library.result(array, stream)
-
-        with streams.made_current():
-            return streams.run(write, {"": owner})[0]
-
-    return copy

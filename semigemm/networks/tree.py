@@ -11,6 +11,8 @@ from semigemm.planning.order import order_of_factors
 _BATCHES = (4096, 256, 16)  # few sizes, so that batches share their programs; each can be halved down to 1
 _LARGEST_BATCH = 1 << 22  # elements in the largest step of a batch
 _LEAST_SAVING = 1 << 16  # terms that summing a table beforehand must save
+_WIDE = 1 << 14  # terms of one element, from which a choice among them is made in stages
+_LEAST_STAGE = 16  # how many times smaller than the largest operand a stage's table must be
 
 
 class Form(NamedTuple):
@@ -49,10 +51,14 @@ class Tree:
 
     A batch has the labels of its first component, and one more that numbers the components. Its total is a
     vector along that label, which is halved until one element is left.
+
+    A tree that is `for_choices` sums many labels in stages, since a choice reads all of an element's terms.
     """
 
-    def __init__(self, model: Model, extents: Sequence[int], leaves: list[int | list[int]]) -> None:
-        self.output, self.extents = model.output, list(extents)
+    def __init__(
+        self, model: Model, extents: Sequence[int], leaves: list[int | list[int]], for_choices: bool
+    ) -> None:
+        self.output, self.extents, self._for_choices = model.output, list(extents), for_choices
         self.leaves = leaves  # each one's operand, or the operands that are stacked in it
         self.scopes = [model.scopes[leaf if isinstance(leaf, int) else leaf[0]] for leaf in leaves]
         self.steps: list[Step] = []
@@ -61,21 +67,21 @@ class Tree:
         self._forms: dict[Form, Form] = {}
 
     @classmethod
-    def in_order(cls, model: Model, extents: Sequence[int], groups: Groups) -> "Tree":
+    def in_order(cls, model: Model, extents: Sequence[int], groups: Groups, for_choices: bool) -> "Tree":
         """The tree of the whole model in this order, with no batch. `extents` may be a slice's."""
-        tree = cls(model, extents, list(range(len(model.scopes))))
+        tree = cls(model, extents, list(range(len(model.scopes))), for_choices)
         tree._finish([tree._add_groups(range(len(model.scopes)), groups)])
         return tree
 
     @classmethod
-    def of_components(cls, model: Model, kinds: Sequence[Hashable] | None) -> "Tree":
+    def of_components(cls, model: Model, kinds: Sequence[Hashable] | None, for_choices: bool) -> "Tree":
         """Orders each shape of component once. Operands of one kind, other than None, may be stacked."""
         parts = _parts(model, kinds)
         leaves: list[int | list[int]] = []
         for part in parts:
             is_batch = len(part.components) > 1
             leaves += map(list, zip(*part.components, strict=True)) if is_batch else part.components[0]
-        tree, first, roots, numbers = cls(model, model.extents, leaves), 0, [], []
+        tree, first, roots, numbers = cls(model, model.extents, leaves, for_choices), 0, [], []
         for part in parts:
             own = range(first, first := first + len(part.components[0]))
             batch = tree._stack(own, part.labels) if len(part.components) > 1 else None
@@ -103,9 +109,23 @@ class Tree:
     def _add(self, operands: tuple[int, ...], kept: Scope) -> int:
         scopes = [self.scopes[operand] for operand in operands]
         reduced = tuple([x for x in dict.fromkeys(scopes[0] + scopes[-1]) if x not in kept])
-        self.steps.append(Step(operands, reduced, self.form(scopes, kept)))
+        form = self.form(scopes, kept)
+        if self._for_choices and reduced and (later := self._summed_later(operands, reduced, form)):
+            return self._add((self._add(operands, later + kept),), kept)
+        self.steps.append(Step(operands, reduced, form))
         self.scopes.append(kept)
         return len(self.scopes) - 1
+
+    def _summed_later(self, operands: tuple[int, ...], reduced: Scope, form: Form) -> Scope:
+        """The first labels of a wide sum: as many as make a table that is small beside the operands."""
+        if form.terms < _WIDE * max(form.size, 1):
+            return ()
+        room, later = max(map(self.size, operands)) // (_LEAST_STAGE * form.size), []
+        for label in reduced:
+            if 1 < self.extents[label] <= room:
+                room //= self.extents[label]
+                later.append(label)
+        return tuple(later)
 
     def _add_groups(self, leaves: Sequence[int], groups: Groups, batch: int | None = None) -> int:
         """Contracts these leaves, and returns the last table. A label is summed as soon as it can be."""

@@ -47,6 +47,13 @@ def test_steps_of_many_terms(on_any):
     assert_in_proportion(assignments_in(found), all_values(arguments, operator.mul))
 
 
+def test_a_sum_that_is_made_in_stages():
+    rng = np.random.default_rng(0)
+    arguments = [positive(rng, (130, 130)), "ij", 1.0 * (rng.random((130, 130)) < 0.05), "ji"]
+    found = sg.sample(*arguments, size=50_000, rng=0)
+    assert_in_proportion(assignments_in(found), all_values(arguments, operator.mul))
+
+
 @pytest.mark.parametrize("limit", [None, 16 * 10 * 5000 + 3000])
 def test_a_counting_semiring_draws_uniformly_among_the_optima(limit):
     found = sg.sample(*INDEPENDENT, size=5000, rng=0, semiring="counting_max_plus", memory_limit=limit)

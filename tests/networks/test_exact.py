@@ -22,18 +22,18 @@ def huge(rng, shape):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_integers_of_any_size_and_sign(on, seed):
+def test_integers_of_any_size_and_sign(device, seed):
     arguments = random_network(seed, huge)
-    total = on.einsum(*arguments, [], dtype=object)
+    total = sg.einsum(*arguments, [], dtype=object, device=device)
     assert type(total) is int
     assert total == sum(all_values(arguments, operator.mul).values())
 
 
-def test_an_output_and_its_marginals(on_any):
+def test_an_output_and_its_marginals(any_device):
     A, x = np.array([[2**62, -3], [5, 2**63 - 1]]), [2**64, -1]
     expected = A.astype(object) * np.array(x, object)
-    assert on_any.einsum("ij,j->i", A, x, dtype=object).tolist() == expected.sum(1).tolist()
-    total, found = on_any.marginals("ij,j", A, x, dtype=object)
+    assert sg.einsum("ij,j->i", A, x, dtype=object, device=any_device).tolist() == expected.sum(1).tolist()
+    total, found = sg.marginals("ij,j", A, x, dtype=object, device=any_device)
     assert (total, found["j"].tolist()) == (expected.sum(), expected.sum(0).tolist())
 
 

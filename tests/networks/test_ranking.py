@@ -48,6 +48,12 @@ def test_steps_of_many_terms(count):
     assert_best(found, all_values(arguments, operator.add), count)
 
 
+def test_a_sum_that_is_made_in_stages():
+    rng = np.random.default_rng(0)
+    arguments = [rng.random((130, 130)), "ij", rng.random((130, 130)), "ji"]
+    assert_best(sg.best(*arguments, count=50, semiring="max_plus"), all_values(arguments, operator.add), 50)
+
+
 @pytest.mark.parametrize("limit", [None, 16 * 10 * 100 + 1500])
 def test_every_independent_set_is_listed(limit):
     arguments = graph_network(PETERSEN, np.array([0.0, 1.0]), np.array([[0.0, 0.0], [0.0, -math.inf]]))
