@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from semigemm.errors import DeviceError, ShapeError
 from semigemm.networks.model import Model
-from semigemm.networks.tree import Tree, network_of, whole_order
+from semigemm.networks.tree import Tree, is_for_components, network_of, whole_order
 from semigemm.planning.cuts import Cut, cut_to_fit, warn_if_costly
 from semigemm.planning.hypergraph import Groups
 from semigemm.planning.lowering import check_countable
@@ -72,10 +72,10 @@ def fitted(
     measured = partial(_measured, question, budget)
     commutes = (options.semiring or DEFAULT).commutative
     is_free = commutes and options.optimize in ("auto", True)  # whether the order is ours to choose
-    if is_free:
+    if is_free and is_for_components(model):
         whole = measured(Tree.of_components(model, kinds, question.chooses))
-    else:
-        order = whole_order(model, options.optimize, commutes)
+    else:  # the order of the same network as one statement, so that `explain` holds for every question
+        order = whole_order(model, "auto" if is_free else options.optimize, commutes)
         whole = measured(Tree.in_order(model, model.extents, order, question.chooses))
     check_countable("the network", max(step.form.terms for step in whole.tree.steps))
     limit = inf if options.memory_limit is None else options.memory_limit

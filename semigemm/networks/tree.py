@@ -8,6 +8,7 @@ from semigemm.networks.model import Model, Scope
 from semigemm.planning.hypergraph import Groups, Network
 from semigemm.planning.order import order_of_factors
 
+MANY_OPERANDS = 1000  # from which planning a network as one statement takes a second
 _BATCHES = (4096, 256, 16)  # few sizes, so that batches share their programs; each can be halved down to 1
 _LARGEST_BATCH = 1 << 22  # elements in the largest step of a batch
 _LEAST_SAVING = 1 << 16  # terms that summing a table beforehand must save
@@ -195,17 +196,27 @@ class Tree:
             self._add((roots[0],), self.output)
 
 
-def network_of(scopes: Sequence[Scope], output: Scope, extents: Sequence[int]) -> Network:
-    """What the search for an order needs. A label of length 1 joins nothing, so it is left out."""
-    names = {label: str(label) for scope in scopes for label in scope if extents[label] != 1}
+def network_of(
+    scopes: Sequence[Scope], output: Scope, extents: Sequence[int], kept_below: int = 0
+) -> Network:
+    """What the search for an order needs. Labels of length 1 are left out, but for the first `kept_below`."""
+    names = {x: str(x) for scope in scopes for x in scope if extents[x] != 1 or x < kept_below}
     inputs = [frozenset([names[label] for label in scope if label in names]) for scope in scopes]
     kept = frozenset(names[label] for label in output if label in names)
     return Network(inputs, kept, {name: extents[label] for label, name in names.items()})
 
 
+def is_for_components(model: Model) -> bool:
+    """Whether to order each component apart: the network is large, or has enough of them for a batch."""
+    return len(model.scopes) >= MANY_OPERANDS or len(_components(model)) >= _BATCHES[-1]
+
+
 def whole_order(model: Model, optimize: Any, commutative: bool) -> Groups:
-    """The order of all the operands at once."""
-    network = network_of(model.scopes, model.output, model.extents)
+    """The order of all the operands at once. A statement searches with every label, so this does too."""
+    is_like_statement = optimize == "auto" and len(model.scopes) < MANY_OPERANDS
+    network = network_of(
+        model.scopes, model.output, model.extents, len(model.labels) if is_like_statement else 0
+    )
     names = {str(label): str(number) for number, label in enumerate(model.labels)}
     return order_of_factors(network, optimize, commutative, names)
 

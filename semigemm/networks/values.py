@@ -11,10 +11,10 @@ from semigemm.networks.exact import exact_solver, exactly
 from semigemm.networks.fitting import Question
 from semigemm.networks.solver import Network, Solver, solver_for
 from semigemm.networks.tables import NUMBERS, Table
+from semigemm.networks.tree import MANY_OPERANDS
 from semigemm.notation.parsing import MOST_FACTORS
 from semigemm.runtime.options import Options
 
-MANY_OPERANDS = 1000  # from which planning a network as one statement takes a second
 _SMALL_STEP = 1 << 14  # terms, which take far less time than planning their step does
 
 
