@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from semigemm.errors import DeviceError, ShapeError
 from semigemm.networks.model import Model
-from semigemm.networks.tree import Tree, is_for_components, network_of, whole_order
+from semigemm.networks.orders import network_of, whole_order
+from semigemm.networks.tree import Tree, is_for_components
 from semigemm.planning.cuts import Cut, cut_to_fit, warn_if_costly
 from semigemm.planning.hypergraph import Groups
 from semigemm.planning.lowering import check_countable

@@ -114,7 +114,7 @@ class Residence(Library):
         return [found[id(array)] for array in arrays]
 
 
-residence: Callable[[Backend, Stream | None], Residence] = lru_cache(maxsize=64)(Residence)
+residence: Callable[..., Residence] = lru_cache(maxsize=64)(Residence)
 BY_TYPE[Resident] = Residence  # type: ignore[assignment]  # each array's signature has its own instance
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from semigemm.networks.model import Model, Scope
-from semigemm.planning.hypergraph import Groups, Network
+from semigemm.networks.orders import MANY_OPERANDS, components_of, network_of
+from semigemm.planning.hypergraph import Groups
 from semigemm.planning.order import order_of_factors
 
-MANY_OPERANDS = 1000  # from which planning a network as one statement takes a second
 _BATCHES = (4096, 256, 16)  # few sizes, so that batches share their programs; each can be halved down to 1
 _LARGEST_BATCH = 1 << 22  # elements in the largest step of a batch
 _LEAST_SAVING = 1 << 16  # terms that summing a table beforehand must save
@@ -196,29 +196,9 @@ class Tree:
             self._add((roots[0],), self.output)
 
 
-def network_of(
-    scopes: Sequence[Scope], output: Scope, extents: Sequence[int], kept_below: int = 0
-) -> Network:
-    """What the search for an order needs. Labels of length 1 are left out, but for the first `kept_below`."""
-    names = {x: str(x) for scope in scopes for x in scope if extents[x] != 1 or x < kept_below}
-    inputs = [frozenset([names[label] for label in scope if label in names]) for scope in scopes]
-    kept = frozenset(names[label] for label in output if label in names)
-    return Network(inputs, kept, {name: extents[label] for label, name in names.items()})
-
-
 def is_for_components(model: Model) -> bool:
     """Whether to order each component apart: the network is large, or has enough of them for a batch."""
-    return len(model.scopes) >= MANY_OPERANDS or len(_components(model)) >= _BATCHES[-1]
-
-
-def whole_order(model: Model, optimize: Any, commutative: bool) -> Groups:
-    """The order of all the operands at once. A statement searches with every label, so this does too."""
-    is_like_statement = optimize == "auto" and len(model.scopes) < MANY_OPERANDS
-    network = network_of(
-        model.scopes, model.output, model.extents, len(model.labels) if is_like_statement else 0
-    )
-    names = {str(label): str(number) for number, label in enumerate(model.labels)}
-    return order_of_factors(network, optimize, commutative, names)
+    return len(model.scopes) >= MANY_OPERANDS or len(components_of(model)) >= _BATCHES[-1]
 
 
 class _Part(NamedTuple):
@@ -231,7 +211,7 @@ class _Part(NamedTuple):
 
 def _parts(model: Model, kinds: Sequence[Hashable] | None) -> list[_Part]:
     alike: dict[Hashable, list[tuple[list[int], Scope]]] = {}
-    for component in _components(model):
+    for component in components_of(model):
         numbers: dict[int, int] = {}
         scopes = [tuple([numbers.setdefault(x, len(numbers)) for x in model.scopes[at]]) for at in component]
         output = tuple([numbers[label] for label in model.output if label in numbers])
@@ -251,23 +231,3 @@ def _parts(model: Model, kinds: Sequence[Hashable] | None) -> list[_Part]:
                 components, labels = zip(*found[start : (start := start + size)], strict=True)
                 parts.append(_Part(list(components), list(labels), groups))
     return parts
-
-
-def _components(model: Model) -> list[list[int]]:
-    """The operands of each part of the network that shares no label with the rest."""
-    holders: list[list[int]] = [[] for _ in model.extents]
-    for at, scope in enumerate(model.scopes):
-        for label in scope:
-            holders[label].append(at)
-    components, is_seen = [], [False] * len(model.scopes)
-    for start in range(len(model.scopes)):
-        if not is_seen[start]:
-            component, is_seen[start] = [start], True
-            for at in component:  # which grows
-                for label in model.scopes[at]:
-                    while holders[label]:
-                        if not is_seen[other := holders[label].pop()]:
-                            is_seen[other] = True
-                            component.append(other)
-            components.append(sorted(component))
-    return components

@@ -9,9 +9,9 @@ from semigemm.errors import ShapeError
 from semigemm.networks import tables
 from semigemm.networks.exact import exact_solver, exactly
 from semigemm.networks.fitting import Question
+from semigemm.networks.orders import MANY_OPERANDS
 from semigemm.networks.solver import Network, Solver, solver_for
 from semigemm.networks.tables import NUMBERS, Table
-from semigemm.networks.tree import MANY_OPERANDS
 from semigemm.notation.parsing import MOST_FACTORS
 from semigemm.runtime.options import Options
 
@@ -25,7 +25,7 @@ def tree_for(network: Network, options: Options) -> tuple[Solver, Sequence[Table
     count = len(network.operands)
     if options.has_long_elements or count > MOST_FACTORS:
         return solver_for(network, Question.EINSUM, options)
-    if count < MANY_OPERANDS or options.executor or options.device not in (None, "cpu"):
+    if count < MANY_OPERANDS or options.executor or not isinstance(options.device, str | None):
         return None
     if not all(map(_is_plain, network.operands)):
         return None
@@ -33,6 +33,8 @@ def tree_for(network: Network, options: Options) -> tuple[Solver, Sequence[Table
         solver, operands = solver_for(network, Question.WHOLE, options)
     except ShapeError:  # which a statement shows with carets
         return None
+    if solver.device == "cpu" and options.device not in (None, "cpu") and not solver.is_resident:
+        return None  # each step would copy its tables to the GPU and back
     is_light = sum(step.form.terms for step in solver.tree.steps) <= _SMALL_STEP * count
     return (solver, operands) if is_light and solver.fitted.fits else None
 

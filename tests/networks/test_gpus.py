@@ -129,6 +129,13 @@ def test_large_integers_in_large_tables_are_ranked_exactly(gpu):
     assert plain(ASKED["best"](*network, device=gpu)[0]) == [2**60 + 116] * 2
 
 
+def test_a_long_chain_of_host_arrays_is_copied_at_once(gpu, card):
+    chain = [x for at in range(1000) for x in (np.array([[0.0, 1.0], [at % 3, 0.0]]), [at, at + 1])]
+    total = sg.einsum(*chain, [0], semiring="max_plus", device=gpu)
+    assert total.tolist() == sg.einsum(*chain, [0], semiring="max_plus").tolist()
+    assert len(card.uploaded) <= 1
+
+
 def test_nothing_to_sum(gpu):
     assert plain(sg.marginals("i,j", np.ones(0), np.ones(2), device=gpu)) == (0, {"i": [], "j": [0, 0]})
 
