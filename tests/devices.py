@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,13 @@ import semigemm as sg
 ROOT = Path(__file__).parent.parent
 
 
+@cache
 def device_named(name):
+    if name == "large simulator":  # whose blocks hold warpgroups
+        from semigemm.cuda.backend import CudaBackend
+        from semigemm.cuda.simulator.clusters import HopperSimulator
+
+        return CudaBackend("cuda:simulator", HopperSimulator, shares_host_memory=True)
     if name != "simulator":
         return name
     from semigemm.cuda.backend import simulated

@@ -6,14 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from semigemm.cuda import binaries
 from semigemm.cuda.device import Device
-from semigemm.cuda.kernels.module import Geometry, Source
+from semigemm.cuda.kernels.module import MAP_WORDS, Geometry, Source, TensorMap
 from semigemm.errors import DeviceError
 from semigemm.runtime import forks
 
@@ -79,6 +79,7 @@ class Driver:
         self._has_pools = bool(_attribute(handle, "MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self._loading = threading.Lock()  # so that threads which want one kernel compile it once
         self._functions: dict[str, Any] = {}  # never unloaded, since a captured graph may hold any of them
+        self.tensor_map = lru_cache(1024)(self._encode)
 
     def call(self, name: str, *args: Any) -> Any:
         """A function of the driver, with the context current, and the caller's restored afterwards."""
@@ -125,6 +126,25 @@ class Driver:
         limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self.call("cuFuncSetAttribute", function, limit, self.device.shared_per_block)
         return function
+
+    def _encode(self, tensor: TensorMap, address: int) -> bytes:
+        """The tensor map of an array at an address. Its boxes are swizzled, with zeros past the edges."""
+        api, rank = self._api, len(tensor.extents)
+        encoded = self.call(
+            "cuTensorMapEncodeTiled",
+            api.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            rank,
+            address,
+            [*map(api.cuuint64_t, tensor.extents)],
+            [*map(api.cuuint64_t, tensor.strides)],
+            [*map(api.cuuint32_t, tensor.box)],
+            [api.cuuint32_t(1)] * rank,
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            api.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(encoded.getPtr(), 8 * MAP_WORDS)
 
     def allocate(self, size: int, stream: int) -> tuple[Any, int]:
         try:

@@ -7,17 +7,36 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from math import prod
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from semigemm.codegen.names import Names
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion import kernel as fused
+from semigemm.cuda.hopper import nested_grid, product
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
 from semigemm.cuda.kernels.limits import require_room
-from semigemm.cuda.kernels.module import Geometry, Grid, Source, compiled_source, written
-from semigemm.cuda.schedules import Batched, Generic, Mma, Nested, Schedule, Tiled, Windowed
+from semigemm.cuda.kernels.module import (
+    MAP_WORDS,
+    Geometry,
+    Grid,
+    Source,
+    TensorMap,
+    compiled_source,
+    written,
+)
+from semigemm.cuda.schedules import (
+    Batched,
+    Generic,
+    Mma,
+    Nested,
+    NestedWgmma,
+    Schedule,
+    Tiled,
+    Wgmma,
+    Windowed,
+)
 from semigemm.cuda.windows import grid as windowed
 from semigemm.errors import DeviceError
 from semigemm.planning.step import Step
@@ -29,9 +48,11 @@ FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
     Generic: (generic_grid.oriented, generic_grid.grid),
     Tiled: (blocks.oriented, tiled.grid),
     Mma: (blocks.oriented, mma.grid),
+    Wgmma: (blocks.oriented, product.grid),
     Batched: (batched.oriented, batched.grid),
     Windowed: (lambda step: step, windowed.grid),
     Nested: (lambda step: step, fused.grid),
+    NestedWgmma: (lambda step: step, nested_grid.grid),
 }
 """For each kind of schedule: how its family turns a step, and what it then launches."""
 
@@ -59,6 +80,12 @@ class Runner(Protocol):
     def wait(self, stream: int) -> None: ...
 
 
+class CopyEngine(Protocol):
+    """A `Runner` whose device can run `wgmma`."""
+
+    def tensor_map(self, tensor: TensorMap, address: int) -> bytes: ...
+
+
 class Kernel:
     """A grid, compiled when it first runs."""
 
@@ -80,6 +107,8 @@ class Kernel:
 class Launch:
     """Raises `Unfit` if the schedule cannot run the step on the device."""
 
+    copies_operands = False
+
     def __init__(self, step: Step, schedule: Schedule, device: Device, runner: Callable[[], Runner]) -> None:
         orient, _ = FAMILIES[type(schedule)]
         self.schedule, self._device, self._runner = schedule, device, runner
@@ -97,7 +126,8 @@ class Launch:
 
         partials = self._step.spec.buffers[len(step.buffers) :]
         sizes = (16 * ceil_div(outputs * splits * itemsize(dtype), 16) * (splits > 1) for dtype in partials)
-        *self._partials, self.scratch = accumulate(sizes, initial=0)
+        *self._partials, self._partial_bytes = accumulate(sizes, initial=0)
+        self.scratch = self._partial_bytes
         self.merger = self._merger(splits) if self.scratch else None
         parameters = "".join(PACKED[dtype] for dtype in step.spec.parameters)
         self._pack = struct.Struct(f"<{len(self._step.buffers)}q{parameters}").pack
@@ -124,14 +154,18 @@ class Launch:
             if (addresses[buffer] + offset) % size:
                 kernel = self._unaligned
         if self._partials:
-            _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
+            _owner, scratch = frame.allocate(self._partial_bytes) if self._partial_bytes else (None, 0)
             addresses += [scratch + offset for offset in self._partials]
         if self._parameters:
             addresses += [parameter_value(parameter, dtype, frame) for parameter, dtype in self._parameters]
         head = self._pack(*addresses)
         launch, tail = kernel.ready
+        if kernel.grid.maps:
+            encode, padding = cast(CopyEngine, self._runner()).tensor_map, bytes(-len(head) % (8 * MAP_WORDS))
+            maps = (encode(each, addresses[each.buffer] + each.offset) for each in kernel.grid.maps)
+            tail = b"".join([padding, *maps, tail])
         launch(head + tail, frame.stream)
-        if self.scratch:
+        if self._partial_bytes:
             self._merge(addresses, head, frame)
 
     def _merge(self, words: list[int], head: bytes, frame: Frame) -> None:

@@ -6,6 +6,7 @@ from math import prod
 from semigemm.errors import DeviceError
 
 WARP = 32  # on every CUDA device, and built into the instructions that warps run together
+WARPGROUP = 4 * WARP
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,26 @@ class Mma(_Checked):
 
 
 @dataclass(frozen=True)
+class Wgmma(_Checked):
+    """The tensor cores of compute capability 9.0, for plus-times in float16 and bfloat16."""
+
+    block: tuple[int, int] = (128, 256)  # 64 or 128 rows, by 64, 128 or 256 columns
+    stages: int = 4  # tiles of 64 terms in shared memory at once
+    cluster: int = 1  # blocks that share their loads of the right side: 1 or 2
+    resident: int = 1
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        """A warpgroup multiplies each 64 rows, and one more fetches for them."""
+        return WARPGROUP * (self.block[0] // 64 + 1)
+
+    def __str__(self) -> str:
+        cluster = f", clusters of {self.cluster}" if self.cluster > 1 else ""
+        return f"wgmma: block {_by(self.block)}, {self.stages} stages{cluster}{_split(self.splits)}"
+
+
+@dataclass(frozen=True)
 class Batched(_Checked):
     """Several whole small products in each block, which can therefore work in place."""
 
@@ -156,6 +177,25 @@ class Nested(_Checked):
 
 
 @dataclass(frozen=True)
+class NestedWgmma(Nested):
+    """A fused step whose inner product is of half floats, on the tensor cores of compute capability 9.0."""
+
+    block: tuple[int, int, int] = (256, 128, 64)
+    thread: tuple[int, int] = (2, 32)  # 2 or 4 rows, by a quarter of the block's columns
+    lanes: int = 4
+    tensor: bool = True
+    stages: int = 4  # tiles of columns in shared memory at once
+
+    @property
+    def threads(self) -> int:
+        """One more warpgroup fetches for those that score."""
+        return super().threads + WARPGROUP
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, wgmma in {self.stages} stages"
+
+
+@dataclass(frozen=True)
 class Team(_Checked):
     """A recurrence, each entry of whose batch is run by one thread, part of a warp, a warp or a block."""
 
@@ -192,7 +232,7 @@ class Strips(_Checked):
         return f"strips: {_counted(self.lanes, 'lane')} of {_counted(self.columns, 'column')}"
 
 
-Schedule = Tiled | Generic | Mma | Batched | Windowed | Nested
+Schedule = Tiled | Generic | Mma | Wgmma | Batched | Windowed | Nested
 SweepSchedule = Team | Cooperative | Strips
 
 

@@ -42,6 +42,7 @@ class Preferences:
     tune: bool = False
     progress: bool | None = None  # None: show a bar if it takes long
     may_wait: bool = True  # whether the host may wait for the device, to make a step faster
+    may_copy: bool = True  # whether a step may take memory for copies of its operands, to be faster
 
 
 class Launch(Protocol):

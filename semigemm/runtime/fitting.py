@@ -40,6 +40,10 @@ def fitted(stage: Stage, whole: Executable, settings: Settings) -> Executable:
     if needed > _NEGLIGIBLE:
         with suppress(DeviceError):  # a plan can be explained without its device
             free = _free(stage)
+    if needed > min(limit, free) and not stage.site.options.is_frugal:  # first do without copies for speed
+        site = replace(stage.site, options=replace(stage.site.options, is_frugal=True))
+        lean = Executable(whole.plan, site.backend, site.options.preferences)
+        return fitted(replace(stage, site=site), lean, settings)
     if delegated:
         _check_delegable(stage)
     divisible = stage.method.can_be_sliced and 0 not in stage.problem.extents.values() and whole.plan

@@ -36,6 +36,7 @@ class Options:
     tune: bool = False
     progress: bool | None = None
     is_step: bool = False  # no option, but set by `networks`: see `Problem.shared`
+    is_frugal: bool = False  # no option, but set by `fitting` where memory is short
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -59,10 +60,10 @@ class Options:
 
     @property
     def preferences(self) -> Preferences:
-        return Preferences(self.schedule, self.tune, self.progress, self.check)
+        return Preferences(self.schedule, self.tune, self.progress, self.check, not self.is_frugal)
 
 
-NAMES = tuple(field.name for field in fields(Options) if field.name != "is_step")
+NAMES = tuple(field.name for field in fields(Options) if field.name not in ("is_step", "is_frugal"))
 
 
 def is_object(dtype: Any) -> bool:

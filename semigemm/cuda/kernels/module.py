@@ -19,6 +19,7 @@ from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr
 
 PRIMITIVES = "semigemm.cuda.primitives"
+MAP_WORDS = 16  # the length of a tensor map, and a multiple of its alignment
 Words = dict[str, int | list[int]]
 Alignment = tuple[int, int, int]
 """A buffer, an offset into it in bytes, and the number that must divide the address there."""
@@ -47,6 +48,16 @@ class Geometry(NamedTuple):
     is_cooperative: bool = False  # whether blocks wait for one another, so that all must run at once
 
 
+class TensorMap(NamedTuple):
+    """What the copy engine is told of an array of half floats. Axes go from the contiguous one outwards."""
+
+    buffer: int
+    offset: int  # in bytes, from the buffer's address
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of every axis but the first
+    box: tuple[int, ...]  # the extents of what one copy moves
+
+
 @dataclass(frozen=True)
 class Grid:
     """A kernel and all of its launch that a step's layout decides."""
@@ -56,6 +67,7 @@ class Grid:
     shared: int  # bytes for each block
     words: Words
     alignments: tuple[Alignment, ...] = ()
+    maps: tuple[TensorMap, ...] = ()  # which hold addresses, so that each call puts them after its parameters
 
     @property
     def geometry(self) -> Geometry:
@@ -123,6 +135,7 @@ class Module(Body):
         self._buffers: set[int] = set()
         self._tables: dict[str, int] = {}  # the length of each
         self._passages = 0
+        self._first_table = len(spec.buffers) + len(spec.parameters)
 
     def buffer(self, number: int) -> str:
         """Declares that the body uses a buffer, and gives the name of the pointer to it."""
@@ -144,8 +157,16 @@ class Module(Body):
             self._tables[key] = length
         return name or key
 
+    def tensor_maps(self, names: Sequence[str]) -> None:
+        """Declares the words of `Grid.maps`, with a constant that says where each starts."""
+        assert not self._tables, "tensor maps come before tables"
+        first = self._first_table + -self._first_table % MAP_WORDS
+        starts = {name: first + at * MAP_WORDS for at, name in enumerate(names)}
+        self.define("where the words hold tensor maps", **starts)
+        self._first_table = first + len(names) * MAP_WORDS
+
     def _first_free_word(self) -> int:
-        return len(self.spec.buffers) + len(self.spec.parameters) + sum(self._tables.values())
+        return self._first_table + sum(self._tables.values())
 
     def values(self, roots: Iterable[Expr], known: Mapping[Expr, str] | None = None) -> list[str]:
         """The source of each expression. Form `n` is the variable `fn`."""

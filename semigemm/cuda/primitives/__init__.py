@@ -34,5 +34,6 @@ from numba.cuda.types import (  # noqa: E402, F401
 from semigemm.cuda.primitives.arithmetic import *  # noqa: E402, F403
 from semigemm.cuda.primitives.control import *  # noqa: E402, F403
 from semigemm.cuda.primitives.grid import *  # noqa: E402, F403
+from semigemm.cuda.primitives.hopper import *  # noqa: E402, F403
 from semigemm.cuda.primitives.memory import *  # noqa: E402, F403
 from semigemm.cuda.primitives.warp import *  # noqa: E402, F403

@@ -49,21 +49,43 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
     )
     nvvm.set_launch_bounds(kernel, module["LAUNCH_BOUNDS"])
     _close_loops(kernel)
-    return compiled.library.get_asm_str(cc=capability).replace(kernel.name, "kernel")
+    ptx = compiled.library.get_asm_str(cc=capability).replace(kernel.name, "kernel")
+    return _for_hopper(ptx, module.get("CLUSTER_BLOCKS", 1)) if "wgmma." in ptx else ptx
+
+
+def _for_hopper(ptx: str, cluster: int) -> str:
+    """Says what Numba cannot: that only sm_90 runs this, the alignment of maps, and the cluster's size."""
+    ptx = ptx.replace(".target sm_90", ".target sm_90a").replace(
+        ".param .align 8 .b8", ".param .align 64 .b8"
+    )
+    return ptx.replace(".maxntid", f".reqnctapercluster {cluster}, 1, 1\n.maxntid") if cluster > 1 else ptx
 
 
 def to_cubin(ptx: str, capability: tuple[int, int]) -> bytes:
     """The machine code."""
-    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    options, kind, code = ["-arch=sm_{}{}".format(*capability)], nvjitlink.InputType.PTX, ptx.encode()
+    if ".target sm_90a" in ptx:
+        options, kind, code = ["-arch=sm_90a", "-lto"], nvjitlink.InputType.LTOIR, _as_whole_program(ptx)
+    linker = nvjitlink.create(len(options), options)
     try:
-        text = ptx.encode()
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.add_data(linker, kind, code, len(code), "kernel")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
         return bytes(cubin)
     finally:
         nvjitlink.destroy(linker)
+
+
+def _as_whole_program(ptx: str) -> bytes:
+    """The PTX as the text of a module for link-time optimisation, which is assembled as a whole program.
+
+    The linker assembles plain PTX as one unit among several. It then ignores `setmaxnreg`, and a division
+    becomes a call to another unit, which makes a kernel wait for each `wgmma` before it starts the next.
+    """
+    module = cuda_target.target_context.create_module("kernel")
+    text = ptx.partition(".address_size 64")[2].replace('"', r"\22").replace("\n", r"\0A")
+    return nvvm.compile_ir(f'{module}\nmodule asm "{text}"', arch="compute_90a", **{"gen-lto": None})
 
 
 def _close_loops(kernel: ir.Function) -> None:

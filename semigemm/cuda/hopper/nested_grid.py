@@ -1,0 +1,140 @@
+"""Checks the limits of a fused schedule on `wgmma`, and makes its kernel and its grid."""
+
+from dataclasses import replace
+
+from semigemm.cuda.device import Device
+from semigemm.cuda.fusion import kernel as on_mma
+from semigemm.cuda.fusion.outer import Outer
+from semigemm.cuda.fusion.scores import half_dtype
+from semigemm.cuda.fusion.tensors import half_product_dtype
+from semigemm.cuda.fusion.tiles import Span
+from semigemm.cuda.hopper.nested import NestedKernel
+from semigemm.cuda.hopper.operands import TERMS, mapped
+from semigemm.cuda.hopper.outer import WgmmaOuter
+from semigemm.cuda.hopper.ring import registers_for
+from semigemm.cuda.kernels.axes import Table
+from semigemm.cuda.kernels.blocks import VECTOR
+from semigemm.cuda.kernels.limits import require
+from semigemm.cuda.kernels.module import Grid, Words, registers_of
+from semigemm.cuda.schedules import Nested, NestedWgmma
+from semigemm.planning.fusion.fused import Fused, FusedSpec
+from semigemm.planning.step import Step
+from semigemm.scalar.affine import ceil_div
+
+
+def grid(step: Step, schedule: NestedWgmma, device: Device, splits: bool, aligned: bool) -> Grid:
+    assert isinstance(step, Fused)
+    _check(step, schedule, device)
+    if not aligned:  # the copy engine cannot start at this call's addresses
+        like = Nested(
+            (64, 64, 64), (2, 16), 4, schedule.channels, schedule.spread, True, splits=schedule.splits
+        )
+        return on_mma.grid(step, like, device, splits, aligned)
+    spec, layout, table = step.spec, step.layout, Table.holding(step, len(step.spec.forms))
+    plain, rows = (
+        replace(schedule, splits=1),
+        Span("M", "m0", schedule.block[0], table if layout.rows[1:] else None),
+    )
+    words = _words(step, schedule, table)
+    right, right_map, right_words = mapped(
+        step, "right", spec.products[0].right[0], schedule.block[1], layout.depth, step.depths
+    )
+    outer, maps, words = Outer(spec, plain, rows, splits), [right_map], words | right_words
+    if spec.has_channels:
+        values, values_map, values_words = mapped(
+            step, "values", spec.right[0], schedule.channels, layout.columns, layout.depth
+        )
+        outer, maps, words = (
+            WgmmaOuter(spec, plain, rows, splits, values=values),
+            [*maps, values_map],
+            words | values_words,
+        )
+    kernel = NestedKernel(spec, plain, table, right, outer)
+    tiles, blocks = turns(step, schedule, device)
+    words |= Words(TILES=tiles, BLOCKS=blocks)
+    alignments = tuple((each.buffer, each.offset, VECTOR) for each in maps)
+    shared = kernel.ring.size + kernel.ring.barrier_bytes
+    return Grid(kernel, (blocks, schedule.splits), shared, words, alignments, tuple(maps))
+
+
+def keeps_rows(step: Fused) -> bool:
+    """Whether every entry of the batch has the same rows, as every document has the same queries."""
+    form = step.spec.products[0].left[0].args[0].value
+    return bool(step.layout.batch) and not any(axis.strides[form] for axis in step.layout.batch)
+
+
+def turns(step: Fused, schedule: NestedWgmma, device: Device) -> tuple[int, int]:
+    """The tiles of rows and channels, and the blocks that take turns at them."""
+    batches, rows, channels, _ = step.layout.sizes
+    each = ceil_div(rows, schedule.block[0]) * ceil_div(channels, schedule.channels)
+    require(batches * each < 2**30, f"it takes fewer than {2**30:,} tiles")
+    blocks = min(batches * each, max(device.multiprocessors // schedule.splits, 1))
+    if keeps_rows(step):  # then a block that always has the same rows reads them once
+        blocks = blocks // each * each or each
+    return batches * each, blocks
+
+
+def _check(step: Fused, schedule: NestedWgmma, device: Device) -> None:
+    spec, (height, width, depth), thread = step.spec, schedule.block, schedule.thread
+    require(device.capability == (9, 0), "it needs compute capability 9.0")
+    is_product = len(spec.products) == 1 and half_dtype(spec, 0) and spec.z[0].dtype == "float32"
+    require(is_product, "it takes only one inner product, of float16 or bfloat16 arrays")
+    require(not spec.ranking and not spec.reach, "it takes no top-k, and no range that depends on the row")
+    if spec.has_channels:
+        require(
+            half_product_dtype(spec) and not spec.own,
+            "with channels, it needs a second product of half floats",
+        )
+        require(schedule.spread and schedule.channels in (64, 128), "it spreads 64 or 128 channels")
+    else:
+        require(schedule.channels == 1 and not schedule.spread, "this step has no channels to spread")
+    require(schedule.tensor and schedule.lanes == 4, "tensor cores need 4 lanes")
+    require(
+        width in (64, 128, 256) and thread[1] == width // 4,
+        "a thread scores a quarter of 64, 128 or 256 columns",
+    )
+    consumers, rest = divmod(height, 32 * thread[0])
+    require(
+        thread[0] in (2, 4) and not rest and consumers <= 4,
+        "it has up to 4 warpgroups, of 2 or 4 rows a thread",
+    )
+    require(
+        depth % TERMS == 0 and depth >= step.depths[0].extent,
+        "its depth is a multiple of 16 that holds all terms",
+    )
+    require(
+        schedule.stages >= 2 and schedule.resident == 1, "it needs at least 2 stages, and 1 resident block"
+    )
+    needed, limit = registers(spec, schedule), registers_for(consumers)
+    require(needed < limit, f"a thread's tiles need {needed} registers, and it has {limit}")
+
+
+def registers(spec: FusedSpec, schedule: NestedWgmma) -> int:
+    """Those of a thread's rows, scores, states and values."""
+    height, width = schedule.thread
+    states = schedule.channels // 4 if spec.has_channels else registers_of(spec.accumulator.state)
+    return height * (schedule.block[2] // 8 + width + states + registers_of(spec.x))
+
+
+def _words(step: Fused, schedule: NestedWgmma, table: Table) -> Words:
+    """The sizes, and each form's origin and strides."""
+    layout, width = step.layout, schedule.block[1]
+    _, m, channels, n = layout.sizes
+    words: Words = {"M": m, "N": n, "C": channels, "K0": step.depths[0].extent}
+    words["TILES_DOWN"], words["TILES_ACROSS"] = (
+        ceil_div(m, schedule.block[0]),
+        ceil_div(channels, schedule.channels),
+    )
+    words["SPAN"] = ceil_div(n, width * schedule.splits) * width
+    for form, origin in enumerate(layout.origins):
+        words[f"F{form}"] = origin
+        for letter, group in {
+            "M": layout.rows,
+            "N": layout.depth,
+            "C": layout.columns,
+            "K0": step.depths,
+        }.items():
+            words[f"F{form}_{letter}"] = (
+                group[-1].strides[form] if group and form < len(group[-1].strides) else 0
+            )
+    return words | table.words(BATCH=layout.batch, ROW=layout.rows)
