@@ -91,7 +91,8 @@ class _Member(Block):
 
     def __init__(self, cluster: "_Cluster", position: tuple[int, int], code: CodeType) -> None:
         super().__init__(cluster.geometry.shared)
-        self.cluster, self.cuda.blockIdx.x, self.cuda.blockIdx.y = cluster, *position
+        self.cluster = cluster
+        self.cuda.blockIdx.x, self.cuda.blockIdx.y = position
         self.barriers: dict[int, hopper.Barrier] = {}
         self._unpublished: dict[int, hopper.Barrier] = {}
         self.names |= {name: getattr(self, name) for name in _AT_ONCE.split()}
