@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 
+from semigemm.planning.digits import digits
 from semigemm.planning.lowering import Operands, expanded, flat
 from semigemm.planning.nest import Nest
 from semigemm.planning.rows.rows import COLUMN, ENTRY, LAYER, ROW, Rows, RowsSpec
@@ -114,14 +114,8 @@ class Slots(Operands):
 
     def count(self, variable: Expr, extents: dict[str, int]) -> None:
         """Makes these indices the digits of a variable, the last being the fastest."""
-        names = list(extents)
-        for at, name in enumerate(names):
-            digit, inner = variable, prod(extents[each] for each in names[at + 1 :])
-            if names[at + 1 :]:
-                digit = apply("quot", digit, self._parameter(("inside", name), "int64", inner))
-            if at:
-                digit = apply("rem", digit, self._parameter(("extent", name), "int64", extents[name]))
-            self._digits[name] = digit
+        inner = [self._parameter(("extent", name), "int64", n) for name, n in list(extents.items())[1:]]
+        self._digits.update(zip(extents, digits(variable, inner), strict=False))
 
     def lower(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
         forms = {expr: form for expr, form in affine_parts(roots).items() if expr.op != "const"}
@@ -138,8 +132,8 @@ class Slots(Operands):
     def _form(self, expr: Expr, form: Affine) -> Expr:
         if not form.coefficients:
             return self._parameter(expr, "int64", form.constant)
-        digits = [self._digits[name] for name in form.coefficients]
-        return self._sum(expr, digits, list(form.coefficients.values()), form.constant)
+        indices = [self._digits[name] for name in form.coefficients]
+        return self._sum(expr, indices, list(form.coefficients.values()), form.constant)
 
     def _load(self, load: Expr, subscripts: list[Expr]) -> Expr:
         array = load.value

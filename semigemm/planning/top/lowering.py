@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from math import prod
 
+from semigemm.planning.digits import digits
 from semigemm.planning.lowering import flat, lower
 from semigemm.planning.nest import Nest, Write
 from semigemm.planning.step import Axis, Store
@@ -76,11 +77,8 @@ def expanded_ranking(ranking: Ranking) -> Ranking:
 
 def digits_of(number: Expr, extents: Mapping[str, int]) -> dict[str, Expr]:
     """The value of each index at this turn of loops that have these extents, the outermost first."""
-    digits, names = {}, list(extents)
-    for name in reversed(names[1:]):
-        extent = cast(size(f"{name}.extent", max(1, extents[name])), number.dtype)
-        digits[name], number = apply("rem", number, extent), apply("quot", number, extent)
-    return {names[0]: number, **digits}
+    inner = [cast(size(f"{name}.extent", max(1, n)), number.dtype) for name, n in list(extents.items())[1:]]
+    return dict(zip(extents, digits(number, inner), strict=True))
 
 
 def _within_limits(nest: Nest) -> tuple[Nest, Expr]:
@@ -96,9 +94,9 @@ def _within_limits(nest: Nest) -> tuple[Nest, Expr]:
     start = reduce(lambda a, b: apply("max", a, b), limits.starts, first)
     stop = reduce(lambda a, b: apply("min", a, b), limits.stops, limit)
     others = cast(size("other terms", prod(list(extents.values())[1:])), "int64")
-    digits = digits_of(cast(index(_FLAT), "int64"), extents)
-    digits[limits.name] = apply("add", start, digits[limits.name])
-    term = substitute(nest.term, {index(name): at for name, at in digits.items()})
+    values = digits_of(cast(index(_FLAT), "int64"), extents)
+    values[limits.name] = apply("add", start, values[limits.name])
+    term = substitute(nest.term, {index(name): at for name, at in values.items()})
     flattened = {**nest.extents, _FLAT: nest.volume(nest.reduced)}
     count = apply("mul", apply("sub", stop, start), others)
     return replace(nest, extents=flattened, reduced=(_FLAT,), term=term, valid=const(True)), count
@@ -112,12 +110,7 @@ class Parameters:
 
     def digits(self, number: Expr, axes: Sequence[Axis]) -> list[tuple[Axis, Expr]]:
         """Each loop, with its index at this turn of them all."""
-        digits = []
-        for axis in reversed(axes[1:]):
-            extent = self.new(axis.extent)
-            digits.append((axis, apply("rem", number, extent)))
-            number = apply("quot", number, extent)
-        return [*((axis, number) for axis in axes[:1]), *reversed(digits)]
+        return list(zip(axes, digits(number, [self.new(axis.extent) for axis in axes[1:]]), strict=False))
 
     def form(self, form: int, origin: int, digits: Sequence[tuple[Axis, Expr]]) -> Expr:
         """A stride of 0 or 1 is a constant, so that kernels can tell a broadcast or a contiguous load."""
