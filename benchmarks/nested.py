@@ -117,11 +117,16 @@ def max_sim(queries: int, words: int, documents: int, length: int, d: int, devic
 
 
 def attention(heads: int, length: int, d: int, device: str, dtype: torch.dtype = torch.float16) -> Job:
-    """The weights are a statement of their own, so they are rounded to the dtype, as PyTorch's are."""
+    """The weights are a statement of their own, so they are rounded to the dtype, as PyTorch's are.
+
+    The keys are centred. An offset changes no weight, but it must then cancel out of the gradient for `q`,
+    and in half floats that leaves no correct digit, in PyTorch either.
+    """
+    operands = _random(device, dtype, **dict.fromkeys("qkv", (heads, length, d)))
     return Job(
         "S[h,i,j] := q[h,i,c] * k[h,j,c]; (logsumexp) Z[h,i] := S[h,i,j];"
         "P[h,i,j] := exp(S[h,i,j] - Z[h,i]); o[h,i,e] := P[h,i,j] * v[h,j,e]",
-        _random(device, dtype, **dict.fromkeys("qkv", (heads, length, d))),
+        operands | {"k": operands["k"] - operands["k"].mean()},
         lambda *qkv: torch.nn.functional.scaled_dot_product_attention(*(x[None] for x in qkv), scale=1)[0],
         heads * length**2,
         d,
@@ -134,14 +139,25 @@ def with_backward(job: Job, count: int) -> Case:
     program = sg.compile(job.text)
     tracked = {name: x.detach().requires_grad_() for name, x in list(job.operands.items())[:count]}
 
-    def call() -> tuple[Tensor, ...]:
+    def call(seed_for: Callable[[Tensor], Tensor] = torch.ones_like) -> tuple[Tensor, ...]:
         output = program(**job.operands | tracked)
-        return torch.autograd.grad(output, list(tracked.values()), torch.ones_like(output))
+        return torch.autograd.grad(output, list(tracked.values()), seed_for(output))
+
+    def first_row(output: Tensor) -> Tensor:
+        return torch.cat([torch.ones_like(output[:1]), torch.zeros_like(output[1:])])
 
     def check(gradients: tuple[Tensor, ...]) -> bool:
-        row, *others = map(Tensor.double, job.rows(0))
-        (expected,) = torch.autograd.grad(job.plain(row.requires_grad_(), *others).sum(), row)
-        return close(gradients[0][:1], expected, 0.1 if gradients[0].element_size() == 2 else 1e-3)
+        """Compares the gradients of the output's first row with PyTorch's in float64."""
+        is_half, operands = gradients[0].element_size() == 2, [x.double() for x in job.rows(0)]
+        if job.is_batched:
+            found = [gradient[:1] for gradient in gradients]
+        elif is_half:  # rounding changes some winners, which only the first gradient averages away
+            found = [gradients[0][:1]]
+        else:
+            found = [gradients[0][:1], *call(first_row)[1:]]
+        wanted = [x.requires_grad_() for x in operands[: len(found)]]
+        expected = torch.autograd.grad(job.plain(*operands).sum(), wanted)
+        return all(close(*pair, 0.1 if is_half else 1e-3) for pair in zip(found, expected, strict=True))
 
     note = f"gradients for {', '.join(tracked)}"
     return Case(call, check, peers={"forward": job.call()}, targets=[Target(0.25, of="forward")], note=note)
