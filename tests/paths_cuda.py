@@ -67,6 +67,7 @@ FUSED_PATHS = {
     "fused": Nested(block=(8, 16, 32), thread=(1, 2), lanes=4, channels=2),
     "fused in chunks": Nested(block=(32, 8, 4), thread=(2, 4), lanes=2, splits=2),
     "fused, spread": Nested(block=(16, 16, 32), thread=(2, 2), lanes=8, channels=16, spread=True),
+    "fused, a thread a row": Nested(block=(64, 8, 8), thread=(2, 4), lanes=1, channels=3, splits=2),
     "fused mma": Nested(block=(32, 32, 64), thread=(2, 4), lanes=4, channels=2, tensor=True),
     "fused mma in chunks": Nested((32, 16, 16), (4, 4), 4, channels=4, spread=True, tensor=True, splits=2),
     "fused mma twice": Nested((32, 32, 32), (4, 4), 4, channels=32, spread=True, tensor=True, splits=2),

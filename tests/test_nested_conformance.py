@@ -3,9 +3,12 @@
 Without `--full`, each case runs on one path of the CPU and on one of the simulator.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from semigemm.cuda import Nested
 from tests import paths_cpu, paths_cuda
 from tests.devices import On, assert_same, device_named
 from tests.nested import CASES, fused_steps
@@ -30,6 +33,13 @@ def matrix():
                 yield pytest.param(device, path, name, marks=marks + [pytest.mark.full] * (path != usual))
 
 
+def holding(schedule, depth):
+    """The schedule, with tiles that hold a product this deep if it takes several passes over each."""
+    if not isinstance(schedule, Nested) or schedule.pass_columns == schedule.block[1]:
+        return schedule
+    return replace(schedule, block=(*schedule.block[:2], max(schedule.block[2], 1 << depth.bit_length())))
+
+
 def laid_out(array, layout):
     """The array in row-major order, in column-major order, or reversed and strided."""
     if layout == 2:
@@ -42,13 +52,13 @@ def laid_out(array, layout):
 @pytest.mark.parametrize(("device", "path", "name"), list(matrix()))
 def test_fused_paths(device, path, name, request):
     case, on = CASES[name], On(device_named(device))
-    options = {"semiring": case.semiring, "schedule": PATHS[device][path]}
     is_quick = not request.config.getoption("--full") and device != "cuda"
     turn = list(CASES).index(name)
     sizes = (
         [SIZES[(0, 1, 3)[turn % 4 % 3]]] if is_quick else SIZES if device == "simulator" else [*SIZES, LONG]
     )
     for at, each in enumerate(sizes):
+        options = {"semiring": case.semiring, "schedule": holding(PATHS[device][path], each["k"])}
         operands = {key: laid_out(x, (turn + at) % 3) for key, x in case.operands(each, at).items()}
         assert len(fused_steps(case.text, case.given(operands), device=on.device, **options)) == case.fused
         found = on.contract(case.text, **case.given(operands), **options)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 
 from semigemm.passes.blocks import BetterStored, embedded, large_statements
+from semigemm.passes.riders import with_riders
 from semigemm.passes.siblings import with_siblings_joined
 from semigemm.problem.graph import Either, Graph, Statement
 from semigemm.problem.problem import Problem
@@ -24,15 +25,16 @@ def fused(graph: Graph, large: int, is_forced: bool, fuses: Callable[[Problem], 
     """The graph with every temporary of over `large` bytes fused, and the others for which that pays.
 
     With `is_forced`, it pays for any. The result is None if nothing would be fused, or if a reader of a large
-    temporary would need blocks. Siblings share one pass, if that pass is fused.
+    temporary would need blocks. Siblings and riders share one pass, if that pass is fused.
     """
     makers = large_statements(graph, 0 if is_forced else min(large, _LEAST_SIZE))
     together = with_siblings_joined(graph, {array.name for maker in makers for array in maker.makes})
     if len(together.statements) < len(graph.statements):
         found = _fused(together, large, is_forced, fuses)
         if found and all(problem.inner for problem in found.problems if isinstance(problem.algebra, Joint)):
-            return found
-    return _fused(graph, large, is_forced, fuses)
+            return with_riders(found, fuses)
+    found = _fused(graph, large, is_forced, fuses)
+    return found and with_riders(found, fuses)
 
 
 def _fused(graph: Graph, large: int, is_forced: bool, fuses: Callable[[Problem], bool]) -> Graph | None:

@@ -23,19 +23,19 @@ def with_siblings_joined(graph: Graph, temporaries: Collection[str]) -> Graph:
     """The graph in which each group of siblings is one statement, in the place of its last."""
     statements: list[Statement] = []
     groups: dict[Hashable, list[Problem]] = {}
-    joined: dict[Hashable, Problem] = {}  # the statement that stands for each group so far
+    standing: dict[Hashable, Problem] = {}  # the statement that stands for each group so far
     for statement in graph.statements:
         # A group takes no more members once this statement keeps it from moving later.
-        for key in [key for key, group in joined.items() if _must_precede(group, statement)]:
-            del groups[key], joined[key]
+        for key in [key for key, group in standing.items() if _must_precede(group, statement)]:
+            del groups[key], standing[key]
         if isinstance(statement, Problem) and (key := _kinship(statement, temporaries)):
             if 0 < len(groups.get(key, ())) < _MOST_SIBLINGS:
-                statements.remove(joined[key])
+                statements.remove(standing[key])
                 groups[key].append(statement)
-                statement = _joined(groups[key])
+                statement = joined(groups[key])
             else:
                 groups[key] = [statement]
-            joined[key] = statement
+            standing[key] = statement
         statements.append(statement)
     return Graph(tuple(statements), graph.outputs)
 
@@ -60,7 +60,7 @@ def _kinship(problem: Problem, temporaries: Collection[str]) -> Hashable:
     checked = (x for check in problem.checks for x in (check.condition, check.witness) if x)
     if not set(indices_in([*problem.expressions, problem.arrives, *checked])) <= set(loops):
         return None  # a stage of a network checks the whole network's ranges
-    own = _renamed(problem, [str(at) for at in range(len(loops))])
+    own = renamed(problem, [str(at) for at in range(len(loops))])
     scores = frozenset(load for load in own.loads if load.value.name in temporaries)
     if len(indices_in(scores)) != len(loops):
         return None
@@ -68,9 +68,10 @@ def _kinship(problem: Problem, temporaries: Collection[str]) -> Hashable:
     return scores, valid, own.arrives, own.subscripts, ranges, own.outputs[0].shape, own.algebra.dtypes
 
 
-def _joined(siblings: Sequence[Problem]) -> Problem:
+def joined(siblings: Sequence[Problem]) -> Problem:
+    """The statement that has a field for each sibling, over the first one's indices."""
     first = siblings[0]
-    members = [_renamed(each, (*first.free, *first.reduced)) for each in siblings]
+    members = [renamed(each, (*first.free, *first.reduced)) for each in siblings]
     reducers = tuple(filter(None, (reducer_of(each.algebra) for each in members)))
     algebra = joint(reducers, first.algebra.dtypes[0])
     terms = [multiplied(each.algebra, each.factors) for each in members]
@@ -91,13 +92,13 @@ def _joined(siblings: Sequence[Problem]) -> Problem:
     )
 
 
-def _renamed(problem: Problem, names: Sequence[str]) -> Problem:
+def renamed(problem: Problem, names: Sequence[str]) -> Problem:
     """The problem with these names for its free and its reduced indices, and sizes named by their values."""
     new = dict(zip((*problem.free, *problem.reduced), names, strict=True))
 
     def visit(expr: Expr, args: list[Expr]) -> Expr:
         if expr.op == "index":
-            return index(new[expr.value])
+            return index(new.get(expr.value, expr.value))
         return size(str(expr.value[1]), expr.value[1]) if expr.op == "size" else rebuilt(expr, args)
 
     return replace(

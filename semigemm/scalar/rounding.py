@@ -11,7 +11,7 @@ from semigemm.scalar.build import apply, cast, rebuilt, where
 from semigemm.scalar.expr import Expr, fold, is_load, var
 
 _SUMS = ("add", "sub", "logaddexp")
-_NO_PRODUCT = ("load", "const", "scalar", "var", "cast", *_SUMS)  # these never end in a multiplication
+_NO_PRODUCT = ("load", "const", "scalar", "var", "cast", "div", *_SUMS)  # none ends in an inexact product
 _TOTAL = var("s1", "float64")  # of `log_sum_exp`, which lies between 1 and the count of terms
 
 

@@ -12,6 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KernelDensity, NearestNeighbors
 
+from semigemm.cuda import Nested
 from tests.devices import assert_same
 from tests.nested import SQUARES, fused_steps
 
@@ -21,9 +22,11 @@ EVEN, ODD = DIGITS[::2], DIGITS[1::2]
 
 @pytest.fixture
 def fused(on):
+    schedule = Nested((64, 128, 64)) if on.device == "cuda" else None  # which may run so few rows in blocks
+
     def run(text, call=on.contract, **operands):
-        assert fused_steps(text, operands, device=on.device)
-        return call(text, **operands)
+        assert fused_steps(text, operands, device=on.device, schedule=schedule)
+        return call(text, **operands, schedule=schedule)
 
     return run
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import logsumexp
 
 from tests.devices import On, assert_same, device_named, whole_numbers
-from tests.nested import SQUARES, fused_steps, squares, without_fusion
-from tests.test_nested_conformance import PATHS
+from tests.nested import DOTS, SQUARES, fused_steps, squares, without_fusion
+from tests.test_nested_conformance import PATHS, holding
 from tests.top.reference import ranked
 
 NEAREST = SQUARES + "(min) d[i] := D[i,j]; (argmin) at[i] := D[i,j]; return d, at"
@@ -22,7 +22,7 @@ def paths():
 @pytest.fixture(params=list(paths()))
 def forced(request):
     """Runs a program on one path, having made sure that it is fused there."""
-    device, schedule = request.param
+    device, schedule = request.param[0], holding(request.param[1], 12)
     on = On(device_named(device))
 
     def run(text, **operands):
@@ -87,3 +87,31 @@ def test_division_by_a_constant_is_correctly_rounded(forced):
     text = "S[i,j] := X[i,k] * Y[j,k]; (max 12) q[i,r] := S[i,j] / e"
     for divisor in np.array([0.3, -7, 2 - 2**-23, 1e-11, 1e-42, 3e38, 0], "f4"):
         assert_same(forced(text, X=x, Y=y, e=divisor), ranked(x @ y.T / divisor, 12, "max")[0])
+
+
+@pytest.mark.parametrize("slope", [0.5, 40, -40])
+def test_a_log_sum_is_right_whether_its_terms_creep_up_or_leap(forced, slope):
+    x, y = whole_numbers(0, 3, 2, dtype="f4"), whole_numbers(1, 70, 2, dtype="f4")
+    g = slope * np.arange(70, dtype="f4")
+    found = forced(SQUARES + "(logsumexp) f[i] := (g[j] - D[i,j]) / 4", X=x, Y=y, g=g)
+    assert_same(found, logsumexp((g - squares(x, y)).astype("f8") / 4, 1), tolerance=1e-6)
+
+
+@np.errstate(all="ignore")
+def test_the_exponentials_of_a_sum_are_within_5_ulp_over_their_whole_range(forced):
+    """Each row has one term that is not zero."""
+    powers = [*np.linspace(-104, 88.7, 57), 0, -0.0, 89, 200, -200, 3e38, -3e38, np.inf, -np.inf, np.nan]
+    x, y = np.array([powers, np.zeros_like(powers)], "f4").T, np.array([[1, 0], [1, 0]], "f4")
+    for sign, spelt in ((1, ""), (-1, "-")):
+        found = forced(DOTS + f"y[i] := where(j == 0, exp({spelt}S[i,j]), 0)", X=x, Y=y)
+        expected = np.exp(sign * x[:, 0].astype("f8")).astype("f4")
+        np.testing.assert_allclose(found, expected, rtol=5 * 2.0**-24, atol=2.0**-149)
+
+
+@np.errstate(all="ignore")
+def test_quotients_in_a_sum_are_correctly_rounded_too(forced):
+    x = np.array([[1, 0], [1.7, 0], [0, 0], [3e-39, 0], [1e30, 0], [-np.inf, 0]], "f4")
+    y = np.array([[1.3, 0]] * 17, "f4")
+    for rows, divisor in ((x[:2], 0.3), (x, 0.3), (x, 1e-42)):
+        found = forced(DOTS + "q[i] := where(j == 0, S[i,j] / e, 0)", X=rows, Y=y, e=np.float32(divisor))
+        assert_same(found, rows[:, 0] * y[0, 0] / np.float32(divisor))

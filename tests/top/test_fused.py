@@ -7,7 +7,7 @@ import torch
 import semigemm as sg
 from tests.devices import On, assert_same, device_named, whole_numbers
 from tests.nested import DOTS, SQUARES, fused_steps, squares
-from tests.test_nested_conformance import PATHS
+from tests.test_nested_conformance import PATHS, holding
 from tests.top.reference import awkward, ranked
 
 NEAREST = SQUARES + "(min $n) d[i,r] := D[i,j]"
@@ -69,12 +69,13 @@ def matrix():
 @pytest.mark.parametrize(("device", "path", "case"), list(matrix()))
 @np.errstate(all="ignore")
 def test_fused_paths(device, path, case, request):
-    on, schedule = On(device_named(device)), PATHS[device][path]
+    on = On(device_named(device))
     listed = SIZES[:3] if device == "simulator" else SIZES
     if device != "cuda" and not request.config.getoption("--full"):
         listed = [listed[CASES.index(case) % 2]] if device == "simulator" else [listed[0], listed[-1]]
     for *sizes, count in listed:
         text, operands, expected = case(*sizes)
+        schedule = holding(PATHS[device][path], sizes[-1])
         assert len(fused_steps(text, operands | {"n": count}, device=on.device, schedule=schedule)) == 1
         values, winners = on.argcontract(text, **operands, n=count, schedule=schedule)
         assert_same((values, winners["j"]), expected(count))
@@ -83,7 +84,8 @@ def test_fused_paths(device, path, case, request):
 @pytest.mark.parametrize(("count", "steps"), [(10, 1), (64, 1), (65, 0)])
 def test_up_to_64_ranks_are_fused(device, count, steps):
     operands = {"X": np.zeros((20_000, 8), "f4"), "Y": np.zeros((20_000, 8), "f4"), "n": count}
-    assert len(fused_steps(NEAREST, operands, device=device)) == steps
+    schedule = next(iter(PATHS[device].values()))  # since blocks may be faster for many ranks
+    assert len(fused_steps(NEAREST, operands, device=device, schedule=schedule)) == steps
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(10, 60_000), (60_000, 16)])

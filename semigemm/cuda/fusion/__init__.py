@@ -5,7 +5,7 @@
                                                  and folds them into the states of its own rows
     merge the states of the LANES threads that share a row, and store
 
-`outline` has that outline, `scores` the products, and `outer` the outer reduction, of which `ranks` and
-`tensors` are variants. `tiles` and `shares` say how values reach a block and a thread. `quotients` divides by
-a constant. `kernel` puts those together for a schedule, and `choice` picks the schedule.
+`outline` has that outline, `scores` the products, and `outer` the outer reduction, of which `screens`,
+`ranks` and `tensors` have variants. `tiles` and `shares` say how values reach a block and a thread.
+`quotients` divides by a constant. `kernel` puts those together for a schedule, and `choice` picks one.
 """

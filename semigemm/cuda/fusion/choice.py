@@ -9,6 +9,7 @@ from math import prod
 from semigemm.cuda import costs
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion.kernel import grid
+from semigemm.cuda.fusion.outer import Outer
 from semigemm.cuda.fusion.outline import FusedKernel
 from semigemm.cuda.fusion.quotients import without_division
 from semigemm.cuda.fusion.ranks import insertion_work
@@ -27,7 +28,7 @@ from semigemm.scalar.expr import Expr, walk
 _FEW_CHANNELS = 8  # up to which each thread may keep a state for all of them
 _SCRATCH = 1 << 24  # the most bytes of partial states, unless accuracy needs more
 _SPARE = 40  # registers for addresses and for the steps of a function
-_SELECTING, _SORTING = 25, 20_000  # instructions of a top-k that is not fused, for a term and for a row
+_SELECTING, _SORTING = 3, 20_000  # instructions of a top-k that is not fused: for a term and rank; for a row
 _STAGING = 8  # instructions that take one element to shared memory
 _DIVIDING = 4  # instructions of a quotient by a reciprocal
 _WAIT = 400  # instructions' worth of waiting for a tile, which other blocks on the multiprocessor fill
@@ -36,7 +37,7 @@ _TENSOR_TERMS = 12  # that tensor cores take in the time of one instruction, wit
 
 # The thread tile and the lanes, from large blocks to those for few rows or for few columns.
 _SHAPES = [((8, 8), 16), ((8, 4), 16), ((4, 4), 16), ((4, 8), 8), ((4, 4), 32), ((2, 2), 32), ((1, 2), 32)]
-_SHAPES += [((8, 8), 2), ((4, 8), 1), ((4, 4), 4), ((4, 4), 1), ((2, 2), 2), ((1, 1), 1)]
+_SHAPES += [((8, 8), 2), ((4, 8), 1), ((1, 16), 1), ((4, 4), 4), ((4, 4), 1), ((2, 2), 2), ((1, 1), 1)]
 _TENSOR_SHAPES = [((8, 16), 4), ((4, 16), 4), ((2, 16), 4), ((2, 4), 4)]
 
 
@@ -61,7 +62,8 @@ def cycles_in_blocks(step: Fused, device: Device) -> float:
     spec, (batches, rows, channels, columns) = step.spec, step.layout.sizes
     pairs = batches * rows * columns
     padding = prod(ceil_div(side, _NARROWEST) * _NARROWEST / side for side in (rows, columns))
-    outer = _SELECTING + _SORTING / columns if spec.ranking else channels * _operations(spec.update, device)
+    selecting = _SELECTING * max(channels, 8) + _SORTING / columns
+    outer = selecting if spec.ranking else channels * _operations(spec.update, device)
     if half_product_dtype(spec) and device.capability >= (8, 0):
         outer /= 2 * _TENSOR_TERMS
     each = _operations(spec.left, device) + outer
@@ -84,6 +86,8 @@ def _candidates(step: Fused, device: Device) -> Iterator[Nested]:
         (*shape, True) for shape in _TENSOR_SHAPES if has_halves
     ]
     for thread, lanes, tensor in shapes:
+        if spec.ranking and lanes == 1 < thread[0]:  # the threads' lists would lie in the same banks
+            continue
         whole, width = max(_power_above(deepest), 16 if tensor else 1), lanes * thread[1]
         # Shallow products take several passes over a tile, so that barriers are rare.
         widest = min(max(2048 // whole, 128 if tensor else 1), 512, _power_above(columns))
@@ -144,6 +148,10 @@ def _registers(kernel: FusedKernel) -> int:
     if kernel.schedule.spread:  # the scores are gone by the time that the channels are folded
         folding = own + 2 * (height * registers_of(spec.a) + channels * registers_of(spec.b))
         return _SPARE + states + max(scores + max([weights, *fragments]), folding)
+    if kernel.outer.held:  # what the product and the channels have in common stays in registers
+        scores += (height * width - height - width) * channels
+    if type(kernel.outer) is Outer and without_division(spec)[0]:
+        scores += height * width
     return (
         _SPARE + states + scores + max([weights + own + width * channels * registers_of(spec.b), *fragments])
     )
@@ -155,7 +163,8 @@ def _work(step: Fused, kernel: FusedKernel, resident: int, device: Device) -> tu
     staging = dict.fromkeys("MNC", _WAIT / resident**2)
     for tile, _ in kernel.tiles():
         cells = tile.places.count * tile.lines.count * len(tile.values)
-        staging[tile.places.size] += _STAGING * cells / schedule.threads / tile.width
+        each = _STAGING if isinstance(tile, HalfTile) else 2 * _STAGING  # which pass through registers
+        staging[tile.places.size] += each * cells / schedule.threads / tile.width
     once, each_tile = staging["M"], staging["N"] + staging["C"] - _WAIT / resident**2
     quotient, weights = without_division(spec)
     dividing = _DIVIDING + _operations(quotient.args[:1], device) if quotient else 0

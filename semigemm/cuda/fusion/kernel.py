@@ -1,5 +1,6 @@
 """Checks a fused schedule's limits, and makes its kernel's tiles and its grid."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -8,6 +9,7 @@ from semigemm.cuda.fusion.outer import Outer
 from semigemm.cuda.fusion.outline import FusedKernel, names_of
 from semigemm.cuda.fusion.ranks import Ranks, list_bytes
 from semigemm.cuda.fusion.scores import SHORT, Scorer, half_dtype
+from semigemm.cuda.fusion.screens import screen_for
 from semigemm.cuda.fusion.shares import shares_of
 from semigemm.cuda.fusion.tensors import TensorOuter, outer_half_dtype
 from semigemm.cuda.fusion.tiles import HalfTile, Span, Tile, WideTile
@@ -16,7 +18,7 @@ from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.limits import require, require_powers_of_two, require_registers
 from semigemm.cuda.kernels.module import Alignment, Grid, Words, registers_of
 from semigemm.cuda.schedules import WARP, Nested
-from semigemm.planning.fusion.fused import Fused
+from semigemm.planning.fusion.fused import Fused, FusedSpec
 from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
@@ -42,10 +44,10 @@ def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bo
     require(
         is_one_pass or not any(s.chunked for s in scorers), "a product deeper than the block needs one pass"
     )
-    kind = Ranks if spec.ranking else TensorOuter if outer_half_dtype(spec, schedule) else Outer
+    outer = _outer_for(spec, schedule)(spec, plain, rows, splits, tuple(_held(step, schedule, scorers)))
     channel_tile, needs = _channel_tile(step, plain, aligned)
     alignments += needs
-    kernel = FusedKernel(spec, plain, table, tuple(scorers), kind(spec, plain, rows, splits), channel_tile)
+    kernel = FusedKernel(spec, plain, table, tuple(scorers), outer, channel_tile)
 
     batches, m, channels, n = layout.sizes
     down, across = (
@@ -67,6 +69,41 @@ def grid(step: Step, schedule: Nested, device: Device, splits: bool, aligned: bo
     shared = sum(sum(tile.sizes()) for tile, _ in kernel.tiles()) + sum(kernel.outer.sizes())
     shared += list_bytes(step, schedule)
     return Grid(kernel, (batches * down * across, schedule.splits), shared, words, tuple(alignments))
+
+
+def _outer_for(spec: FusedSpec, schedule: Nested) -> type[Outer]:
+    if spec.ranking:
+        return Ranks
+    if outer_half_dtype(spec, schedule):
+        return TensorOuter
+    return Outer if schedule.spread else screen_for(spec)
+
+
+def _held(step: Fused, schedule: Nested, scorers: Sequence[Scorer]) -> Iterator[tuple[Expr, str]]:
+    """Each value of a channel that is also a short product's term, with the register that holds it.
+
+    In `F[i,k] := D[i,j] * (X[i,k] - Y[j,k])`, the compiler then reuses the differences that made `D`.
+    """
+    spec, layout = step.spec, step.layout
+    (channels,), loops = layout.columns, (*layout.batch, *layout.rows, *layout.depth)
+
+    def elements(load: Expr, along: Axis) -> tuple[object, ...]:
+        form = load.args[0].value
+        strides = (axis.strides[form] for axis in (along, *loops))
+        return step.buffers[load.value], load.dtype, layout.origins[form], *strides
+
+    for scorer, depth in zip(scorers, step.depths, strict=True):
+        if schedule.spread or not (scorer.short and depth.extent == channels.extent == schedule.channels):
+            continue
+        for tile, index, wanted in (
+            (scorer.left, "i", zip(spec.u, spec.own, strict=True)),
+            (scorer.right, "j", zip(spec.b, spec.right, strict=True)),
+        ):
+            terms = zip(tile.values, tile.names, strict=True)
+            names = {elements(value, depth): name for value, name in terms if is_plain(value)}
+            for variable, value in wanted:
+                if is_plain(value) and (name := names.get(elements(value, channels))):
+                    yield variable, f"{name}[c, {index}]"
 
 
 def _check(step: Fused, schedule: Nested, device: Device) -> None:

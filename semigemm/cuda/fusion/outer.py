@@ -5,11 +5,11 @@ different columns, and merge their states at the end. With many channels they ar
 their weights to one another, and each folds every column into its own channels.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from semigemm.cuda.fusion.quotients import divide_scores, without_division
+from semigemm.cuda.fusion.quotients import divide_scores, estimate_quotients, without_division
 from semigemm.cuda.fusion.shares import LONGEST_RUN, Share, shares_of
 from semigemm.cuda.fusion.tiles import Span
 from semigemm.cuda.kernels.axes import log2
@@ -20,11 +20,8 @@ from semigemm.cuda.schedules import Nested
 from semigemm.planning.fusion.fused import FusedSpec
 from semigemm.planning.step import forms_in
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.build import const, where
-from semigemm.scalar.dtypes import is_float, itemsize
-from semigemm.scalar.expr import Expr
-from semigemm.scalar.rounding import unmergeable
-from semigemm.semiring.accumulator import log_sum_exp
+from semigemm.scalar.dtypes import itemsize
+from semigemm.scalar.expr import Expr, walk
 
 
 @dataclass(frozen=True)
@@ -35,11 +32,17 @@ class Outer:
     schedule: Nested
     rows: Span
     splits: bool  # whether it stores partial states
+    held: tuple[tuple[Expr, str], ...] = ()  # those of `b` and `u` that a product has left in registers
 
     @property
     def channels(self) -> Share:
         """The channels of which a thread keeps states."""
         return shares_of(self.schedule)[2]
+
+    @property
+    def has_no_branch(self) -> bool:
+        """Whether a whole pass is folded with none, so that its functions can overlap its scoring."""
+        return type(self) is Outer and not self.schedule.spread and not without_division(self.spec)[0]
 
     def sizes(self) -> list[int]:
         """The bytes of shared memory through which each weight passes."""
@@ -62,18 +65,10 @@ class Outer:
 
     def fold(self, out: Module) -> None:
         """Folds the pass whose scores are in registers. It has `left` columns, from column `n0 + within`."""
-        spec, columns = self.spec, shares_of(self.schedule)[1]
-        self._read_values(out)
+        self._read_values(out, divides=self.schedule.spread)
         if self.schedule.spread:
             self._pass_weights(out)
             self._fold_spread(out)
-        elif shortcut := self._shortcut():
-            declare(out, spec.a, 1, "THREAD_N")
-            with out.unrolled("i", "THREAD_M"), out.unrolled("c", "THREAD_C"):
-                with out.unrolled("j", "THREAD_N"):
-                    self._weights(out, "j")
-                with out.block(f"if {shortcut(out)}:"), self._each_column(out):
-                    self._update(out, cells(spec.a, "j"), f"n0 + within + {columns.place('j')}")
         else:
             self._fold_plainly(out)
 
@@ -81,6 +76,7 @@ class Outer:
         """Merges the lanes' states, and stores."""
         accumulator, rows, channels = self.spec.accumulator, shares_of(self.schedule)[0], self.channels
         is_shared = self.schedule.lanes > 1 and not self.schedule.spread
+        self._copy_common_fields(out)
         if is_shared:
             with (
                 out.block(f"for level in loop({log2(self.schedule.lanes)}, 1):"),
@@ -109,28 +105,50 @@ class Outer:
                         out(*(f"f{f} = f{f}_place + channel * {out.stride(f, 'C')}" for f in forms))
                         out.store(stores, self._state())
 
-    def _read_values(self, out: Module) -> None:
+    def _copy_common_fields(self, out: Module) -> None:
+        spec = self.spec
+        for field, update in zip(spec.accumulator.state, spec.update, strict=True):
+            reads = {expr for expr in walk([update]) if expr.op == "var"}
+            if self.channels.count > 1 and reads <= {field, *spec.a}:
+                out("# This field is alike in every channel, so the compiler need keep only the first.")
+                with out.unrolled("i", "THREAD_M"), out.unrolled("c", "THREAD_C"):
+                    out(f"{field.value}[i, c] = {field.value}[i, 0]")
+
+    def _read_values(self, out: Module, divides: bool = True) -> None:
         """Reads the values of the thread's rows and of its columns in this pass, and divides the scores."""
         spec, (rows, columns, _) = self.spec, shares_of(self.schedule)
         for variables, share, start in ((spec.x, rows, ""), (spec.y, columns, "within")):
             declare(out, variables, 1, f"THREAD_{share.axis}")
             for variable in variables:
                 share.read(out, variable.value, "0", f"{variable.value}_read", "0", variable.dtype, start)
-        if quotient := without_division(spec)[0]:
-            divide_scores(out, spec, quotient)
+        if divides and (quotient := without_division(spec)[0]):
+            divide_scores(out, spec, quotient, self.schedule.thread)
 
     def _state(self) -> dict[Expr, str]:
         return cells(self.spec.accumulator.state, "i, c")
 
-    def _weights(self, out: Module, place: str) -> None:
-        """Computes the weights of pair `i, j`, into this place of their registers."""
-        spec = self.spec
-        known = cells(spec.z, "i, j") | cells(spec.x, "i") | cells(spec.y, "j")
-        # A log-sum subtracts its greatest term from each, so they must be rounded first. A quotient is.
-        left = [
-            unmergeable(x) if self._is_log_sum and x.op != "div" else x for x in without_division(spec)[1]
-        ]
-        out.assign(list(cells(spec.a, place).values()), left, known)
+    def _pair(self) -> dict[Expr, str]:
+        """The source of the scores and values of pair `i, j`."""
+        return cells(self.spec.z, "i, j") | cells(self.spec.x, "i") | cells(self.spec.y, "j")
+
+    def _weights(self, out: Module, place: str, known: dict[Expr, str] | None = None) -> None:
+        """Computes the weights of pair `i, j`, into this place of their registers.
+
+        They start from what is `known`, if that is given, and otherwise from scores that have been divided.
+        """
+        weights = without_division(self.spec)[1] if known is None else self.spec.left
+        known = self._pair() | (known or {})
+        if all(step.op == "add" for step in self.spec.accumulator.step):  # where no last bit decides a tie
+            exponentials = (
+                expr
+                for expr in walk(weights, known.__contains__)
+                if (expr.op, expr.dtype) == ("exp", "float32")
+            )
+            for number, expr in enumerate(exponentials):
+                power, sign = (expr.args[0].args, -1) if expr.args[0].op == "neg" else (expr.args, 1)
+                out(f"e{number} = short_exp({out.values(power, known)[0]}, {sign})")
+                known[expr] = f"e{number}"
+        out.assign(list(cells(self.spec.a, place).values()), weights, known)
 
     def _update(self, out: Module, known: dict[Expr, str], column: str) -> None:
         position = self.spec.accumulator.position
@@ -148,28 +166,36 @@ class Outer:
     def _own(self, out: Module) -> dict[Expr, str]:
         """Reads the values that belong to a row and a channel."""
         rows, _, channels = shares_of(self.schedule)
-        declare(out, self.spec.u, "THREAD_C", "THREAD_M")
-        for u in self.spec.u:
+        unread = [u for u in self.spec.u if u not in dict(self.held)]
+        declare(out, unread, "THREAD_C", "THREAD_M")
+        for u in unread:
             with out.unrolled("c", "THREAD_C"):
                 rows.read(out, u.value, "c", f"{u.value}_read", channels.place("c"), u.dtype)
         return cells(self.spec.u, "c, i")
 
     def _fold_plainly(self, out: Module) -> None:
         spec, (_, columns, _) = self.spec, shares_of(self.schedule)
-        known = self._own(out) | cells(spec.a, "0") | cells(spec.b, "c, j")
+        known = self._own(out) | cells(spec.a, "0") | cells(spec.b, "c, j") | dict(self.held)
+        unread = [b for b in spec.b if b not in dict(self.held)]
         declare(out, spec.a, 1, 1)
-        declare(out, spec.b, "THREAD_C", "THREAD_N")
-        for b in spec.b:
+        declare(out, unread, "THREAD_C", "THREAD_N")
+        for b in unread:
             with out.unrolled("c", "THREAD_C"):
                 columns.read(out, b.value, "c", f"{b.value}_read", "c", b.dtype, "within")
-        out("# One copy of these loops serves whole passes, and another tests each column against the edge.")
+        out("is_usual = left >= PASS_N")
+        if quotient := without_division(spec)[0]:
+            estimate_quotients(out, quotient, self._pair())
+        out("# One copy of these loops serves usual passes, and another tests each column against the edge.")
         with (
             out.block("for at_edge in unrolled(2):"),
-            out.block("if (left < PASS_N) == (at_edge == 1):"),
+            out.block("if is_usual == (at_edge == 0):"),
             self._each_column(out, "at_edge"),
             out.unrolled("i", "THREAD_M"),
         ):
-            self._weights(out, "0")
+            if quotient:
+                with out.block("if at_edge:"):
+                    out.assign(["ratio[i, j]"], [quotient], self._pair())
+            self._weights(out, "0", {quotient: "ratio[i, j]"} if quotient else {})
             with out.unrolled("c", "THREAD_C"):
                 self._update(out, known, f"n0 + within + {columns.place('j')}")
 
@@ -202,46 +228,3 @@ class Outer:
                 channels.read(out, b.value, "0", f"{b.value}_read", "within + column", b.dtype)
             with out.unrolled("i", "THREAD_M"), out.unrolled("c", "THREAD_C"):
                 self._update(out, known, "n0 + within + column")
-
-    @property
-    def _is_log_sum(self) -> bool:
-        dtype = self.spec.accumulator.dtypes[0]
-        if not is_float(dtype):
-            return False
-        plain, step = log_sum_exp(dtype), self.spec.accumulator.step
-        # Before a backward pass, each term is a whole state: its peak, with a total of 1.
-        return step == plain.step or (step == plain.merging().step and self.spec.term[1] is const(1, dtype))
-
-    def _shortcut(self) -> Callable[[Module], str] | None:
-        """What deals with a row's weights at once, and gives the condition that they must still be folded."""
-        ranked = self.spec.accumulator.ranked
-        if self.spec.has_channels:
-            return None
-        if ranked and ranked.extremum:
-            return self._screen
-        return self._add_exponentials if self._is_log_sum else None
-
-    def _term(self, out: Module) -> str:
-        """The source of term `j` of the row, or of the zero if there is none."""
-        term = where(self.spec.valid, self.spec.term[0], self.spec.accumulator.init[0])
-        return out.values([term], cells(self.spec.a, "j"))[0]
-
-    def _extreme(self, out: Module, extremum: str | None) -> None:
-        out("best = s0[i, c]")
-        with out.unrolled("j", "THREAD_N"):
-            out(f"best = {extremum}imum(best, {self._term(out)})")
-
-    def _screen(self, out: Module) -> str:
-        ranked = self.spec.accumulator.ranked
-        out("# Few passes improve on a row's best term, and only those need to find its position.")
-        self._extreme(out, ranked.extremum if ranked else None)
-        return "best != s0[i, c]"
-
-    def _add_exponentials(self, out: Module) -> str:
-        out("# With a finite greatest term, one subtraction and one exponential do for each.")
-        self._extreme(out, "max")
-        out("is_usual = (left >= PASS_N) & (abs(best) < inf)", "total = s1[i, c] * decay(s0[i, c] - best)")
-        with out.unrolled("j", "THREAD_N"):
-            out(f"total += decay({self._term(out)} - best)")
-        out("s0[i, c], s1[i, c] = where(is_usual, best, s0[i, c]), where(is_usual, total, s1[i, c])")
-        return "not is_usual"

@@ -1,5 +1,7 @@
 """The outline of the fused kernel."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from semigemm.cuda.fusion.outer import Outer
@@ -43,12 +45,7 @@ class FusedKernel:
         with out.block("while n0 < n_stop:"):
             out("", "# 3. Stage a tile of columns.")
             stage_all(out, [*of_columns, *(scorer.right for scorer in whole)], threads)
-            passes = (
-                f"narrow((minimum(n_stop - n0, BLOCK_N) + PASS_N - 1) >> {log2(self.schedule.pass_columns)})"
-            )
-            is_one_pass = self.schedule.pass_columns == self.schedule.block[1]
-            with out.unrolled("turn", 1) if is_one_pass else out.block(f"for turn in loop({passes}, 1):"):
-                out("within = narrow(turn * PASS_N)", "left = narrow(n_stop - n0 - within)  # columns")
+            with self._each_pass(out):
                 for scorer in self.scorers:
                     out("", "# 4. Score the thread's rows against its columns of this pass.")
                     scorer.write(out)
@@ -58,6 +55,29 @@ class FusedKernel:
 
         out("", "# 6. Merge the states of the threads that share a row, and store.")
         self.outer.finish(out)
+
+    @contextmanager
+    def _each_pass(self, out: Module) -> Iterator[None]:
+        """The loop over a tile's passes. Each starts at its column `within`, and has `left` columns ahead."""
+        schedule, columns = self.schedule, "minimum(n_stop - n0, BLOCK_N)"
+        shift, left = log2(schedule.pass_columns), "left = narrow(n_stop - n0 - within)"
+        if schedule.pass_columns == schedule.block[1]:
+            out("within = narrow(0)", left)
+            yield
+        elif self.outer.has_no_branch and all(scorer.short for scorer in self.scorers):
+            out("# Whole passes have a loop of their own, with no branch between scoring and folding.")
+            out(f"whole, rest = narrow({columns} >> {shift}), narrow({columns} & PASS_N - 1)")
+            with (
+                out.block("for is_last in unrolled(2):"),
+                out.block("for turn in loop(narrow(minimum(rest, 1)) if is_last else whole, 1):"),
+            ):
+                out("within = narrow((whole if is_last else turn) * PASS_N)")
+                out("left = rest if is_last else narrow(PASS_N)")
+                yield
+        else:
+            with out.block(f"for turn in loop(narrow(({columns} + PASS_N - 1) >> {shift}), 1):"):
+                out("within = narrow(turn * PASS_N)", left)
+                yield
 
     def tiles(self) -> list[tuple[Tile, Share]]:
         """Every tile, with the share of its places that a thread reads."""

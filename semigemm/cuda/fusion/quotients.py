@@ -2,15 +2,18 @@
 
 With `r` the rounded reciprocal of `y`, `q = x * r` is near `x / y`, and `q + (x - q * y) * r` in two fused
 multiply-adds is the correctly rounded quotient (Brisebarre, Muller and Raina, 2004). That fails only where
-something underflows or is not finite, and a row that has such a quotient is divided in the usual way.
+something underflows or is not finite, and a group that has such a quotient is divided in the usual way.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from semigemm.cuda.kernels.module import Module, cells
 from semigemm.planning.fusion.fused import FusedSpec
 from semigemm.scalar.build import substitute
 from semigemm.scalar.expr import Expr, walk
+
+_AT_ONCE = 16  # quotients that share one test, and whose dividends take registers until then
 
 
 @lru_cache(maxsize=256)
@@ -35,19 +38,34 @@ def find_reciprocal(out: Module, quotient: Expr) -> None:
     """)
 
 
-def divide_scores(out: Module, spec: FusedSpec, quotient: Expr) -> None:
+def by_reciprocal(dividend: str) -> str:
+    """The source of the quotient, which is exact unless it is tiny or NaN."""
+    near = f"{dividend} * reciprocal"
+    return f"multiply_add(multiply_add({near}, -divisor, {dividend}), reciprocal, {near})"
+
+
+def estimate_quotients(out: Module, quotient: Expr, known: Mapping[Expr, str]) -> None:
+    """Sets `ratio[i, j]` for each of the thread's pairs, and clears `is_usual` unless all are exact."""
+    out("# A reciprocal and one correction divide exactly, unless a quotient is tiny or not finite.")
+    out('ratio = registers(THREAD_M, THREAD_N, "float32")')
+    with out.each_cell():
+        out.assign(["dividend"], quotient.args[:1], known)
+        out(f"ratio[i, j] = {by_reciprocal('dividend')}")
+        out("is_usual = is_usual & (abs(ratio[i, j]) > float32(1e-18))")
+
+
+def divide_scores(out: Module, spec: FusedSpec, quotient: Expr, tile: tuple[int, int]) -> None:
     """Replaces each of the thread's first scores by the quotient."""
     known = cells(spec.z, "i, j") | cells(spec.x, "i") | cells(spec.y, "j")
+    rows = min(max(_AT_ONCE // tile[1], 1), tile[0])
     out("# A reciprocal and one correction divide exactly, unless a quotient is tiny or not finite.")
-    out('dividend = registers(1, THREAD_N, "float32")')
-    with out.unrolled("i", "THREAD_M"):
+    out(f'dividend = registers({rows}, THREAD_N, "float32")')
+    with out.unrolled("group", tile[0] // rows):
         out("is_exact = True")
-        with out.unrolled("j", "THREAD_N"):
-            out.assign(["dividend[j]"], quotient.args[:1], known)
-            out("""
-                near = dividend[j] * reciprocal
-                z0[i, j] = multiply_add(multiply_add(-near, divisor, dividend[j]), reciprocal, near)
-                is_exact = is_exact & (abs(z0[i, j]) > float32(1e-18))
-            """)
-        with out.block("if not is_exact:"), out.unrolled("j", "THREAD_N"):
-            out("z0[i, j] = dividend[j] / divisor")
+        with out.unrolled("r", rows), out.unrolled("j", "THREAD_N"):
+            out(f"i = group * {rows} + r")
+            out.assign(["dividend[r, j]"], quotient.args[:1], known)
+            out(f"z0[i, j] = {by_reciprocal('dividend[r, j]')}")
+            out("is_exact = is_exact & (abs(z0[i, j]) > float32(1e-18))")
+        with out.block("if not is_exact:"), out.unrolled("r", rows), out.unrolled("j", "THREAD_N"):
+            out(f"z0[group * {rows} + r, j] = dividend[r, j] / divisor")

@@ -2,7 +2,8 @@
 
 Each row keeps its `C` entries in order in shared memory. The last of them is its bar, of which each of the
 row's threads has a copy in `bar0[i]`, … A pass whose best term does not beat the bar costs a comparison and a
-vote. Otherwise the row's threads, which are in one warp, insert one term after another together.
+vote. Otherwise the row's threads, which are in one warp, insert one term after another together. A row that
+has just one thread, which suits few columns, gets a plain insertion sort.
 """
 
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from semigemm.cuda.top.module import Entries
 from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.step import forms_in
 from semigemm.scalar.affine import ceil_div
-from semigemm.scalar.build import where
+from semigemm.scalar.build import TRUE, where
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import variables
 
@@ -41,6 +42,7 @@ class Ranks(Outer):
             before += itemsize(dtype)
         with out.unrolled("i", "THREAD_M"):
             entries.assign(entries.fields("bar", "i"), entries.absent())
+        out("has_room = True  # whether any of the thread's rows has an absent entry")
         with out.block(f"for share in loop({self._turns('BLOCK_M * ranks')}, 1):"):
             entries.assign(entries.fields("best", "share * THREADS + thread"), entries.absent())
 
@@ -51,13 +53,23 @@ class Ranks(Outer):
         for weight in self.spec.a:
             out(f'{weight.value} = registers(1, THREAD_N, "{weight.dtype}")')
         for at, term in enumerate(self.spec.term):
-            out(f'value{at} = registers(1, THREAD_N, "{term.dtype}")')
+            out(f'value{at} = registers(THREAD_M, THREAD_N, "{term.dtype}")')
+        for at, term in enumerate(self.spec.term):
+            out(f'leader{at} = registers(1, THREAD_M, "{term.dtype}")')
+        out("# The bar is from earlier columns, so a tie cannot pass it. An absent one stops nothing.")
+        out("may_pass = has_room")
+        leader, bar = entries.fields("leader", "i"), entries.fields("bar", "i")
         with out.unrolled("i", "THREAD_M"):
             self._find_leader(out)
-            passes = entries.beats(entries.fields("leader"), entries.fields("bar", "i"))
-            out("# The bar is from earlier columns, so a tie cannot pass it. An absent one stops nothing.")
-            with out.block(f"if any_lane({passes} | ({entries.fields('bar', 'i')[-1]} < 0)):"):
-                self._admit(out)
+            out(f"may_pass = may_pass | {entries.may_beat(leader, bar)}")
+        is_alone = self.schedule.lanes == 1
+        with out.block("if may_pass:" if is_alone else "if any_lane(may_pass):"):
+            out("has_room = False")
+            with out.unrolled("i", "THREAD_M"):
+                passes = f"{entries.beats(leader, bar)} | ({bar[-1]} < 0)"
+                with out.block(f"if {passes}:" if is_alone else f"if any_lane({passes}):"):
+                    (self._insert_alone if is_alone else self._admit)(out)
+                out(f"has_room = has_room | ({bar[-1]} < 0)")
 
     def finish(self, out: Module) -> None:
         """Stores the block's entries, which neighbouring threads take in turn."""
@@ -89,27 +101,53 @@ class Ranks(Outer):
         """Works out the thread's terms of row `i`, and the best of them."""
         entries, spec, extremum = self._entries(out), self.spec, self.spec.accumulator.ranked
         assert extremum
-        leader, values = entries.fields("leader")[:-1], entries.fields("value", "j")[:-1]
+        leader, values = entries.fields("leader", "i")[:-1], entries.fields("value", "i, j")[:-1]
         with out.unrolled("j", "THREAD_N"):
             self._weights(out, "j")
             terms = (where(spec.valid, *pair) for pair in zip(spec.term, extremum.init, strict=True))
             out.assign(values, terms, cells(spec.a, "j"))
-        entries.assign(leader, entries.fields("value", "0")[:-1])
+        entries.assign(leader, entries.fields("value", "i, 0")[:-1])
         with out.unrolled("j", "THREAD_N"), out.block("if j > 0:"):
             names = (*extremum.state, *variables("t", extremum.dtypes))
             out.assign(leader, extremum.step, dict(zip(names, (*leader, *values), strict=True)))
 
-    def _admit(self, out: Module) -> None:
+    def _is_term(self, out: Module) -> str:
+        """The source of the condition that pair `i, j` is a term."""
+        inside = f"(narrow({shares_of(self.schedule)[1].place('j')}) < left)"
+        if self.spec.valid is TRUE:
+            return inside
+        self._weights(out, "j")
+        return f"{out.values([self.spec.valid], cells(self.spec.a, 'j'))[0]} & {inside}"
+
+    def _insert_alone(self, out: Module) -> None:
         entries, (rows, columns, _) = self._entries(out), shares_of(self.schedule)
+        out("# The row has just this thread, which moves entries down until the term's place is free.")
+        out(f"own = narrow(({rows.place('i')}) * ranks)")
+        with out.unrolled("j", "THREAD_N"):
+            position = f"int32(n0 + within + {columns.place('j')})"
+            entries.assign(entries.fields("new"), [*entries.fields("value", "i, j")[:-1], position])
+            entries.read("last", "bar", "i")
+            with out.block(f"if {self._is_term(out)} & {entries.precedes('new', 'last')}:"):
+                out(
+                    "here = narrow(own + minimum(n0 + within + j, ranks - 1))  # later ranks are still absent"
+                )
+                with out.block("while here > own:"):
+                    entries.read("earlier", "best", "narrow(here - 1)")
+                    out(f"if not {entries.precedes('new', 'earlier')}:\n    break")
+                    entries.write("best", "here", "earlier")
+                    out("here = narrow(here - 1)")
+                entries.write("best", "here", "new")
+                entries.assign(entries.fields("bar", "i"), entries.fields("best", "narrow(own + ranks - 1)"))
+
+    def _admit(self, out: Module) -> None:
+        entries, rows = self._entries(out), shares_of(self.schedule)[0]
         out("pending = narrow(0)  # a bit for each of the thread's terms that may yet be inserted")
         with out.unrolled("j", "THREAD_N"):
-            (valid,) = out.values([self.spec.valid], cells(self.spec.a, "j"))
-            inside = f"narrow({columns.place('j')}) < left"
-            out(f"pending = narrow(pending | where({valid} & ({inside}), 1 << j, 0))")
+            out(f"pending = narrow(pending | where({self._is_term(out)}, 1 << j, 0))")
         out(f"own = narrow(({rows.place('i')}) * ranks)")
         with out.block("while True:"):
             with out.unrolled("j", "THREAD_N"):
-                is_out = entries.beats(entries.fields("bar", "i"), entries.fields("value", "j"))
+                is_out = entries.beats(entries.fields("bar", "i"), entries.fields("value", "i, j"))
                 out(f"pending = narrow(where({is_out}, pending & ~(1 << j), pending))")
             out("offering = ballot(pending != 0)", "if offering == 0:\n    break")
             self._share_one_term(out)
@@ -117,7 +155,7 @@ class Ranks(Outer):
 
     def _share_one_term(self, out: Module) -> None:
         entries, columns = self._entries(out), shares_of(self.schedule)[1]
-        offer, values = entries.fields("offer"), entries.fields("value", "j")[:-1]
+        offer, values = entries.fields("offer"), entries.fields("value", "i, j")[:-1]
         out(f"""
             # The row's first lane that has a term gives it to all. With none, they get an absent one.
             first_lane = narrow(thread & {WARP} - LANES)
@@ -169,12 +207,14 @@ def insertion_work(step: Fused, schedule: Nested, columns: int) -> float:
         return 0
     ranks, rows_at_once = step.layout.sizes[2], WARP // schedule.lanes
 
-    def admitted(terms: int) -> float:
-        return min(terms, ranks * (1 + log(max(terms / ranks, 1))))
+    def admitted(terms: int, kept: int = ranks) -> float:
+        return min(terms, kept * (1 + log(max(terms / kept, 1))))
+
+    if schedule.lanes == 1:  # a warp waits at each column that any of its rows admits
+        return schedule.thread[0] * admitted(columns, WARP * ranks) * (50 + 16 * ranks)
 
     # At first a warp's rows all insert in the same passes, and later each has a pass to itself.
     early = admitted(min(columns, ranks * rows_at_once * schedule.pass_columns))
     insertions = 1.5 * early + rows_at_once * (admitted(columns) - early)
-    return (
-        schedule.thread[0] * insertions * (30 + 8 * schedule.thread[1] + 30 * ceil_div(ranks, schedule.lanes))
-    )
+    each = 30 + 8 * schedule.thread[1] + 30 * ceil_div(ranks, schedule.lanes)
+    return schedule.thread[0] * insertions * each

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from semigemm.cuda.fusion.shares import Share, shares_of
+from semigemm.cuda.fusion.shares import shares_of
 from semigemm.cuda.fusion.tiles import HalfTile, Tile, stage_all
 from semigemm.cuda.kernels.axes import log2
 from semigemm.cuda.kernels.module import Module, cells, declare
@@ -63,9 +63,17 @@ class Scorer:
         known = dict(zip(product.accumulator.state, self._scores(), strict=True))
         unroll = max(min(_UNROLLED // (rows.count * columns.count * len(known)), SHORT) // 2, 1)
         rolled = f"for k in loop(narrow({depth}), {unroll}):"
-        with out.unrolled("k", self.left.lines.count) if self.short else out.block(rolled):
-            known |= zip(product.a, _fragments(out, self.left, rows, "i", ""), strict=True)
-            known |= zip(product.b, _fragments(out, self.right, columns, "j", "within"), strict=True)
+        # A short product leaves all its fragments in registers, where the outer reduction may find them.
+        count, line = (self.left.lines.count, "k") if self.short else (1, "0")
+        sides = (self.left, rows, product.a, "i", ""), (self.right, columns, product.b, "j", "within")
+        for tile, share, variables, index, _ in sides:
+            for name, variable in zip(tile.names, variables, strict=True):
+                out(f'{name} = registers({count}, THREAD_{share.axis}, "{variable.dtype}")')
+                known[variable] = f"{name}[{line}, {index}]"
+        with out.unrolled("k", count) if self.short else out.block(rolled):
+            for tile, share, variables, _, start in sides:
+                for name, variable in zip(tile.names, variables, strict=True):
+                    share.read(out, name, line, f"{name}_read", "k", variable.dtype, start)
             with out.each_cell():
                 out.assign(self._scores(), product.update, known)
 
@@ -85,11 +93,3 @@ class Scorer:
                     out(f"load_matrices({name}, (0, r * 4), {name}_tile, ({place}), False)")
             with out.each_cell(height // 2, width // 2):
                 out(f'mma({score.value}, (2 * i, 2 * j), {left}, (0, i * 4), {right}, (0, j * 2), "{dtype}")')
-
-
-def _fragments(out: Module, tile: Tile, share: Share, index: str, start: str) -> list[str]:
-    """Reads the thread's share of line `k`, and gives the source of each value at `index`."""
-    for name, value in zip(tile.names, tile.values, strict=True):
-        out(f'{name} = registers(1, THREAD_{share.axis}, "{value.dtype}")')
-        share.read(out, name, "0", f"{name}_read", "k", value.dtype, start)
-    return [f"{name}[{index}]" for name in tile.names]

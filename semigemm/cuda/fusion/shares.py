@@ -34,8 +34,11 @@ class Share:
 
     def place(self, index: str) -> str:
         """The source of the place of the thread's `index`-th."""
-        runs, within = f"({index} >> {log2(self.run)})", f"({index} & RUN_{self.axis} - 1)"
-        return f"{self.first} + {runs} * GAP_{self.axis} + {within}"
+        return f"{self.first} + {self.offset(index)}"
+
+    def offset(self, index: str) -> str:
+        """The source of its distance from the thread's first."""
+        return f"({index} >> {log2(self.run)}) * GAP_{self.axis} + ({index} & RUN_{self.axis} - 1)"
 
     def read(
         self, out: Module, target: str, row: str, tile: str, line: str, dtype: str, start: str = ""

@@ -1,5 +1,6 @@
 """The functions that `scalar.operations` spells, and the instructions behind the inner loops' shortcuts."""
 
+import math
 from typing import Any
 
 from numba.cuda import types
@@ -22,7 +23,7 @@ _LIBDEVICE = {
 __all__ = [
     "add_max_pairs", "add_min_pairs", "bits_of", "decay", "half_of", "halves_of", "invert", "max3_signed",
     "maximum", "min3_signed", "min3_unsigned", "minimum", "multiply_add", "paired", "power", "quotient",
-    "remainder", "where",
+    "remainder", "short_exp", "where",
 ]  # fmt: skip
 
 
@@ -93,6 +94,21 @@ def decay(b: Builder, x: Value) -> Any:
     if x.type != types.float32:
         return _libdevice(b, "exp", x)
     return b.asm("ex2.approx.ftz.f32 $0, $1;", [F32], b.fmul(x.llvm, F32(1.4426950408889634)))[0]
+
+
+@primitive(like_first)
+def short_exp(b: Builder, x: Value, sign: Constant) -> Any:
+    """`exp(sign * x)` in float32, within 5 ulp rather than 2. From sm_86 it is 6 instructions, not 8.
+
+    It squares `2 ** (x / log 4)`, which is never subnormal, and corrects for that exponent's rounding.
+    """
+    if current.capability < (8, 6):
+        return b.external("__nv_expf", F32, b.fmul(x.llvm, F32(sign.literal)))
+    (bounded,) = b.asm("min.NaN.xorsign.abs.f32 $0, $1, $2;", [F32], x.llvm, F32(150.0 * sign.literal))
+    exponent = b.fmul(bounded, F32(1 / math.log(4)))
+    (root,) = b.asm("ex2.approx.ftz.f32 $0, $1;", [F32], exponent)
+    rest = b.external("__nv_fmaf", F32, exponent, F32(-math.log(4)), bounded)
+    return b.fmul(root, b.external("__nv_fmaf", F32, root, rest, root))
 
 
 @primitive(like_first)

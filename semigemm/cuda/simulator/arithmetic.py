@@ -59,6 +59,7 @@ TWINS: dict[str, Any] = {
     "maximum": _extremum(lambda new, old: new > old),
     "minimum": _extremum(lambda new, old: new < old),
     "multiply_add": lambda x, y, z: type(x)(np.longdouble(x) * y + z),
+    "short_exp": lambda x, sign: np.exp(sign * x),
     "bits_of": bits_of,
     "max3_signed": _three_way(max, np.int32),
     "min3_signed": _three_way(min, np.int32),

@@ -6,6 +6,7 @@ from typing import Protocol
 from semigemm.codegen import scalars
 from semigemm.cuda.kernels.flat import FlatModule
 from semigemm.planning.top.selection import SelectionSpec
+from semigemm.scalar.build import TRUE, apply, substitute
 from semigemm.scalar.expr import Expr
 from semigemm.semiring.ranking import Ranking
 
@@ -33,6 +34,12 @@ class Entries:
         """The source of the condition that the entry with these fields has the better value."""
         known = dict(zip((*self.ranking.a, *self.ranking.b), (*first, *second), strict=True))
         return self._out.values([self.ranking.beats], known)[0]
+
+    def may_beat(self, first: Sequence[str], second: Sequence[str]) -> str:
+        """The same in one comparison, which is also true where the second is NaN."""
+        value = self.ranking.b[0]
+        known = dict(zip((*self.ranking.a, *self.ranking.b), (*first, *second), strict=True))
+        return self._out.values(substitute([self.ranking.beats], {apply("eq", value, value): TRUE}), known)[0]
 
     def assign(self, targets: Sequence[str], sources: Sequence[str]) -> None:
         self._out(f"{', '.join(targets)} = {', '.join(sources)}")

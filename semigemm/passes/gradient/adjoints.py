@@ -75,7 +75,7 @@ def adjoints(
 def _factors(seed: Expr, share: Share, slope: Slope | None) -> list[Factor]:
     """As in PyTorch, a complex gradient is the seed times the conjugate of the derivative."""
     rate, reached = slope or Slope(const(0), TRUE)
-    is_fixed = rate.op != "const" and not indices_in([rate]) and not is_one(share.weight)  # as 1 / eps is
+    is_fixed = not indices_in([rate]) and not is_one(share.weight)  # as 1 / eps is
     constant, rate = (rate, ONE) if is_fixed else _without_constant(rate)
     seed = scaled(seed, constant)
     own, counts = scaled(share.weight, rate), all_of([share.valid, reached])

@@ -13,6 +13,7 @@ from semigemm.passes.gradient.winners import find_winners
 from semigemm.problem.problem import Problem
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import TRUE, all_of, apply, substitute
+from semigemm.scalar.derivatives import scaled
 from semigemm.scalar.expr import Expr
 
 
@@ -65,8 +66,10 @@ def _weighted(problem: Problem, wanted: Collection[str], has_correction: bool) -
     source, (output,) = problem, problem.outputs
     if not has_correction:
         source = replace(problem, outputs=(output._replace(name=f"{output.name} again"),), checks=())
-    shares = (Share(value, weight_of(source), valid_of(problem)) for value in _addends(problem))
-    return Backward(() if has_correction else (source,), adjoints(problem, seed_of(problem), shares, wanted))
+    weight, correction = weight_of(source)
+    shares = (Share(value, weight, valid_of(problem)) for value in _addends(problem))
+    seed = scaled(seed_of(problem), correction)  # once for each output, rather than for each term
+    return Backward(() if has_correction else (source,), adjoints(problem, seed, shares, wanted))
 
 
 def _pointwise(problem: Problem, field: int) -> Iterator[Share]:

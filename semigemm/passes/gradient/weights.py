@@ -65,11 +65,13 @@ def with_correction(problem: Problem) -> Problem:
     )
 
 
-def weight_of(problem: Problem) -> Expr:
-    """A term's weight, once `with_correction(problem)` has run. Terms of +inf share the whole weight."""
+def weight_of(problem: Problem) -> tuple[Expr, Expr]:
+    """A term's rough weight and its output's correction, once `with_correction(problem)` has run.
+
+    Their product is the weight. Terms of +inf share the whole weight.
+    """
     gap = apply("sub", repeatable(term_of(problem)), subtrahend(problem))
-    rough = apply("decay", where(apply("le", gap, 0), gap, 0))
-    return apply("mul", rough, _correction(problem).at(*problem.subscripts))
+    return apply("decay", where(apply("le", gap, 0), gap, 0)), _correction(problem).at(*problem.subscripts)
 
 
 def subtrahend(problem: Problem) -> Expr:
