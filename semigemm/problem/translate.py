@@ -196,6 +196,8 @@ class Translator:
         else:
             loads = [array.at(*subscripts) for array in arrays]
         self.note_loads(access, loads)
+        if 0 in arrays[0].shape and arithmetic is self.positions:  # NumPy makes `[]` an array of floats
+            loads = [cast(load, "int64") if load.dtype == "float64" else load for load in loads]
         element = tuple(map(arithmetic.element, loads))
         if has_begun is not TRUE:
             pairs = zip(element, self.zeros[access.value], strict=False)

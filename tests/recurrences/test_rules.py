@@ -153,3 +153,9 @@ def test_a_length_of_0(on, name, empty, expected):
     operands = entry.operands(4)
     operands |= {key: np.zeros(shape, operands[key].dtype) for key, shape in empty.items()}
     assert_same(on.contract(entry.text, **operands, **entry.options), expected)
+
+
+def test_an_empty_list_is_a_sequence_of_no_symbols(on):
+    text = "a[0] := 1;  a[t+1] := a[t] * w[o[t]];  z := a[-1]"
+    assert on.contract(text, w=[2, 3], o=[1, 1, 0]) == 18
+    assert_same(on.contract(text, w=[2, 3], o=[]), 1, "int64")
