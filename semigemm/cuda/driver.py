@@ -53,8 +53,8 @@ def _call(name: str, *args: Any) -> Any:
 
 def current_ordinal() -> int:
     """The device of the thread's context, or 0 if it has none."""
-    status, device = _api().cuCtxGetDevice()
-    return 0 if status else int(device)
+    status, context = _api().cuCtxGetCurrent()
+    return 0 if status or not int(context) else int(_call("cuCtxGetDevice"))
 
 
 def version() -> str:

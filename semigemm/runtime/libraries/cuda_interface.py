@@ -18,8 +18,8 @@ def device_of(address: int, name: str) -> str:
     except ImportError as error:
         raise DeviceError(f"{name} is on a GPU, which needs: pip install 'semigemm[cu13]'") from error
     if not address:
-        status, current = driver.cuCtxGetDevice()
-        return f"cuda:{0 if status else int(current)}"
+        status, context = driver.cuCtxGetCurrent()
+        return "cuda:0" if status or not int(context) else f"cuda:{int(driver.cuCtxGetDevice()[1])}"
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     status, found = driver.cuPointerGetAttribute(attribute, address)
     if status:
