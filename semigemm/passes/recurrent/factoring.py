@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from semigemm.passes.recurrent.helpers import helper_table, with_tables
-from semigemm.planning.hypergraph import Groups
+from semigemm.planning.hypergraph import Groups, Network, chain
 from semigemm.planning.network import contractions_of, network_of
 from semigemm.planning.order import order_of_factors
 from semigemm.problem.graph import Statement
@@ -52,12 +52,24 @@ def factored(recurrence: Recurrence) -> list[Statement]:
     return [*before, changed] if changed else [recurrence]
 
 
+def _product_first(piece: Problem, network: Network) -> Groups | None:
+    """If just two factors vary with the terms, the order that reduces their product before all else."""
+    count = len(piece.factors)
+    varying = tuple(at for at in range(count) if network.inputs[at].issuperset(piece.reduced))
+    others = [at for at in range(count) if network.inputs[at].isdisjoint(piece.reduced)]
+    if len(varying) != 2 or len(others) != count - 2 or not piece.algebra.semiring.commutative:
+        return None
+    return [varying, *chain([count, *others], count + 1)]
+
+
 def _better_order(piece: Problem) -> Groups | None:
     """The order in which to contract the factors, if it is worth its tables."""
     if len(piece.factors) <= 2 or not piece.reduced or 0 in piece.extents.values():
         return None
     network = network_of(piece)
-    order = order_of_factors(network, "auto", piece.algebra.semiring.commutative)
+    order = _product_first(piece, network) or order_of_factors(
+        network, "auto", piece.algebra.semiring.commutative
+    )
     as_written, cost = network.volume((*piece.free, *piece.reduced)), network.cost(order)
     if any(valid is not TRUE for _, valid in piece.factors):  # a mask takes a step of its own
         return order if 2 * cost <= as_written else None

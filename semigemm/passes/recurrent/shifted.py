@@ -19,7 +19,7 @@ from semigemm.problem.graph import Statement
 from semigemm.problem.operands import size_of
 from semigemm.problem.problem import Factor, Problem
 from semigemm.problem.recurrence import Recurrence, Table, in_bounds_anywhere
-from semigemm.scalar.build import TRUE, apply, cast, const, where
+from semigemm.scalar.build import TRUE, any_of, apply, cast, const, where
 from semigemm.scalar.expr import Expr, indices_in, loads_in
 from semigemm.scalar.machine import both
 from semigemm.semiring.definition import Semiring
@@ -78,11 +78,12 @@ class _Shifter:
     def pieces(self) -> tuple[Problem, Problem]:
         """The piece where the sum can be trusted, and where it cannot."""
         piece, depth = self._piece, _DEPTH[self._dtype]
-        shifts, weights = [], []
+        peaks, shifts, weights = [], [], []
         for at, ((value,), _) in enumerate(piece.factors):
             names = indices_in([value])
             kept = [name for name in names if name not in piece.reduced]
-            shifts.append(Shift.below(self._made(f"peak {at}", kept, [value], MAXIMUM)).amount)
+            peaks.append(self._made(f"peak {at}", kept, [value], MAXIMUM))
+            shifts.append(Shift.below(peaks[-1]).amount)
             gap = cast(apply("sub", value, shifts[-1]), self._dtype)
             weight = where(apply("lt", gap, -depth), 0, apply("decay", gap))
             weights.append(self._made(f"weights {at}", [*piece.reduced, *kept], [weight], SUM))
@@ -91,7 +92,8 @@ class _Shifter:
         most_terms = 2.0 ** max(10, math.prod(piece.extents[name] for name in piece.reduced).bit_length())
         least = const(most_terms * math.exp(-depth) / _ROUNDING[self._dtype], self._dtype)
         value = apply("add", apply("add", *shifts), apply("log", total))
-        is_trusted = apply("le", least, total)
+        has_no_terms = any_of(apply("eq", peak, -math.inf) for peak in peaks)  # so that 0 is exact
+        is_trusted = apply("le", where(has_no_terms, 0, least), total)
         fast = replace(
             piece, reduced=(), factors=(Factor((value,)),), arrives=both(piece.arrives, is_trusted)
         )

@@ -58,7 +58,9 @@ TABLE = "a[0,j] := p[j] * E[0,j];  a[t,j] := a[t-1,i] * A[i,j] * E[t,j]"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("data", ["normal", "spread", "left to right", "impossible", "nan", "infinite"])
+@pytest.mark.parametrize(
+    "data", ["normal", "spread", "left to right", "impossible", "unreachable", "nan", "infinite"]
+)
 def test_shifted_exponentials_are_right_for_any_data(on, dtype, data):
     operands = chain(40, 6, dtype, scale=500 if data == "spread" else 1)
     if data == "left to right":
@@ -66,6 +68,8 @@ def test_shifted_exponentials_are_right_for_any_data(on, dtype, data):
         operands["E"][:, 0] -= 30
     if data == "impossible":
         operands["E"][20] = -np.inf
+    if data == "unreachable":  # until an infinity meets the zero on the way there
+        operands["A"][:, 3], operands["E"][37, 2] = -np.inf, np.inf
     if data in ("nan", "infinite"):
         operands["E"][37, 2] = np.nan if data == "nan" else np.inf
     assert "shifted exponentials" in sg.compile(TABLE, semiring="log").explain(**operands).passes
@@ -108,6 +112,12 @@ def test_chunks_do_not_turn_an_infinity_into_nan(on, always):
     found = called(on, f"{TABLE};  last[j] := a[-1,j]", operands, semiring="max_plus")
     assert "chunks" in always
     assert_same(found, np.full(3, np.inf))
+
+
+def test_the_transfers_of_a_long_log_chain_are_plain_products():
+    program = sg.compile(TABLE, semiring="log", device=device_named("simulator"))
+    passes = program.explain(**chain(4096, 8, "float32")).passes
+    assert "sum of transfers" in passes["shifted exponentials"]
 
 
 def test_three_factors_are_contracted_in_pairs():
