@@ -11,8 +11,9 @@ from semigemm.cuda.primitives.lowering import F32, F64, I8, I16, I32, I64, Build
 from semigemm.scalar import dtypes
 
 __all__ = [
-    "atomic_add", "commit_copies", "compare_and_swap", "copy", "copy_async", "fence", "pointer", "registers",
-    "reinterpret", "reload", "rounded_to_bfloat16", "rounded_to_float16", "shared", "wait_for_copies",
+    "atomic_add", "commit_copies", "compare_and_swap", "copy", "copy_async", "fence", "pointer", "prefetch",
+    "registers", "reinterpret", "reload", "rounded_to_bfloat16", "rounded_to_float16", "shared",
+    "wait_for_copies",
 ]  # fmt: skip
 
 PRIVATE, GLOBAL, SHARED = 0, 1, 3
@@ -235,6 +236,12 @@ def reload(b: Builder, array: Value, at: Value) -> Any:
     place = b.ptrtoint(address(b, array, at), I64)
     [word] = b.asm(f"ld.volatile.global.u{bits} $0, [$1];", [ir.IntType(max(bits, 16))], place, pure=False)
     return _from_memory(b, array.type.dtype, b.bitcast(b.trunc(word, ir.IntType(bits)), array.type.stored))
+
+
+@primitive(types.void)
+def prefetch(b: Builder, array: Value, at: Value) -> None:
+    """Starts to bring an element of global memory into the device's cache."""
+    b.asm("prefetch.global.L2 [$0];", [], b.ptrtoint(address(b, array, at), I64), pure=False)
 
 
 @primitive(types.void)

@@ -24,7 +24,7 @@ from semigemm.cuda.schedules import WARP
 from semigemm.cuda.simulator import arithmetic, memory, warp
 from semigemm.cuda.simulator.memory import Index, Pointer
 
-_FROM_MEMORY = "atomic_add compare_and_swap copy fence pointer registers reinterpret reload"
+_FROM_MEMORY = "atomic_add compare_and_swap copy fence pointer prefetch registers reinterpret reload"
 _FROM_MEMORY += " rounded_to_float16 rounded_to_bfloat16"
 _Meeting = tuple[Pointer, int]
 """A counter, and the number that a block waits for it to reach."""

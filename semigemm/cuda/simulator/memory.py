@@ -102,5 +102,10 @@ def reload(array: Pointer, at: Index) -> Any:
     return array[at]
 
 
+def prefetch(array: Pointer, at: int) -> None:
+    """Loads the element, so that a place outside the array is noticed."""
+    array[at]
+
+
 def fence() -> None:
     """One thread runs at a time, so there is nothing to order."""

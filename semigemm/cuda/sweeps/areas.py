@@ -9,6 +9,7 @@ from semigemm.scalar.dtypes import itemsize
 
 MOST_SCRATCH = 2**30  # bytes, beyond which fewer teams run at once; there is always one
 _ALIGNMENT = 16
+SPARE = _ALIGNMENT  # bytes
 
 
 class Area(NamedTuple):
@@ -18,13 +19,24 @@ class Area(NamedTuple):
     dtype: str
     is_shared: bool
     is_interleaved: bool = False  # whether the copies' elements alternate, so that a warp's loads coalesce
+    has_spare: bool = False  # whether there is an unused element before each copy: see `races`
+    registers: int = 0  # its length, if each thread keeps a copy in registers instead
 
     def declare(self, out: SweepModule, name: str, copy: str) -> None:
         """Points `name` at copy number `copy`."""
+        if self.registers:
+            out(f'{name} = registers(1, {self.registers}, "{self.dtype}")')
+            return
         out.takes(f"{self.key}_START", f"{self.key}_PITCH")
         start = f"{self.key}_START + {copy} * {self.key}_PITCH"
         if self.is_shared:
-            out(f'{name} = shared({start}, 0, "{self.dtype}")')
+            note = ""
+            if not self.is_interleaved:
+                start, note = (
+                    f"({start}) & -{_ALIGNMENT}",
+                    "  # the mask only shows that wide loads are aligned",
+                )
+            out(f'{name} = shared({start}, 0, "{self.dtype}"){note}')
         else:
             out(f'{name} = pointer(SCRATCH + {start}, "{self.dtype}")')
 
@@ -38,10 +50,11 @@ class Memory:
 
     def place(self, area: Area, elements: int, copies: int) -> None:
         size = itemsize(area.dtype)
-        pitch = size if area.is_interleaved else padded(elements * size)
+        spare = SPARE if area.has_spare else 0
+        pitch = size if area.is_interleaved else padded(spare + elements * size)
         total = padded(elements * size * copies) if area.is_interleaved else pitch * copies
         start = self.shared if area.is_shared else self.scratch
-        self.words |= {f"{area.key}_START": start, f"{area.key}_PITCH": pitch}
+        self.words |= {f"{area.key}_START": start + spare, f"{area.key}_PITCH": pitch}
         if area.is_shared:
             self.shared += total
         else:

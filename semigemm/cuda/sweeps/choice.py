@@ -10,7 +10,7 @@ from semigemm.cuda.sweeps import cooperative, strips, teams
 from semigemm.cuda.sweeps.costs import cycles
 from semigemm.cuda.sweeps.module import SweepGrid
 from semigemm.cuda.sweeps.positions import shortened_stencil
-from semigemm.cuda.sweeps.spreads import TERMS_A_LANE
+from semigemm.cuda.sweeps.spreads import useful_lanes
 from semigemm.cuda.sweeps.stencils import Strip
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
@@ -37,8 +37,8 @@ def best_schedule(sweep: Sweep, device: Device) -> SweepSchedule:
 
 
 def _teams(sweep: Sweep, device: Device) -> Iterator[Team]:
-    """From the smallest team whose loads coalesce, to the largest whose threads all have work."""
-    cells, most = max(1, sweep.sizes[2]), min(_useful_threads(sweep), device.threads_per_block)
+    """From the smallest team whose loads coalesce, to a warp or the largest whose threads all have work."""
+    cells, most = max(1, sweep.sizes[2]), min(max(WARP, _useful_threads(sweep)), device.threads_per_block)
     size = min(WARP, _power_above(cells))
     yield Team(size)
     while (size := 2 * size) <= most:
@@ -83,8 +83,7 @@ def _useful_threads(sweep: Sweep) -> int:
     """The most threads that some phase of one entry could keep busy."""
     useful = 1
     for phase in sweep.spec.phases:
-        longest = max((sweep.most((loop,)) for fold in phase.folds for loop in fold.loops), default=0)
-        lanes = max(1, min(WARP, longest // TERMS_A_LANE))
+        lanes = 1 << useful_lanes(sweep, phase).bit_length() - 1
         useful = max(useful, _power_above(sweep.most(phase.cells) * lanes))
     return useful
 

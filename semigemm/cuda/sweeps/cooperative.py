@@ -46,7 +46,7 @@ class CooperativeKernel:
             area.declare(out, out.names.buffers[number], "team")
         _COUNTER.declare(out, "counter", "team")
         out("arrivals = int64(0)")
-        phases = phase_writers(out, self.spreads, is_alone=False)
+        phases = phase_writers(out, self.spreads, size=None)
         if self.entries > 1:
             self._seat(out)
             for phase in phases:

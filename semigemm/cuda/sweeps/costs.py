@@ -2,7 +2,7 @@
 
 Steps follow one another, so a sweep takes the longer of two times: that for which one entry waits on its own
 instructions, loads and barriers, and that which the multiprocessors need to issue the instructions of all.
-The figures are estimates from instruction counts and typical latencies, and serve only to rank schedules.
+The figures come from instruction counts and typical latencies, and serve only to rank schedules.
 """
 
 from collections.abc import Collection, Iterable
@@ -12,6 +12,7 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import RESERVED_SHARED
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps.cooperative import CooperativeKernel
+from semigemm.cuda.sweeps.folds import chains_of
 from semigemm.cuda.sweeps.module import SweepGrid
 from semigemm.cuda.sweeps.positions import SHORT
 from semigemm.cuda.sweeps.spreads import Folding, Spread
@@ -27,7 +28,7 @@ from semigemm.scalar.expr import Expr, is_load, loads_in, walk
 from semigemm.scalar.operations import is_costly
 
 _ISSUED = 4  # instructions of warps that a multiprocessor starts in a cycle
-_DEPENDENT = 3  # cycles between two instructions of one warp
+_DEPENDENT, _INDEPENDENT = 3, 2  # cycles between two instructions of one warp
 _NEAR, _FAR = 30, 350  # cycles of a load from shared memory, and of one from beyond the multiprocessor
 _FAR_LOAD = 12  # instructions that could be issued while a warp's load passes from there
 _IN_FLIGHT = 8  # terms whose loads wait together
@@ -42,10 +43,13 @@ class _Cost(NamedTuple):
 
     instructions: float
     waits: float = 0  # cycles
+    independent: float = 0  # those of the instructions that do not wait for the one before
 
     @property
     def cycles(self) -> float:
-        return _DEPENDENT * self.instructions + self.waits
+        return (
+            _DEPENDENT * (self.instructions - self.independent) + _INDEPENDENT * self.independent + self.waits
+        )
 
 
 def cycles(sweep: Sweep, grid: SweepGrid, device: Device) -> float:
@@ -145,7 +149,9 @@ class _Steps:
         costs = [_Cost(_OVERHEAD if spread.is_single else 3 * _OVERHEAD)]
         costs.append(self._of([x for fold, _ in usual for x in (fold.guard, *fold.outputs)], known))
         costs += (self._of_terms(fold, folding, spread.lanes, known) for fold, folding in usual if fold.loops)
-        if spread.lanes > 1:  # the votes and branches round each fold
+        if phase.guard is not TRUE and 1 < self._size < WARP:  # the teams of a warp vote on it
+            costs.append(_Cost(_OVERHEAD, _NEAR))
+        if spread.lanes > 1:  # the branches round each fold
             costs += (_Cost(_OVERHEAD, _NEAR) for fold in phase.folds if fold.loops)
         return _Cost(*map(sum, zip(*costs, strict=True)))
 
@@ -158,8 +164,11 @@ class _Steps:
         length = max(1, self._sweep.most(fold.loops[folding.divided :][:1]))
         own, term = terms // length * ceil_div(length, lanes), self._of(fold.update, known)
         levels = lanes.bit_length() - 1
-        waits = ceil_div(own, _IN_FLIGHT) * term.waits + levels * _NEAR
-        return _Cost(own * term.instructions + levels * (merge + 2), waits)
+        chains = chains_of(fold, folding)
+        overlaps = chains > 1 and length % lanes == 0  # or else a branch stands between the terms
+        waits = (1 if overlaps else ceil_div(own, _IN_FLIGHT)) * term.waits + levels * _NEAR
+        of_terms, of_merges = own * term.instructions, (chains - 1) * merge + levels * (merge + 2)
+        return _Cost(of_terms + of_merges, waits, of_terms if overlaps else 0)
 
     def _of(self, roots: Collection[Expr], known: set[Expr]) -> _Cost:
         loads = [x for x in walk(roots, known.__contains__) if is_load(x) and x not in known]

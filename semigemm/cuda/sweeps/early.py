@@ -1,13 +1,14 @@
 """Finds the loads that a thread can make before it needs them, since global memory is slower than a step.
 
 In `a[t-1,i] * A[i,j] * E[t,j]`, the thread for `j` *holds* `A[i,j]` for all the steps, and *fetches* `E[t,j]`
-one step ahead.
+one step ahead. That is less time than a load from beyond the caches takes, so it also *prefetches* the
+`E[t,j]` of a few steps on, which needs no register and no wait.
 """
 
 from collections.abc import Callable, Collection, Iterable
 
 from semigemm.planning.sweeps.sweep import Loop
-from semigemm.scalar.expr import Expr, fold, walk
+from semigemm.scalar.expr import Expr, fold, loads_in, walk
 
 _LOAD, _CHANGING = "a load", "a load of what may change"
 
@@ -45,6 +46,11 @@ class Needs:
             return expr.op == "load" and self.uses(expr, [step]) and self.is_settled_by(expr, [*loops, step])
 
         return self._largest(moves)
+
+    def prefetched(self, step: Loop) -> list[Expr]:
+        """The loads that move with the step, and whose places need no other such load."""
+        moving = [load for load in loads_in(self._roots) if self.uses(load, [step])]
+        return [load for load in moving if set(loads_in(load.args)).isdisjoint(moving)]
 
     def _largest(self, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
         return list(filter(is_wanted, walk(self._roots, is_wanted)))

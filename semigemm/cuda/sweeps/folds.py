@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from semigemm.cuda.sweeps.module import Known, SweepModule
 from semigemm.cuda.sweeps.positions import SHORT
-from semigemm.cuda.sweeps.spreads import Folding
+from semigemm.cuda.sweeps.spreads import TERMS_A_LANE, Folding
 from semigemm.cuda.sweeps.widths import index_source
 from semigemm.planning.sweeps.sweep import Fold, Loop
 from semigemm.scalar.build import TRUE
@@ -15,6 +15,7 @@ from semigemm.semiring.accumulator import Accumulator
 
 _LONG_TERM = 100  # nodes, beyond which unrolling a loop only slows its compile
 _UNROLL = 8
+_CHAINS = 4  # at most: see `chains_of`
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ class FoldWriter:
         self.out.assign(self.results, self.fold.outputs, {**known, **self.state})
 
     def take_terms(self, known: Known) -> None:
-        """Steps the state through this lane's terms."""
+        """Steps the state, which has just been started, through this lane's terms."""
+        if (chains := chains_of(self.fold, self.folding)) > 1:
+            self._take_in_chains(known, chains)
+            return
         with ExitStack() as loops:
             for at, loop in enumerate(self.fold.loops):
                 is_last = at == len(self.fold.loops) - 1
@@ -70,6 +74,21 @@ class FoldWriter:
                     lanes = self.lanes if at == self.folding.divided else 1
                     loops.enter_context(rolled_turns(self.out, loop, known, lanes, unroll))
             self.out.assign(list(self.state.values()), self.fold.update, {**known, **self.state})
+
+    def _take_in_chains(self, known: Known, chains: int) -> None:
+        out, state = self.out, self.state
+        out(f"# The terms go to {chains} states in turn, so that none waits for the one before it.")
+        out(*(f'{name}_chains = registers(1, {chains}, "{field.dtype}")' for field, name in state.items()))
+        with out.unrolled("chain", chains):
+            out(*(f"{name}_chains[chain] = {name}" for name in state.values()))
+        with self.unrolled_turns():
+            own = {field: f"{name}_chains[turn % {chains}]" for field, name in state.items()}
+            out.assign(list(own.values()), self.fold.update, {**known, **own})
+        out(*(f"{name} = {name}_chains[0]" for name in state.values()))
+        with out.unrolled("chain", chains - 1):
+            pairs = zip(self.accumulator.other, state.values(), strict=True)
+            others = {field: f"{name}_chains[chain + 1]" for field, name in pairs}
+            out.assign(list(state.values()), self.accumulator.merge, state | others)
 
     @property
     def turns(self) -> str:
@@ -98,6 +117,11 @@ class FoldWriter:
             pairs = zip(others.values(), state.values(), strict=True)
             out(*(f"{other} = shuffle({own}, 1 << level)" for other, own in pairs))
             out.assign(list(state.values()), self.accumulator.merge, state | others)
+
+
+def chains_of(fold: Fold, folding: Folding) -> int:
+    """The number of states among which a lane deals its terms."""
+    return max(1, min(_CHAINS, folding.turns // TERMS_A_LANE)) if len(fold.loops) == 1 else 1
 
 
 @contextmanager

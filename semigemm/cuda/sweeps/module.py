@@ -10,6 +10,7 @@ from semigemm.codegen import scalars
 from semigemm.codegen.sweep_names import SweepNames
 from semigemm.cuda.kernels.module import Body, Geometry, Source
 from semigemm.cuda.sweeps.positions import SHORT, Shortened
+from semigemm.cuda.sweeps.races import without_races
 from semigemm.cuda.sweeps.widths import adds_an_index, bare, index_source, spell_short, zero_like
 from semigemm.planning.sweeps.sweep import Loop, Store, Sweep
 from semigemm.scalar.build import TRUE
@@ -53,6 +54,7 @@ class SweepModule(Body):
         super().__init__()
         self.spec, self.names, self._sweep = sweep.spec, names, sweep
         self.subscripts: dict[int, str] = {}  # for a local that shares its memory, the index of offset `{}`
+        self.contested: set[int] = set()  # the locals that several threads share: see `races`
         self._buffers: set[int] = set()
         self._parameters: dict[int, str] = {}  # the source that sets each
         self._passages = 0
@@ -64,6 +66,7 @@ class SweepModule(Body):
     def values(self, roots: Iterable[Expr], known: Known | None = None) -> list[str]:
         """The source of each expression."""
         self._passages += 1
+        roots = without_races(roots, self.contested)
         return scalars.emit(self, roots, known or {}, self._spell, f"v{self._passages}_")
 
     def value(self, root: Expr, known: Known | None = None) -> str:
@@ -107,12 +110,22 @@ class SweepModule(Body):
         if loops:
             self.set_index(loops[0], number)
 
-    def find_entry(self, number: str) -> None:
+    def prefetch(self, load: Expr, known: Known) -> None:
+        """Starts to bring the element of a load into the cache."""
+        if load.value not in self._sweep.empty:
+            self._buffers.add(load.value)
+            offset = self._offset(load, self.value(load.args[0], known))
+            self(f"prefetch({self.names.buffers[load.value]}, {offset})")
+
+    def find_entry(self, number: str, is_present: bool = False) -> None:
         """Sets the indices of the batch. A thread past its end is not `present`, and takes its last entry."""
         self.takes("ENTRIES")
-        self(f"present, entry = {number} < ENTRIES, minimum({number}, ENTRIES - 1)")
+        if is_present:
+            self(f"present, entry = True, {number}")
+        else:
+            self(f"present, entry = {number} < ENTRIES, minimum({number}, ENTRIES - 1)")
         lengths = self.values(loop.count for loop in self.spec.batch)
-        self.count_through("entry", self.spec.batch, lengths, short=False)
+        self.count_through("entry", self.spec.batch, lengths, self._sweep.is_batch_short)
 
     def pin_entry(self) -> None:
         """Keeps the indices of the batch in registers, or the compiler would work them out in every step."""

@@ -1,18 +1,21 @@
 """Writes one phase of a sweep, as the thread that is number `member` of a team of `TEAM` runs it."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack, nullcontext
 
 from semigemm.cuda.schedules import WARP
 from semigemm.cuda.sweeps import products
+from semigemm.cuda.sweeps.ahead import EarlyWriter
 from semigemm.cuda.sweeps.folds import FoldWriter, length_of, rolled_turns
 from semigemm.cuda.sweeps.module import Known, SweepModule
 from semigemm.cuda.sweeps.products import ProductWriter
-from semigemm.cuda.sweeps.spreads import Early, Spread, results_in
-from semigemm.cuda.sweeps.widths import index_source, machine_dtype, zero_like
+from semigemm.cuda.sweeps.spreads import Spread, results_in
+from semigemm.cuda.sweeps.widths import zero_like
 from semigemm.planning.sweeps.sweep import Loop, Phase
 from semigemm.scalar.build import TRUE
-from semigemm.scalar.expr import Expr, loads_in, walk
+from semigemm.scalar.expr import loads_in, walk
+
+_LARGEST_PREFETCHING_TEAM = 128  # a larger one's steps last as long as a load, and it has no cycles to spare
 
 
 def fold_label(phase: int, fold: int) -> str:
@@ -20,24 +23,19 @@ def fold_label(phase: int, fold: int) -> str:
 
 
 class PhaseWriter:
-    """Phase number `number`. If the team `is_alone`, it is a single thread."""
+    """Phase number `number`. `size` is the team's, or None if it has several blocks."""
 
-    def __init__(self, out: SweepModule, number: int, phase: Phase, spread: Spread, is_alone: bool) -> None:
-        self._out, self._phase, self._spread, self._is_alone = out, phase, spread, is_alone
+    def __init__(self, out: SweepModule, number: int, phase: Phase, spread: Spread, size: int | None) -> None:
+        self._out, self._phase, self._spread, self._size = out, phase, spread, size
         self._folds = [
             FoldWriter(out, fold, folding, spread.lanes, fold_label(number, at))
             for at, (fold, folding) in enumerate(zip(phase.folds, spread.foldings, strict=True))
         ]
-        self._early = {
-            early: f"{'fetched' if early.is_fetched else 'held'}{number}_{at}"
-            for at, early in enumerate(spread.early)
-        }
+        self._early = EarlyWriter(out, number, spread.early, self._folds)
         names = [*(loop.index.value for loop in phase.cells), "has_cell"]
         if spread.lanes > 1:
             names.append("lane")
         self._seat = {name: f"{name}_in_{number}" for name in names}  # where a single cell's indices are kept
-        self._held = [early for early in spread.early if not early.is_fetched]
-        self._fetched = [early for early in spread.early if early.is_fetched]
 
     def pack(self) -> None:
         """What the phase loads once for the whole batch."""
@@ -47,18 +45,18 @@ class PhaseWriter:
 
     def prepare(self) -> None:
         """What it loads before an entry's first step."""
-        if not self._spread.is_single:
-            return
-        self._find_single_cell()
-        for early, name in self._early.items():
-            for array in [name, f"next_{name}"] if early.is_fetched else [name]:
-                if early.fold is not None:
-                    turns = self._folds[early.fold].turns
-                    self._out(f'{array} = registers(1, {turns}, "{machine_dtype(early.expr)}")')
-        for early in self._held:
-            with self._each_copy(early) as name, self._out.speculating():
-                self._out.assign([name], [early.expr])
-        self._fetch("0")
+        if self._spread.is_single:
+            self._find_single_cell()
+            self._early.prepare()
+
+    def look_ahead(self) -> None:
+        """What it starts to load at the beginning of each step."""
+        if self._early.fetched:
+            self._out("# Later steps' loads start now, and arrive while this one is worked out.")
+            self._take_seat()
+            self._early.advance()
+            if self._size and self._size <= _LARGEST_PREFETCHING_TEAM:
+                self._early.prefetch()
 
     def write(self) -> None:
         if self._spread.is_tiled:
@@ -68,29 +66,29 @@ class PhaseWriter:
         else:
             self._write_several_cells()
 
+    def _take_seat(self) -> None:
+        self._out(f"{', '.join(self._seat)} = {', '.join(self._seat.values())}")
+
     def _write_single_cell(self) -> None:
         out, phase = self._out, self._phase
-        out(f"{', '.join(self._seat)} = {', '.join(self._seat.values())}")
-        for early in self._fetched:
-            with self._each_copy(early) as name:
-                out(f"{name} = next_{name}")
-        if self._fetched:
-            out("# The next step's loads start now, and arrive while this one is worked out.")
-            steps = out.spec.steps
-            self._fetch(f"minimum({index_source(steps, 'step + 1')}, {out.value(steps.count)} - 1)")
-        known = self._known(self._early)
-        out("active = has_cell != 0")
+        self._take_seat()
+        known = self._early.known()
+        out("active = has_cell")
         self._narrow_down([loop for loop in phase.cells if loop.count is not loop.most], known)
-        if self._spread.lanes > 1:
-            self._write_shared_cell(known)
-        else:
+        if self._spread.lanes == 1:
             with out.block("if active:"):
                 self._write_own_cell(known)
+        elif phase.guard is TRUE:
+            self._write_shared_cell(known)
+        else:
+            is_alike = self._spread.in_registers and self._size == WARP  # in all the lanes of the warp
+            with out.block("if active:" if is_alike else "if any_lane(active):"):
+                self._write_shared_cell(known)
 
     def _write_several_cells(self) -> None:
         out, cells = self._out, self._phase.cells
         with out.block("if present:"), ExitStack() as loops:
-            if self._is_alone:
+            if self._size == 1:
                 for loop in cells:
                     loops.enter_context(rolled_turns(out, loop, {}))
                 loops.enter_context(out.only_if(self._phase.guard))
@@ -121,10 +119,11 @@ class PhaseWriter:
         out, cells = self._out, self._phase.cells
         lengths = out.values(loop.most for loop in cells)
         out(f"cell, lane = divide(member, {self._spread.lanes})", f"cells = {' * '.join(lengths) or 1}")
-        out("has_cell, cell = int32(present & (cell < cells)), minimum(cell, cells - 1)")
+        has_cell = "present" if self._spread.in_registers else "present & (cell < cells)"
+        out(f"has_cell, cell = {has_cell}, minimum(cell, cells - 1)")
         out.count_through("cell", cells, lengths, short=True)
         for name, own in self._seat.items():
-            out(f"{own} = {name}" if name == "lane" else f"{own} = pinned({name})")
+            out(f"{own} = {name}" if name in ("lane", "has_cell") else f"{own} = pinned({name})")
 
     def _narrow_down(self, loops: Iterable[Loop], known: Known) -> None:
         """Keeps the thread `active` only within these loops' counts, and where the phase's guard holds."""
@@ -138,7 +137,7 @@ class PhaseWriter:
 
     def _write_own_cell(self, known: Known) -> None:
         for at, writer in enumerate(self._folds):
-            writer.write_alone(known, self._known(self._early, at))
+            writer.write_alone(known, self._early.known(at))
         self._store(known)
 
     def _write_shared_cell(self, known: Known) -> None:
@@ -156,18 +155,24 @@ class PhaseWriter:
             with out.block("if active:"):
                 out.assign([*writer.results, "taken"], [*fold.otherwise, fold.guard], known)
             writer.start()
-            with out.block("if any_lane(taken):"):
+            # Merging nothing costs less than a vote, unless the fold is seldom needed.
+            votes = spread.is_tiled or writer.folding.is_rare
+            with out.block("if any_lane(taken):") if votes else nullcontext():
                 if spread.is_tiled:
                     ProductWriter(writer, *self._phase.cells).write()
                     products.take_own_cell(out, *self._phase.cells)
                 else:
                     with out.block("if taken:"):
-                        writer.take_terms(self._known(self._early, at))
+                        writer.take_terms(self._early.known(at))
                     writer.merge_lanes()
+                    if spread.in_registers and not writer.accumulator.is_sum:
+                        self._take_first_lanes(writer.state.values())
                 with out.block("if taken:"):
                     writer.finish(known)
-        out("sync_warp()  # the other lanes have read what these stores may overwrite")
-        with out.block("if active:" if spread.is_tiled else "if active & (lane == 0):"):
+        if not spread.in_registers:
+            out("sync_warp()  # the other lanes have read what these stores may overwrite")
+        each_stores = spread.is_tiled or spread.in_registers
+        with out.block("if active:" if each_stores else "if active & (lane == 0):"):
             self._store(known)
 
     def _agree(self, at: int) -> None:
@@ -176,45 +181,21 @@ class PhaseWriter:
         Lanes merge in opposite orders, which only a sum is sure not to show.
         """
         *earlier, fold = self._phase.folds[: at + 1]
-        if self._spread.lanes > 1 and any(
-            each.accumulator and not each.accumulator.is_sum for each in earlier
-        ):
-            for result in results_in(
-                [fold.guard, *(loop.count for loop in fold.loops), fold.valid, *fold.term]
-            ):
-                self._out(f"{result.value} = from_lane({result.value}, thread & {WARP - self._spread.lanes})")
+        may_differ = any(each.accumulator and not each.accumulator.is_sum for each in earlier)
+        if self._spread.lanes > 1 and may_differ and not self._spread.in_registers:
+            read = [fold.guard, *(loop.count for loop in fold.loops), fold.valid, *fold.term]
+            self._take_first_lanes(result.value for result in results_in(read))
+
+    def _take_first_lanes(self, names: Iterable[str]) -> None:
+        self._out(*(f"{name} = from_lane({name}, thread & {WARP - self._spread.lanes})" for name in names))
 
     def _store(self, known: Known) -> None:
         if not self._phase.stores:
             self._out("pass")
         for store in self._phase.stores:
-            self._out.store(store, known)
-
-    def _fetch(self, step: str) -> None:
-        out, steps = self._out, self._out.spec.steps
-        if self._fetched:
-            out(f"next_step = {index_source(steps, step)}")
-        for early in self._fetched:
-            with self._each_copy(early) as name, out.speculating():
-                known = self._known(self._held, early.fold) | {steps.index: "next_step"}
-                out.assign([f"next_{name}"], [early.expr], known)
-
-    @contextmanager
-    def _each_copy(self, early: Early) -> Iterator[str]:
-        """Gives the source of an early value, inside the loop over its turns if it has any."""
-        if early.fold is None:
-            yield self._early[early]
-        else:
-            with self._folds[early.fold].unrolled_turns():
-                yield f"{self._early[early]}[turn]"
-
-    def _known(self, values: Iterable[Early], fold: int | None = None) -> dict[Expr, str]:
-        """Those of the values that are at hand in the phase, or inside the loop of one of its folds."""
-        return {
-            early.expr: self._early[early] + ("" if early.fold is None else "[turn]")
-            for early in values
-            if early.fold in (None, fold)
-        }
+            is_common = self._spread.in_registers and store.target.value < len(self._out.spec.buffers)
+            with self._out.block("if member == 0:") if is_common else nullcontext():
+                self._out.store(store, known)
 
 
 def _varies(loop: Loop, cells: Iterable[Loop]) -> bool:

@@ -35,6 +35,7 @@ class Shortened(NamedTuple):
     risky: frozenset[int]  # the buffers whose speculative loads must have their offsets clamped
     empty: frozenset[int]  # those that have no element to clamp them to
     changing: frozenset[int]  # those that are stored to, and so cannot be loaded ahead
+    is_batch_short: bool  # whether the entries can be counted in 32 bits
 
 
 class _Bounded(NamedTuple):
@@ -76,7 +77,8 @@ class Bounds:
         stored = {store.target.value for phase in self._sweep.spec.phases for store in phase.stores}
         stored.update(range(len(spec.buffers), len(spec.buffers) + len(spec.locals)))
         empty = (buffer for buffer, reach in enumerate(self._sweep.reaches) if not reach)
-        return Shortened(spec, frozenset(self._risky), frozenset(empty), frozenset(stored))
+        is_batch_short = self._sweep.sizes[0] < LONGEST_SHORT_LOOP
+        return Shortened(spec, frozenset(self._risky), frozenset(empty), frozenset(stored), is_batch_short)
 
     def loops(self, loops: Iterable[Loop], beyond: int = 0) -> tuple[Loop, ...]:
         """The indices may run `beyond` their ends."""

@@ -13,10 +13,13 @@ from semigemm.cuda.sweeps.widths import register_words
 from semigemm.planning.sweeps.sweep import Fold, Loop, Phase, Sweep
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.expr import Expr, is_load, loads_in, walk
+from semigemm.scalar.operations import is_costly
 
 _MOST_UNROLLED = 64  # turns
 _MOST_UNROLLED_NODES = 2400  # in all the turns together, which bounds the time of a compile
 TERMS_A_LANE = 4  # at least, since a merge costs more than a term
+_SLOW_TERMS_A_LANE = 2
+_FEW_TERMS = 6  # which cost little to unroll and to load early, even if they are seldom needed
 _WIDEST_TILED_STATE = 2  # registers, of which a tile has 32 times as many
 
 
@@ -47,6 +50,7 @@ class Spread:
     is_short: bool  # whether the cells can be counted in 32 bits
     foldings: tuple[Folding, ...]
     early: tuple[Early, ...] = ()
+    in_registers: bool = False  # whether every thread of the team works out the cell, in its own locals
 
     @property
     def is_tiled(self) -> bool:
@@ -57,8 +61,15 @@ class Spreader:
     """Spreads phases over `size` threads for each entry, of which `entries` run at once."""
 
     def __init__(
-        self, sweep: Sweep, short: Shortened, size: int, lanes: int | None, entries: int = 1
+        self,
+        sweep: Sweep,
+        short: Shortened,
+        size: int,
+        lanes: int | None,
+        entries: int = 1,
+        in_registers: bool = False,
     ) -> None:
+        self._in_registers = in_registers
         self._sweep, self._short, self._size, self._lanes, self._entries = sweep, short, size, lanes, entries
 
     def spreads(self, spare: int) -> tuple[Spread, ...]:
@@ -100,14 +111,17 @@ class Spreader:
         packed = [self._matrices(phase, fold) for fold in phase.folds]
         if any(packed):
             foldings = tuple(
-                Folding(_is_rare(phase, f), packed=p) for f, p in zip(phase.folds, packed, strict=True)
+                Folding(_is_rare(self._sweep, phase, f), packed=p)
+                for f, p in zip(phase.folds, packed, strict=True)
             )
             return Spread(1, False, is_short, foldings)
-        longest = max((self._length(loop) for fold in phase.folds for loop in fold.loops), default=0)
-        wanted = (self._lanes if longest else 1) or longest // TERMS_A_LANE
+        has_terms = any(self._length(loop) for fold in phase.folds for loop in fold.loops)
+        wanted = (self._lanes if has_terms else 1) or useful_lanes(self._sweep, phase)
         lanes = 1 << max(1, min(wanted, WARP, self._size // cells)).bit_length() - 1
-        foldings = tuple(self._folding(fold, lanes, _is_rare(phase, fold)) for fold in phase.folds)
-        return Spread(lanes, cells <= self._size, is_short, foldings)
+        foldings = tuple(
+            self._folding(fold, lanes, _is_rare(self._sweep, phase, fold)) for fold in phase.folds
+        )
+        return Spread(lanes, cells <= self._size, is_short, foldings, in_registers=self._in_registers)
 
     def _folding(self, fold: Fold, lanes: int, is_rare: bool) -> Folding:
         if not fold.loops:
@@ -125,7 +139,11 @@ class Spreader:
         if self._entries == 1 or len(phase.cells) != 1 or len(fold.loops) != 1 or not fold.accumulator:
             return ()
         loops, terms = (*phase.cells, *fold.loops), [fold.valid, *fold.term]
-        if _is_rare(phase, fold) or results_in(terms) or any(loop.count is not loop.most for loop in loops):
+        if (
+            _is_rare(self._sweep, phase, fold)
+            or results_in(terms)
+            or any(loop.count is not loop.most for loop in loops)
+        ):
             return ()
         needs = Needs(terms, self._short.changing)
         moving = (load for load in loads_in(terms) if needs.uses(load, fold.loops))
@@ -154,15 +172,25 @@ class Spreader:
         return self._sweep.most((loop,))
 
 
+def useful_lanes(sweep: Sweep, phase: Phase) -> int:
+    """The most threads that should share a cell. A term with an exponential outweighs a shuffle sooner."""
+    lanes = 1
+    for fold in (fold for fold in phase.folds if fold.loops):
+        is_slow = not _is_rare(sweep, phase, fold) and any(is_costly(x.op) for x in walk(fold.update))
+        longest = max(sweep.most((loop,)) for loop in fold.loops)
+        lanes = max(lanes, longest // (_SLOW_TERMS_A_LANE if is_slow else TERMS_A_LANE))
+    return min(lanes, WARP)
+
+
 def results_in(roots: list[Expr]) -> list[Expr]:
     """The results of folds that these expressions read."""
     return [expr for expr in walk(roots) if expr.op == "var" and expr.value.startswith("r")]
 
 
-def _is_rare(phase: Phase, fold: Fold) -> bool:
-    """Whether the result of another reduction decides if the fold runs."""
+def _is_rare(sweep: Sweep, phase: Phase, fold: Fold) -> bool:
+    """Whether the fold is long, and the result of another reduction decides if it runs."""
     reduced = {result for other in phase.folds if other.loops for result in other.results}
-    return not reduced.isdisjoint(results_in([fold.guard]))
+    return sweep.most(fold.loops) > _FEW_TERMS and not reduced.isdisjoint(results_in([fold.guard]))
 
 
 def _registers(early: Early, spread: Spread) -> int:

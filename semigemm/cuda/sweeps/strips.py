@@ -23,7 +23,7 @@ from semigemm.cuda.sweeps.areas import Area, Memory
 from semigemm.cuda.sweeps.module import SweepGrid, SweepModule
 from semigemm.cuda.sweeps.positions import LONGEST_SHORT_LOOP, SHORT, Shortened, shortened_stencil
 from semigemm.cuda.sweeps.stencils import Strip, Window
-from semigemm.cuda.sweeps.teams import EACH_ENTRY, FEWEST_THREADS, find_team, most_blocks
+from semigemm.cuda.sweeps.teams import FEWEST_THREADS, each_entry, find_team, most_blocks
 from semigemm.cuda.sweeps.widths import index_source, machine_dtype, zero_like
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
@@ -63,19 +63,17 @@ class _StripWriter:
         for window in self._edges:
             _edge(window).declare(out, f"edge_{window.result.value}", "team")
         out("", "# 2. The teams take turns at the entries of the batch.")
-        with out.block(EACH_ENTRY):
-            out.find_entry("team + batch_turn * TEAMS")
-            with self._each_band():
-                out("", "# 3. Load what depends on the column alone, and what the first row needs.")
-                self._start_band()
-                turns = index_source(rows, f"{out.value(rows.count)} + TEAM - 1")
-                with out.block(f"for turn in loop({turns}, 2):"):
-                    out("", "# 4. Move down a row, and start the loads of the one after it.")
-                    self._move_down()
-                    out("", "# 5. Work out the strip's cells, from left to right.")
-                    self._work_out_cells()
-                    out("", "# 6. Store what leaves the strip.")
-                    self._store()
+        with each_entry(out), self._each_band():
+            out("", "# 3. Load what depends on the column alone, and what the first row needs.")
+            self._start_band()
+            turns = index_source(rows, f"{out.value(rows.count)} + TEAM - 1")
+            with out.block(f"for turn in loop({turns}, 2):"):
+                out("", "# 4. Move down a row, and start the loads of the one after it.")
+                self._move_down()
+                out("", "# 5. Work out the strip's cells, from left to right.")
+                self._work_out_cells()
+                out("", "# 6. Store what leaves the strip.")
+                self._store()
 
     @contextmanager
     def _each_band(self) -> Iterator[None]:

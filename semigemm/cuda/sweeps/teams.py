@@ -1,6 +1,7 @@
 """The kernel in which a team of one block, or of less, runs each entry of the batch. It runs any sweep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 
@@ -8,7 +9,7 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, require, require_powers_of_two
 from semigemm.cuda.kernels.module import Geometry
 from semigemm.cuda.schedules import WARP, Team
-from semigemm.cuda.sweeps.areas import MOST_SCRATCH, Area, Memory, fitting, padded
+from semigemm.cuda.sweeps.areas import MOST_SCRATCH, SPARE, Area, Memory, fitting, padded
 from semigemm.cuda.sweeps.folds import rolled_turns
 from semigemm.cuda.sweeps.module import Fixed, SweepGrid, SweepModule
 from semigemm.cuda.sweeps.phases import PhaseWriter
@@ -16,11 +17,13 @@ from semigemm.cuda.sweeps.positions import Shortened, shortened
 from semigemm.cuda.sweeps.spreads import Spread, Spreader
 from semigemm.planning.sweeps.sweep import Sweep
 from semigemm.scalar.affine import ceil_div
+from semigemm.scalar.expr import loads_in, walk
 from semigemm.scalar.pairs import part_dtypes
 
 FEWEST_THREADS = 2 * WARP  # in a block, since a multiprocessor takes few blocks
 _WORKING_REGISTERS = 48  # that early values leave to the rest of the kernel
 _MOST_EARLY_REGISTERS = 96
+_MOST_SCALARS = 16  # elements of the locals, that each thread may keep in registers
 _WAVES = 16  # of blocks, beyond which each takes more entries
 
 
@@ -37,39 +40,47 @@ class TeamKernel:
         out.define("threads in a team, and teams in a block", TEAM=self.size, SLOTS=self.threads // self.size)
         out.fix(self.fixed)
         out("# 1. Find the thread's team, and the team's live cells.")
-        find_team(out, fills_block=self.size == self.threads)
+        fills_block = self.size == self.threads
+        find_team(out, fills_block)
         for number, area in enumerate(self.areas, len(out.spec.buffers)):
             area.declare(out, out.names.buffers[number], "slot" if area.is_shared else "team")
+            if area.has_spare:
+                out.contested.add(number)
             if area.is_interleaved:
                 out.subscripts[number] = "{} * SLOTS" if area.is_shared else "{} * TEAMS"
-        phases = phase_writers(out, self.spreads, is_alone=self.size == 1)
+        phases = phase_writers(out, self.spreads, self.size)
 
         out("", "# 2. The teams take turns at the entries of the batch.")
-        with out.block(EACH_ENTRY):
-            out.find_entry("team + batch_turn * TEAMS")
+        with each_entry(out, fills_block):
             write_steps(out, phases, lambda: self._wait(out))
 
     def _wait(self, out: SweepModule) -> None:
-        if self.size > 1:
+        if self.size > 1 and not any(spread.in_registers for spread in self.spreads):
             out("sync_warp()" if self.size <= WARP else "cuda.syncthreads()")
 
 
-EACH_ENTRY = "for batch_turn in loop(quotient(ENTRIES - first_team + TEAMS - 1, TEAMS), 1):"
-"""All the threads of a block take as many turns, so that they meet at each barrier and shuffle."""
+@contextmanager
+def each_entry(out: SweepModule, fills_block: bool = False) -> Iterator[None]:
+    """All the threads of a block take as many turns, so that they meet at each barrier and shuffle."""
+    out("first_entry = first_team")
+    with out.block("while first_entry < ENTRIES:"):
+        out.find_entry("first_entry + slot", is_present=fills_block)
+        out("first_entry += TEAMS")
+        yield
 
 
 def find_team(out: SweepModule, fills_block: bool = False) -> None:
     out.takes("TEAMS")
-    out("slot, member = 0, thread" if fills_block else "slot, member = divide(thread, TEAM)")
+    out("slot, member = 0, divide(thread, TEAM)[1]" if fills_block else "slot, member = divide(thread, TEAM)")
     out("""
         first_team = cuda.blockIdx.x * SLOTS
         team = first_team + slot
     """)
 
 
-def phase_writers(out: SweepModule, spreads: tuple[Spread, ...], is_alone: bool) -> list[PhaseWriter]:
+def phase_writers(out: SweepModule, spreads: tuple[Spread, ...], size: int | None) -> list[PhaseWriter]:
     pairs = enumerate(zip(out.spec.phases, spreads, strict=True), 1)
-    return [PhaseWriter(out, number, phase, spread, is_alone) for number, (phase, spread) in pairs]
+    return [PhaseWriter(out, number, phase, spread, size) for number, (phase, spread) in pairs]
 
 
 def write_steps(out: SweepModule, phases: list[PhaseWriter], wait: Callable[[], None]) -> None:
@@ -82,6 +93,8 @@ def write_steps(out: SweepModule, phases: list[PhaseWriter], wait: Callable[[], 
     with rolled_turns(out, out.spec.steps, {}):
         if not phases:
             out("pass")
+        for phase in phases:
+            phase.look_ahead()
         for number, phase in enumerate(phases, 1):
             out(f"# Phase {number} of {len(phases)}.")
             phase.write()
@@ -94,16 +107,23 @@ def grid(sweep: Sweep, schedule: Team, device: Device) -> SweepGrid:
     require(
         size % WARP == 0 or WARP % size == 0, f"size must divide {WARP} or be a multiple of it, not {size}"
     )
-    threads = size if size > WARP else FEWEST_THREADS
+    threads = size if size >= WARP else FEWEST_THREADS
     slots = threads // size
 
     # 1. Shared memory is divided among as many blocks as could keep a multiprocessor busy.
     blocks = max(1, ceil_div(entries, slots))
     together = min(ceil_div(blocks, device.multiprocessors), ceil_div(8 * WARP, threads))
     room = device.shared_per_block // together if schedule.shared else 0
-    fits = fitting((padded(array.nbytes) * slots for array in sweep.locals), room)
-    kinds = enumerate(zip(sweep.spec.locals, fits, strict=True))
-    areas = tuple(Area(f"LOCAL{at}", dtype, is_shared, size == 1) for at, (dtype, is_shared) in kinds)
+    fits = fitting((padded(SPARE + array.nbytes) * slots for array in sweep.locals), room)
+    in_registers = schedule.shared and size <= WARP and _is_scalar(sweep, short)
+    areas = []
+    for at, (dtype, is_shared, length) in enumerate(
+        zip(sweep.spec.locals, fits, local_elements(sweep), strict=True)
+    ):
+        if in_registers:
+            areas.append(Area(f"LOCAL{at}", dtype, is_shared, registers=length))
+        else:
+            areas.append(Area(f"LOCAL{at}", dtype, is_shared, size == 1, has_spare=is_shared and size > 1))
 
     # 2. Each team that has cells in global memory takes scratch, so then only few are launched.
     spilled = sum(array.nbytes for array, is_shared in zip(sweep.locals, fits, strict=True) if not is_shared)
@@ -112,11 +132,25 @@ def grid(sweep: Sweep, schedule: Team, device: Device) -> SweepGrid:
     for area, elements in zip(areas, local_elements(sweep), strict=True):
         memory.place(area, elements, slots if area.is_shared else slots * blocks)
 
-    spreader = Spreader(sweep, short, size, schedule.lanes)
+    spreader = Spreader(sweep, short, size, schedule.lanes, in_registers=in_registers)
     spreads = spreader.spreads(spare_registers(threads, device))
-    kernel = TeamKernel(short, size, threads, areas, spreads, spreader.fixed(spreads))
+    kernel = TeamKernel(short, size, threads, tuple(areas), spreads, spreader.fixed(spreads))
     words = {"ENTRIES": entries, "TEAMS": slots * blocks, **memory.words}
     return SweepGrid(kernel, Geometry((blocks, 1), threads, memory.shared), words, memory.scratch)
+
+
+def _is_scalar(sweep: Sweep, short: Shortened) -> bool:
+    """Whether each phase has one cell, and all that passes between phases is a few numbers, as in a walk."""
+    spec = short.spec
+    targets = (store.target for phase in spec.phases for store in phase.stores)
+    loads = loads_in(expr for phase in spec.phases for expr in phase.read)
+    offsets = walk(x.args[0] for x in (*loads, *targets) if x.value >= len(spec.buffers))
+    return (
+        0 < sum(local_elements(sweep)) <= _MOST_SCALARS
+        and not any(phase.cells for phase in spec.phases)
+        and short.changing.isdisjoint(load.value for load in loads if load.value < len(spec.buffers))
+        and not any(part.op in ("var", "parameter", "load") for part in offsets)
+    )
 
 
 def most_blocks(threads: int, scratch: int, device: Device) -> int:

@@ -116,10 +116,13 @@ class _WayTracer:
         else:
             algebra, term, valid = _term_of(piece)
             plus = algebra.accumulator
+        dtype = "int32" if prod(piece.extents[name] for name in piece.reduced) < 2**31 else "int64"
         fold = reduction(
-            piece, piece.reduced, (*term, cast(number, "int64")), valid, _placed(plus), self._facts
+            piece, piece.reduced, (*term, cast(number, dtype)), valid, _placed(plus, dtype), self._facts
         )
-        return self._added("winner", replace(fold, outputs=fold.outputs[-1:]), (_NOWHERE,))[0]
+        return self._added("winner", replace(fold, outputs=(cast(fold.outputs[-1], "int64"),)), (_NOWHERE,))[
+            0
+        ]
 
     def _unravelled(self, number: Expr) -> list[Expr]:
         """The reduced indices of a term. The first is negative if the number is."""
@@ -167,7 +170,7 @@ def _log_weight(piece: Problem) -> Expr:
     return reduce(partial(apply, "add"), logarithms)
 
 
-def _placed(plus: Accumulator) -> Accumulator:
+def _placed(plus: Accumulator, dtype: str) -> Accumulator:
     """The accumulator that also finds the first winner's number, which is the last field of each term."""
     if plus.extremum:  # a plain comparison is quicker, and a NaN term leaves the cell with no path anyway
         (mine,), term = plus.state, var("t0", plus.dtypes[0])
@@ -175,6 +178,6 @@ def _placed(plus: Accumulator) -> Accumulator:
         values: Element = (where(wins, term, mine),)
     else:
         values, wins = plus.step, any_of(map(partial(apply, "ne"), plus.step, plus.state))
-    ranked, count = with_arg(plus, "int64"), len(plus.init)
-    number, earlier = var(f"t{count}", "int64"), ranked.state[count]
+    ranked, count = with_arg(plus, dtype), len(plus.init)
+    number, earlier = var(f"t{count}", dtype), ranked.state[count]
     return Accumulator(ranked.init, (*values, where(wins, number, earlier)), ranked.merge, ranked.state)

@@ -68,6 +68,16 @@ def test_generated_derivations(on_cuda, seed):
     check_arg(case, on_cuda, schedule=SCHEDULES[seed % len(SCHEDULES)])
 
 
+WALKS = [Team(32), Team(8, lanes=2), Team(1), Team(32, lanes=32), Team(4, shared=False), Team(64)]
+
+
+@pytest.mark.parametrize("seed", cases(2, 120))
+def test_generated_derivations_by_any_team(on_cuda, seed, monkeypatch):
+    """`schedule=` does not apply to a walk, so the choice is replaced."""
+    monkeypatch.setattr("semigemm.cuda.backend.best_schedule", lambda *_: WALKS[seed % len(WALKS)])
+    check_arg(Generated(200 + seed, longest=5, smooth=True, semirings=["max_plus", "min_plus"]), on_cuda)
+
+
 @pytest.mark.parametrize("seed", cases(2, 200))
 def test_generated_stencils(on_cuda, seed):
     """Two tables read each other at random distances and in a random direction."""
@@ -148,6 +158,10 @@ def test_other_dtypes(on_cuda, dtype, schedule):
     found = on_cuda.contract(text, **operands, semiring="plus_times", schedule=schedule)
     assert np.any(expected)
     assert_same(found, expected, expected.dtype)
+
+
+def test_a_masked_term_does_not_load_the_row_that_is_being_made(on_cuda):
+    check(on_cuda, "cky_by_width", Team(32, lanes=1))
 
 
 def test_an_empty_operand_is_not_loaded_ahead(on_cuda):
