@@ -157,10 +157,47 @@ def test_a_function_never_keeps_an_old_value(values, monkeypatch):
     def function(x):
         return x * float(SCALE)
 
-    compiled = torch.compile(lambda x: sg.contract("s := f(x[i])", x=x, f=function), backend="eager")
+    compiled = whole(lambda x: sg.contract("s := f(x[i])", x=x, f=function))
     for value in values:
         monkeypatch.setattr(f"{__name__}.SCALE", value)
         assert compiled(torch.ones(2)) == 2 * float(value)
+
+
+class Settings:
+    """Each method reads the scale in a way that no list of a function's globals and cells would show."""
+
+    _scale = 2.0
+
+    @property
+    def scale(self):
+        return self._scale
+
+    def times(self, x):
+        return x * self.scale
+
+    @staticmethod
+    def in_a_generator(x):
+        return sum(x * Settings._scale for _ in range(1))
+
+
+@pytest.mark.parametrize("function", [Settings().times, Settings.in_a_generator], ids=["method", "generator"])
+def test_a_value_is_watched_however_a_function_reaches_it(function, monkeypatch):
+    compiled = whole(lambda x: sg.contract("s := f(x[i])", x=x, f=function))
+    for value in (2.0, 3.0):
+        monkeypatch.setattr(Settings, "_scale", value)
+        assert compiled(torch.ones(2)) == 2 * value
+
+
+@pytest.mark.parametrize("is_wrapped_inside", [False, True])
+def test_functions_that_share_their_code_are_told_apart(is_wrapped_inside):
+    def after(inner):
+        return lambda x: inner(x) + 1
+
+    def model(x, f):
+        return sg.contract("s := f(x[i])", x=x, f=(lambda x: f(x)) if is_wrapped_inside else f)
+
+    compiled, x = torch.compile(model, backend="eager"), torch.tensor([-3.0])
+    assert [compiled(x, after(inner)) for inner in (abs, np.square)] == [4, 10]
 
 
 def test_programs_and_functions_may_be_made_inside(monkeypatch):

@@ -1,57 +1,79 @@
-"""Finds the numbers and strings that a user's function takes from outside, for a graph to watch."""
+"""Has `torch.compile` compile again when a function that a statement calls would compute something else.
 
-from collections.abc import Collection, Iterator
+A graph holds the function's trace, with every value that it took from outside as a constant. So before each
+run, a guard traces the function again, as a plain call does, and compares.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
 
-Route = tuple[tuple[bool, Any], ...]
-"""The way from a function to a value: at each turn, whether to take an attribute or an item, and which."""
-
-_LONGEST = 12  # turns
-_MOST_ITEMS = 64  # of a container
-
-
-def routes_from(value: Any, names: Collection[str] = (), route: Route = ()) -> Iterator[Route]:
-    """`names` are the globals and attributes that the nearest function's code mentions."""
-    if isinstance(value, int | float | complex | str | np.generic | np.ndarray):
-        yield route
-    elif len(route) < _LONGEST:
-        if isinstance(value, FunctionType):
-            names = value.__code__.co_names
-        elif isinstance(value, MethodType):
-            names = getattr(getattr(value.__func__, "__code__", None), "co_names", ())
-        for turns in _turns(value, names):
-            yield from routes_from(followed(value, turns), names, (*route, *turns))
+from semigemm.errors import SemigemmError
+from semigemm.notation.script import Script
+from semigemm.runtime.arguments import Arguments
+from semigemm.runtime.functions import traced
+from semigemm.scalar.trace import Traced
+from semigemm.semiring.definition import Semiring
 
 
-def followed(value: Any, route: Route) -> Any:
-    for is_attribute, key in route:
-        value = getattr(value, key) if is_attribute else value[key]
-    return value
+@dataclass
+class _Watch:
+    """`source` is where Dynamo finds the function in each run. One that is made inside has none."""
+
+    function: Any
+    source: Any
+    checks: list[Callable[[Any], bool]] = field(default_factory=list)
+
+    def holds(self, function: Any) -> bool:
+        """Whether this function, and the one that the graph keeps, still have the graph's trace."""
+        functions = (function,) if function is self.function else (function, self.function)
+        return all(check(each) for check in self.checks for each in functions)
+
+    def add_to(self, builder: Any, guard: Any) -> None:
+        code = [f"traces_alike({builder.arg_ref(guard) if self.source else 'function'})"]
+        names = {"traces_alike": self.holds, "function": self.function}
+        builder.add_python_lambda_leaf_guard_to_root(code, code, closure_vars=names)
 
 
-def _turns(value: Any, names: Collection[str]) -> list[Route]:
-    def attributes(*given: str) -> list[Route]:
-        return [((True, name),) for name in given]
+_watches: list[_Watch] = []  # of the call that Dynamo is reading; it compiles in one thread at a time
 
-    if isinstance(value, FunctionType):
-        cells = range(len(value.__closure__ or ()))
-        return [
-            *(((True, "__closure__"), (False, at), (True, "cell_contents")) for at in cells),
-            *(((True, "__globals__"), (False, name)) for name in names if name in value.__globals__),
-            *attributes("__defaults__"),
-        ]
-    if isinstance(value, MethodType):
-        return attributes("__func__", "__self__")
-    if isinstance(value, partial):
-        return attributes("func", "args", "keywords")
-    if isinstance(value, tuple | list | dict):
-        keys = value if isinstance(value, dict) else range(len(value))
-        plain = [key for key in keys if isinstance(key, int | str)]
-        return [((False, key),) for key in plain[:_MOST_ITEMS]]
-    own = getattr(value, "__dict__", {})
-    is_callable_object = callable(value) and isinstance(type(value).__call__, FunctionType)
-    return attributes(*(name for name in own if name in names or (is_callable_object and name[0] != "_")))
+
+def begin_call(context: Any) -> None:
+    _watches.clear()
+
+
+def watch(function: Any, source: Any) -> None:
+    _watches.append(_Watch(function, source))
+
+
+def note_traces(script: Script, semiring: Semiring | None, arguments: Arguments) -> None:
+    """Tells the watches how a traced call has used their functions."""
+    given = arguments.given
+    for name, trace in arguments.key:
+        for own in _watches if isinstance(trace, Traced) else ():
+            if own.function is given[name]:
+                kinds = {
+                    n: x if callable(x) else () if isinstance(x, tuple) else None for n, x in given.items()
+                }
+                own.checks.append(partial(_traces_as, trace, script, semiring, kinds, name))
+
+
+def end_call(context: Any) -> None:
+    """Guards the functions that the call has traced."""
+    for own in _watches:
+        if own.checks:
+            install_guard((own.source or GlobalStateSource()).make_guard(own.add_to))
+    _watches.clear()
+
+
+def _traces_as(
+    trace: Any, script: Script, semiring: Semiring | None, given: Mapping[str, Any], name: str, function: Any
+) -> bool:
+    try:
+        return bool(callable(function) and traced(script, semiring, {**given, name: function})[name] == trace)
+    except SemigemmError:  # which compiling again will report
+        return False

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.comptime import comptime
 from torch._dynamo.eval_frame import skip_code
 from torch.autograd import forward_ad
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils import _pytree as pytree
 
 from semigemm.errors import SemigemmError
-from semigemm.frameworks.torch.captures import followed, routes_from
-from semigemm.frameworks.torch.holding import held, hold, is_made_inside, number_of
+from semigemm.frameworks.torch.captures import begin_call, end_call
+from semigemm.frameworks.torch.holding import held, hold, number_of
 from semigemm.runtime.libraries.torch import is_tracing
 from semigemm.runtime.options import NAMES
 
@@ -29,9 +29,11 @@ def record(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: d
     """What the function returns. A call that has no tensor, or cannot be traced, breaks the graph."""
     if not (torch.compiler.is_dynamo_compiling() and _has_tensor((*arguments, *keywords.values()))):
         return torch.compiler.disable(function)(*arguments, **keywords)
+    comptime(begin_call)
     number = number_of(function)
     named = {name: _graphable(value) for name, value in keywords.items()}
     outputs = _in_graph(number, _graphable(arguments), named, _dual_level())
+    comptime(end_call)
     return pytree.tree_unflatten(list(outputs), held(_structure(number)))
 
 
@@ -63,33 +65,12 @@ def _graphable(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         items = [_graphable(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    number = number_of(value)
-    watched = held(number) if is_made_inside(number) else value  # Dynamo cannot look into such a function
-    for route in _routes(number):
-        _watch(followed(watched, route))
-    return {"held": number}
-
-
-def _watch(value: Any) -> None:
-    """Has Dynamo compile again when this value changes. It takes NumPy's values for data, and never would."""
-    if isinstance(value, (np.ndarray, np.generic)):
-        torch._dynamo.graph_break(msg="a function that semigemm traces reads a NumPy value; make it a float")
-    elif isinstance(value, (int, float)):
-        guard_scalar(value)
-    else:
-        repr(value)
+    return {"held": number_of(value)}
 
 
 @torch.compiler.assume_constant_result
 def _hold_result(number: int, arguments: Any, keywords: Any) -> int:
     return hold(held(number)(*_restored(arguments), **{name: _restored(x) for name, x in keywords.items()}))
-
-
-@torch.compiler.assume_constant_result
-def _routes(number: int) -> Any:
-    value = held(number)
-    is_function = callable(value) and not isinstance(value, type)
-    return tuple(routes_from(value)) if is_function else ()
 
 
 @torch.compiler.assume_constant_result

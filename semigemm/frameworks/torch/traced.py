@@ -1,5 +1,6 @@
 """A call that PyTorch traces or transforms."""
 
+import sys
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from semigemm.frameworks.torch.nodes import Node
 from semigemm.frameworks.torch.rules import apply
 from semigemm.frameworks.torch.shapes import output_shapes
 from semigemm.runtime.arguments import Arguments
+from semigemm.runtime.forks import imported
 from semigemm.runtime.libraries.torch import device_name
 from semigemm.runtime.operations.template import Unbound
 
@@ -18,6 +20,10 @@ from semigemm.runtime.operations.template import Unbound
 def call(unbound: Unbound, arguments: Arguments) -> Any:
     """A given output is computed apart, and then copied into by PyTorch."""
     template, operands = unbound.split(arguments, _device_of(arguments), as_tensor)
+    if "torch._dynamo" in sys.modules:
+        imported("semigemm.frameworks.torch.captures").note_traces(
+            unbound.script, unbound.options.semiring, arguments
+        )
     description, sizes = described(template), operands.sizes
     shapes = output_shapes(template_of(description), sizes)
     node = Node(description, (), tuple(map(_simplest, sizes)), tuple(operands.reals), tuple(shapes))
