@@ -95,7 +95,7 @@ def test_a_shared_pass_composes(options):
         (NEAREST, points(10**5, 10**5, 64), ["ld.global.v", "ld.shared.v", "fma.rn.f32"]),
         (SQUARES + "(min 10) d[i,r] := D[i,j]", points(10**5, 10**5, 3), ["vote.sync"]),
         (SQUARES + "(logsumexp) f[i] := -D[i,j] / e", points(10**5, 10**5, 3) | {"e": 0.1}, ["ex2.approx"]),
-        (DOTS + "(max) m[i] := S[i,j]", points(10**5, 10**5, 128, "f2"), ["mma.sync"]),
+        (DOTS + "(max) m[i] := S[i,j]", points(10**5, 10**5, 128, "f2"), ["mma."]),
     ],
     ids=["nearest", "top", "log-sum", "halves"],
 )
@@ -104,7 +104,7 @@ def test_fused_kernels_compile_to_their_instructions(text, operands, instruction
     ptx = compiled(scheduled.launch, capability)
     assert ".local" not in ptx
     assert [each for each in instructions if each not in ptx] == (
-        ["mma.sync"] if "mma.sync" in instructions and capability < (8, 0) else []
+        ["mma."] if "mma." in instructions and capability < (8, 0) else []
     )
 
 

@@ -17,6 +17,7 @@ from semigemm.cuda.fusion.scores import SHORT, half_dtype
 from semigemm.cuda.fusion.shares import LONGEST_RUN, shares_of
 from semigemm.cuda.fusion.tensors import TensorOuter, half_product_dtype
 from semigemm.cuda.fusion.tiles import HalfTile
+from semigemm.cuda.hopper import nested_choice as on_wgmma
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, Unfit, require_room
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.kernels.split import fewest_splits
@@ -54,6 +55,9 @@ def ranked(step: Fused, device: Device) -> list[tuple[float, Nested]]:
     for schedule in dict.fromkeys(_candidates(step, device)):
         with suppress(Unfit):
             found.append(_tuned(step, schedule, device))
+    spec = step.spec
+    folding = 1 if spec.has_channels else _operations(spec.update, device)
+    found += on_wgmma.estimates(step, device, _operations(spec.left, device) + folding)
     return sorted(found, key=lambda estimate: estimate[0])
 
 

@@ -103,7 +103,8 @@ class LogSum(Outer):
     def _rounded_weights(self, out: Module, is_divided: bool) -> None:
         """The peak is subtracted from each term, so terms must be rounded first, as the peak was."""
         weights = without_division(self.spec)[1] if is_divided else self.spec.left
-        out.assign(list(cells(self.spec.a, "j").values()), map(unmergeable, weights), self._pair())
+        rounded = (weight if weight.op == "rounded" else unmergeable(weight) for weight in weights)
+        out.assign(list(cells(self.spec.a, "j").values()), rounded, self._pair())
 
     def _raise_peak(self, out: Module) -> None:
         out("best, added[i] = s0[i, 0], 0")

@@ -6,14 +6,14 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.fusion import kernel as on_mma
 from semigemm.cuda.fusion.outer import Outer
 from semigemm.cuda.fusion.scores import half_dtype
+from semigemm.cuda.fusion.screens import Winner, screen_for
 from semigemm.cuda.fusion.tensors import half_product_dtype
 from semigemm.cuda.fusion.tiles import Span
 from semigemm.cuda.hopper.nested import NestedKernel
-from semigemm.cuda.hopper.operands import TERMS, mapped
-from semigemm.cuda.hopper.outer import WgmmaOuter
+from semigemm.cuda.hopper.operands import TERMS, mapped, with_maps
+from semigemm.cuda.hopper.outer import WgmmaOuter, WgmmaWinner
 from semigemm.cuda.hopper.ring import registers_for
 from semigemm.cuda.kernels.axes import Table
-from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.limits import require
 from semigemm.cuda.kernels.module import Grid, Words, registers_of
 from semigemm.cuda.schedules import Nested, NestedWgmma
@@ -26,35 +26,24 @@ def grid(step: Step, schedule: NestedWgmma, device: Device, splits: bool, aligne
     assert isinstance(step, Fused)
     _check(step, schedule, device)
     if not aligned:  # the copy engine cannot start at this call's addresses
-        like = Nested(
-            (64, 64, 64), (2, 16), 4, schedule.channels, schedule.spread, True, splits=schedule.splits
-        )
-        return on_mma.grid(step, like, device, splits, aligned)
-    spec, layout, table = step.spec, step.layout, Table.holding(step, len(step.spec.forms))
-    plain, rows = (
-        replace(schedule, splits=1),
-        Span("M", "m0", schedule.block[0], table if layout.rows[1:] else None),
-    )
-    words = _words(step, schedule, table)
-    right, right_map, right_words = mapped(
-        step, "right", spec.products[0].right[0], schedule.block[1], layout.depth, step.depths
-    )
-    outer, maps, words = Outer(spec, plain, rows, splits), [right_map], words | right_words
+        on_mma_sync = Nested((128, 64, 64), (2, 16), 4, schedule.channels, schedule.spread, tensor=True)
+        return on_mma.grid(step, replace(on_mma_sync, splits=schedule.splits), device, splits, aligned)
+    spec, layout, plain = step.spec, step.layout, replace(schedule, splits=1)
+    table = Table.holding(step, len(spec.forms))
+    rows = Span("M", "m0", schedule.block[0], table if layout.rows[1:] else None)
+    sides = [mapped(step, "right", spec.products[0].right[0], schedule.block[1], layout.depth, step.depths)]
     if spec.has_channels:
-        values, values_map, values_words = mapped(
-            step, "values", spec.right[0], schedule.channels, layout.columns, layout.depth
-        )
-        outer, maps, words = (
-            WgmmaOuter(spec, plain, rows, splits, values=values),
-            [*maps, values_map],
-            words | values_words,
-        )
-    kernel = NestedKernel(spec, plain, table, right, outer)
+        sides.append(mapped(step, "values", spec.right[0], schedule.channels, layout.columns, layout.depth))
+        outer: Outer = WgmmaOuter(spec, plain, rows, splits, values=sides[1].operand)
+    else:
+        screen = screen_for(spec)
+        outer = (WgmmaWinner if screen is Winner else screen)(spec, plain, rows, splits)
+    kernel = NestedKernel(spec, plain, table, sides[0].operand, outer)
+
     tiles, blocks = turns(step, schedule, device)
-    words |= Words(TILES=tiles, BLOCKS=blocks)
-    alignments = tuple((each.buffer, each.offset, VECTOR) for each in maps)
+    words = _words(step, schedule, table) | {"TILES": tiles, "BLOCKS": blocks}
     shared = kernel.ring.size + kernel.ring.barrier_bytes
-    return Grid(kernel, (blocks, schedule.splits), shared, words, alignments, tuple(maps))
+    return with_maps(Grid(kernel, (blocks, schedule.splits), shared, words), sides)
 
 
 def keeps_rows(step: Fused) -> bool:
@@ -81,30 +70,22 @@ def _check(step: Fused, schedule: NestedWgmma, device: Device) -> None:
     require(is_product, "it takes only one inner product, of float16 or bfloat16 arrays")
     require(not spec.ranking and not spec.reach, "it takes no top-k, and no range that depends on the row")
     if spec.has_channels:
-        require(
-            half_product_dtype(spec) and not spec.own,
-            "with channels, it needs a second product of half floats",
-        )
+        is_product = half_product_dtype(spec) and not spec.own
+        require(is_product, "with channels, it needs a second product of half floats")
         require(schedule.spread and schedule.channels in (64, 128), "it spreads 64 or 128 channels")
     else:
         require(schedule.channels == 1 and not schedule.spread, "this step has no channels to spread")
     require(schedule.tensor and schedule.lanes == 4, "tensor cores need 4 lanes")
+    require(width in (64, 128, 256), "a block scores 64, 128 or 256 columns at once")
     require(
-        width in (64, 128, 256) and thread[1] == width // 4,
-        "a thread scores a quarter of 64, 128 or 256 columns",
+        thread in ((2, width // 4), (4, width // 4)), "a thread has 2 or 4 rows, and a quarter of the columns"
     )
     consumers, rest = divmod(height, 32 * thread[0])
-    require(
-        thread[0] in (2, 4) and not rest and consumers <= 4,
-        "it has up to 4 warpgroups, of 2 or 4 rows a thread",
-    )
-    require(
-        depth % TERMS == 0 and depth >= step.depths[0].extent,
-        "its depth is a multiple of 16 that holds all terms",
-    )
-    require(
-        schedule.stages >= 2 and schedule.resident == 1, "it needs at least 2 stages, and 1 resident block"
-    )
+    require(not rest and consumers <= 4, "a block's rows must be those of 1 to 4 warpgroups")
+    require(depth % TERMS == 0, f"a block's depth must be a multiple of {TERMS}")
+    require(depth >= step.depths[0].extent, "a block's depth must hold all the terms")
+    require(schedule.stages >= 2, "it needs at least 2 stages")
+    require(schedule.resident == 1, "a block needs all of a multiprocessor's registers")
     needed, limit = registers(spec, schedule), registers_for(consumers)
     require(needed < limit, f"a thread's tiles need {needed} registers, and it has {limit}")
 
@@ -121,20 +102,13 @@ def _words(step: Fused, schedule: NestedWgmma, table: Table) -> Words:
     layout, width = step.layout, schedule.block[1]
     _, m, channels, n = layout.sizes
     words: Words = {"M": m, "N": n, "C": channels, "K0": step.depths[0].extent}
-    words["TILES_DOWN"], words["TILES_ACROSS"] = (
-        ceil_div(m, schedule.block[0]),
-        ceil_div(channels, schedule.channels),
-    )
+    words["TILES_DOWN"] = ceil_div(m, schedule.block[0])
+    words["TILES_ACROSS"] = ceil_div(channels, schedule.channels)
     words["SPAN"] = ceil_div(n, width * schedule.splits) * width
+    groups = {"M": layout.rows, "N": layout.depth, "C": layout.columns, "K0": step.depths}
     for form, origin in enumerate(layout.origins):
         words[f"F{form}"] = origin
-        for letter, group in {
-            "M": layout.rows,
-            "N": layout.depth,
-            "C": layout.columns,
-            "K0": step.depths,
-        }.items():
-            words[f"F{form}_{letter}"] = (
-                group[-1].strides[form] if group and form < len(group[-1].strides) else 0
-            )
+        for letter, group in groups.items():
+            strides = group[-1].strides if group else ()
+            words[f"F{form}_{letter}"] = strides[form] if form < len(strides) else 0
     return words | table.words(BATCH=layout.batch, ROW=layout.rows)

@@ -5,11 +5,12 @@ has the operand's own orientation. Its lines are 128 bytes, swizzled against ban
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from semigemm.cuda.kernels.blocks import VECTOR
 from semigemm.cuda.kernels.limits import require
-from semigemm.cuda.kernels.module import Module, TensorMap
+from semigemm.cuda.kernels.module import Grid, Module, TensorMap
 from semigemm.planning.step import Axis, Step, is_plain
 from semigemm.scalar.dtypes import HALVES
 from semigemm.scalar.expr import Expr
@@ -83,16 +84,28 @@ def is_mappable(step: Step, load: Expr, across: Sequence[Axis], depth: Sequence[
     return inner == 1 and not any(stride % _UNIT for stride in (outer, *batch, step.layout.origins[form]))
 
 
+class Mapped(NamedTuple):
+    """An operand, its tensor map, and the least value of its form in any entry of the batch."""
+
+    operand: Operand
+    tensor_map: TensorMap
+    lowest: int
+
+
+def with_maps(grid: Grid, sides: Sequence[Mapped]) -> Grid:
+    """The grid with the tensor maps of these operands, and the words and alignments that they need."""
+    maps = tuple(side.tensor_map for side in sides)
+    words = grid.words | {f"{side.operand.name.upper()}_LOWEST": side.lowest for side in sides}
+    alignments = (*grid.alignments, *((each.buffer, each.offset, VECTOR) for each in maps))
+    return replace(grid, words=words, alignments=alignments, maps=maps)
+
+
 def mapped(
     step: Step, name: str, load: Expr, span: int, across: Sequence[Axis], depth: Sequence[Axis]
-) -> tuple[Operand, TensorMap, dict[str, int]]:
-    """An operand, its tensor map, and the words that it reads.
-
-    The map's third axis steps by 16 bytes, so that one coordinate reaches any matrix of any batch.
-    """
-    require(
-        is_mappable(step, load, across, depth), "the copy engine needs lines of half floats, 16 bytes apart"
-    )
+) -> Mapped:
+    """The map's third axis steps by 16 bytes, so that one coordinate reaches any matrix of any batch."""
+    limit = "the copy engine needs contiguous lines of half floats, a multiple of 16 bytes apart"
+    require(is_mappable(step, load, across, depth), limit)
     form = load.args[0].value
     inner, outer = sorted((*across, *depth), key=lambda axis: axis.strides[form])
     reaches = [axis.strides[form] * (axis.extent - 1) for axis in step.layout.batch]
@@ -100,8 +113,4 @@ def mapped(
     extents = inner.extent, outer.extent, sum(map(abs, reaches)) // _UNIT + 1
     require(min(extents) > 0 and max(extents) < 2**31 - 2**10, "the copy engine counts in 32 bits")
     tensor_map = TensorMap(load.value, 2 * lowest, extents, (2 * outer.strides[form], VECTOR), (BOX, BOX, 1))
-    return (
-        Operand(name, form, span, depth[0].strides[form] == 1),
-        tensor_map,
-        {f"{name.upper()}_LOWEST": lowest},
-    )
+    return Mapped(Operand(name, form, span, depth[0].strides[form] == 1), tensor_map, lowest)

@@ -1,12 +1,24 @@
-"""An outer reduction that is a second product of half floats, by `wgmma`."""
+"""The outer reductions that differ under `wgmma`, where a column past the edge has a score of zero."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from semigemm.cuda.fusion.quotients import without_division
+from semigemm.cuda.fusion.outer import Outer
+from semigemm.cuda.fusion.screens import Winner
 from semigemm.cuda.fusion.shares import shares_of
 from semigemm.cuda.fusion.tensors import TensorOuter
 from semigemm.cuda.hopper.operands import BOX, TERMS, Operand
-from semigemm.cuda.kernels.module import Module, cells
+from semigemm.cuda.kernels.module import Module, declare
+
+
+@dataclass(frozen=True)
+class WgmmaWinner(Winner):
+    """A column past the edge could win, so the last pass tests each column instead of screening them."""
+
+    def fold(self, out: Module) -> None:
+        with out.block("if left >= PASS_N:"):
+            super().fold(out)
+        with out.block("else:"):
+            Outer.fold(self, out)
 
 
 @dataclass(frozen=True)
@@ -17,10 +29,11 @@ class WgmmaOuter(TensorOuter):
 
     def fold(self, out: Module) -> None:
         spec, (height, width), columns = self.spec, self.schedule.thread, shares_of(self.schedule)[1]
-        (weight,) = without_division(spec)[1]
-        known = cells(spec.z, "i, j") | cells(spec.x, "i") | cells(spec.y, "j")
+        (weight,) = spec.left
+        unrounded = replace(self, spec=replace(spec, left=weight.args))
         self._read_values(out)
-        out(f'weights, pair = registers({height // 2}, THREAD_N, "int32"), registers(1, 2, "float32")')
+        declare(out, spec.a, 1, 2)
+        out(f'weights = registers({height // 2}, THREAD_N, "int32")')
         out("# Round the weights, two to a word. One copy of these loops makes those past the edge zero.")
         with (
             out.block("for at_edge in unrolled(2):"),
@@ -30,9 +43,10 @@ class WgmmaOuter(TensorOuter):
         ):
             with out.unrolled("second", 2):
                 out("j = word * 2 + second")
-                (value,), inside = out.values(weight.args, known), f"narrow({columns.place('j')}) < left"
-                out(f"pair[second] = where((at_edge == 0) | ({inside}), {value}, float32(0))")
-            out(f'weights[i >> 1, word * 2 + (i & 1)] = halves_of(pair[0], pair[1], "{weight.value}")')
+                unrounded._weights(out, "second")
+                inside = f"narrow({columns.place('j')}) < left"
+                out(f"a0[second] = where((at_edge == 0) | ({inside}), a0[second], float32(0))")
+            out(f'weights[i >> 1, word * 2 + (i & 1)] = halves_of(a0[0], a0[1], "{weight.value}")')
         out(f"settle(weights, {height // 2})", "settle(s0, THREAD_M)", "begin_products()")
         with out.unrolled("i", height // 2), out.unrolled("turn", 4 * width // TERMS):
             tile = f"tile + VALUES + (turn >> 2) * {self.values.tile_bytes}"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from semigemm.cuda.device import Device
-from semigemm.cuda.hopper.operands import BOX, TERMS, Operand, declare_operands, mapped
+from semigemm.cuda.hopper.operands import BOX, TERMS, Operand, declare_operands, mapped, with_maps
 from semigemm.cuda.hopper.ring import Ring
 from semigemm.cuda.kernels import mma
 from semigemm.cuda.kernels.axes import Table, log2
@@ -14,7 +14,6 @@ from semigemm.cuda.kernels.limits import require
 from semigemm.cuda.kernels.module import Grid, Module, declare
 from semigemm.cuda.schedules import WARP, Mma, Wgmma
 from semigemm.planning.step import KernelSpec, Step
-from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import HALVES
 
 _BAND = 16  # rows of tiles that run together
@@ -141,27 +140,24 @@ class WgmmaKernel:
                 out(f"copy(patch, (lane >> 2, (lane & 3) * 2 + j * 8), {source}, 8)  # bytes")
             out("sync_warp()")
             declare(out, self.spec.accumulator.state)
-            row, column = (
-                f"own_m + {{i}} * {WARP // lanes}",
-                f"own_n + {{j}} * {lanes if count > width else 1}",
-            )
+            row = f"own_m + {{i}} * {WARP // lanes}"
+            column = f"own_n + {{j}} * {lanes if count > width else 1}"
             with out.each_cell("THREAD_M", count // run):
                 place = f"{row.format(i='i')}, {column.format(j=f'j * {run}')}"
                 out(f"copy(s0, (i, j * {run}), patch, ({place}), {4 * run})  # bytes")
             out("sync_warp()")
-            if self.splits:
+            if self.splits:  # the epilogue moves this form to its split, each time that it runs
                 out(f"f{last}_batch = first_partial")
-            row, column = (
-                f"m0 + warp * 16 + (part & 1) * 8 + {row}",
-                f"n0 + (part >> 1) * {columns} + {column}",
-            )
+            row = f"m0 + warp * 16 + (part & 1) * 8 + {row}"
+            column = f"n0 + (part >> 1) * {columns} + {column}"
             Epilogue(count, row, column, width, None, self.splits).write(out)
 
 
 def grid(step: Step, schedule: Wgmma, device: Device, splits: bool, aligned: bool) -> Grid:
     spec, layout, (height, width), cluster = step.spec, step.layout, schedule.block, schedule.cluster
     if not aligned:  # the copy engine cannot start at this call's addresses
-        return mma.grid(step, Mma((64, 64, 32), (32, 64), splits=schedule.splits), device, splits, aligned)
+        on_mma_sync = Mma((128, 128, 32), (32, 64), resident=2, splits=schedule.splits)
+        return mma.grid(step, on_mma_sync, device, splits, aligned)
     require(device.capability == (9, 0), "it needs compute capability 9.0")
     is_product = mma.dtype_of(spec) in HALVES and spec.accumulator.dtypes == ("float32",)
     require(is_product, "it takes only a sum of products of float16 or bfloat16")
@@ -171,21 +167,14 @@ def grid(step: Step, schedule: Wgmma, device: Device, splits: bool, aligned: boo
     most = 2 if height == 64 and width <= 128 else 1
     require(schedule.resident <= most, f"a multiprocessor's registers hold {most} of these tiles")
 
-    left, left_map, left_words = mapped(step, "a", spec.left[0], height, layout.rows, layout.depth)
-    right, right_map, right_words = mapped(step, "b", spec.right[0], width, layout.columns, layout.depth)
+    left = mapped(step, "a", spec.left[0], height, layout.rows, layout.depth)
+    right = mapped(step, "b", spec.right[0], width, layout.columns, layout.depth)
     run, needs = store_width(step, 8)
     table = Table.holding(step, len(spec.forms))
     words, tiles = block_words(step, (cluster * height, width, BOX), schedule.splits, table)
     require(tiles < 2**30, f"it takes fewer than {2**30:,} tiles")
-    clusters = min(tiles, ceil_div(device.multiprocessors * schedule.resident // cluster, schedule.splits))
-    words |= {
-        "TILES": tiles,
-        "CLUSTERS": clusters,
-        "BAND": _BAND // cluster,
-        **left_words,
-        **right_words,
-    }
-    kernel = WgmmaKernel(spec, replace(schedule, splits=1), (left, right), table, splits, run)
-    shared, maps = kernel.barriers + kernel.ring.barrier_bytes, (left_map, right_map)
-    alignments = (*((each.buffer, each.offset, VECTOR) for each in maps), *needs)
-    return Grid(kernel, (clusters * cluster, schedule.splits), shared, words, alignments, maps)
+    clusters = min(tiles, max(device.multiprocessors * schedule.resident // cluster // schedule.splits, 1))
+    words |= {"TILES": tiles, "CLUSTERS": clusters, "BAND": _BAND // cluster}
+    kernel = WgmmaKernel(spec, replace(schedule, splits=1), (left.operand, right.operand), table, splits, run)
+    shared, blocks = kernel.barriers + kernel.ring.barrier_bytes, (clusters * cluster, schedule.splits)
+    return with_maps(Grid(kernel, blocks, shared, words, tuple(needs)), [left, right])

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import semigemm as sg
+from semigemm.cuda import NestedWgmma
 from tests.cuda.hopper.test_products import GPU, halves
 from tests.devices import On, assert_same, device_named
 from tests.nested import CASES, DOTS, Case, fused_steps, halved
@@ -41,7 +42,7 @@ LONG = dict(b=12, m=131, n=700, k=40, c=72)
 def matrix():
     for name in PROGRAMS:
         for path in FUSED_PATHS:
-            is_quick = path == "wgmma" and name in ("MaxSim", "weights")
+            is_quick = path == "wgmma" and name in ("MaxSim", "half product")
             yield pytest.param("large simulator", path, name, marks=[] if is_quick else [pytest.mark.full])
             yield pytest.param("cuda", path, name, marks=GPU.marks)
 
@@ -76,6 +77,17 @@ def test_edges_spread_no_nan(where, dtype, start):
     found = On(device_named(where)).contract(text, X=x, Y=y, w=w, schedule=TWICE_PATHS["wgmma"])
     weights = 8 / (x.astype(float) @ y.astype(float).T)
     assert_same(found, (weights[..., None] * w.astype(float)).sum(1).astype(dtype))
+
+
+@pytest.mark.parametrize("where", ["large simulator", GPU])
+@pytest.mark.parametrize(
+    ("reducer", "reduce"), [("max", np.max), ("argmax", np.argmax), ("logsumexp", logsumexp)]
+)
+def test_the_zeros_past_the_edge_never_win(where, reducer, reduce):
+    x, y = 1 + abs(halves(1, 3, 8)), -1 - abs(halves(2, 70, 8))
+    text = DOTS + f"({reducer}) d[i] := S[i,j]"
+    found = On(device_named(where)).contract(text, X=x, Y=y, schedule=NestedWgmma((64, 64, 16), (2, 16)))
+    assert_same(found, reduce(x.astype(float) @ y.astype(float).T, axis=1), tolerance=1e-3)
 
 
 @pytest.mark.parametrize(
