@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from semigemm.errors import IntegerOverflowError
-from semigemm.problem.copies import copying
+from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
 from semigemm.problem.problem import Check, Problem
 from semigemm.scalar import dtypes
-from semigemm.scalar.build import apply, cast
+from semigemm.scalar.build import apply, cast, const, where
+from semigemm.scalar.expr import Expr
 
 
 def with_own_outputs(graph: Graph, inputs: Collection[str]) -> Graph:
@@ -25,22 +26,41 @@ def with_own_outputs(graph: Graph, inputs: Collection[str]) -> Graph:
     return Graph(tuple(statements), tuple(outputs))
 
 
-def with_narrow_outputs(graph: Graph, narrower: Mapping[str, str], positions: Collection[int]) -> Graph:
-    """The graph with its outputs converted to the `narrower` dtypes. An integer that does not fit raises.
+def with_narrow_outputs(
+    graph: Graph, narrower: Mapping[str, str], infinities: Mapping[int, Collection[float]]
+) -> Graph:
+    """The graph with its outputs converted to the `narrower` dtypes.
 
-    The outputs at these places are `positions` along an axis, which need no check.
+    For the place of each output of integers, `infinities` has those that its limits stand for. They become
+    the narrower dtype's limits, and a number that does not fit raises. Positions are not listed: they fit.
     """
     statements, outputs = list(graph.statements), list(graph.outputs)
     for at, array in enumerate(graph.outputs):
         if array.dtype in narrower:
             outputs[at] = Array.contiguous(f"{array.name} as output {at}", narrower[array.dtype], array.shape)
-            copy = copying(array, outputs[at], ":=")
-            is_checked = dtypes.is_integer(array.dtype) and at not in positions
-            statements.append(replace(copy, checks=(_fits(array, copy),)) if is_checked else copy)
+            if at in infinities:
+                statements.append(_narrowing(array, outputs[at], infinities[at]))
+            else:
+                statements.append(copying(array, outputs[at], ":="))
     return Graph(tuple(statements), tuple(outputs))
 
 
-def _fits(source: Array, copy: Problem) -> Check:
-    value, dtype = source.at(*copy.subscripts), copy.outputs[0].dtype
-    message = f"a result does not fit {dtype}, and {source.dtype} is not enabled"
-    return Check(apply("ne", cast(cast(value, dtype), value.dtype), value), IntegerOverflowError, message)
+def _narrowing(source: Array, target: Array, infinities: Collection[float]) -> Problem:
+    def limit(end: float, dtype: str) -> Expr:
+        return const(dtypes.limits(dtype)[end > 0], source.dtype)
+
+    def converted(value: Expr, old: str, new: str) -> Expr:
+        """The value with the infinities of one dtype as those of another."""
+        result = value
+        for end in sorted(infinities):
+            result = where(apply("eq", value, limit(end, old)), limit(end, new), result)
+        return result
+
+    def narrowed(*subscripts: Expr) -> Expr:
+        return cast(converted(source.at(*subscripts), source.dtype, target.dtype), target.dtype)
+
+    copy = elementwise(f"copy {source.name}", target, narrowed)
+    restored = converted(cast(narrowed(*copy.subscripts), source.dtype), target.dtype, source.dtype)
+    message = f"a result does not fit {target.dtype}, and {source.dtype} is not enabled"
+    is_lost = apply("ne", restored, source.at(*copy.subscripts))
+    return replace(copy, checks=(Check(is_lost, IntegerOverflowError, message),))

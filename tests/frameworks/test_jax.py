@@ -154,6 +154,37 @@ def test_without_64_bits_positions_are_narrow_and_a_sum_that_does_not_fit_raises
         total(jnp.array([2**30, 2**30])).block_until_ready()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda A: sg.matrix_power(A, 5, semiring="max_plus"),
+        pytest.param(
+            lambda A: sg.marginals("i,ij,j", A[0], A, A[1], semiring="max_plus")[1]["i"],
+            marks=pytest.mark.full,
+        ),
+        pytest.param(
+            lambda A: sg.contract(
+                "a[0] := A[0,0]; a[t] := a[t-1] * A[0,t]", A=A, semiring="max_plus", dtype=int
+            ),
+            marks=pytest.mark.full,
+        ),
+    ],
+    ids=["power", "marginals", "recurrence"],
+)
+def test_without_64_bits_an_infinite_integer_stays_infinite(function):
+    least = np.iinfo(np.int32).min
+    A = np.array([[1, least], [4, 5]], np.int32)
+    expected = np.maximum(function(A), least)
+    assert least in expected
+    assert_same(jax.jit(function)(A), expected, "int32")
+
+
+def test_without_64_bits_a_number_never_passes_for_an_infinity():
+    product = jax.jit(lambda x: sg.einsum("i,i", x, x, semiring="max_plus", dtype="int64"))
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="does not fit int32"):
+        product(jnp.array([-(2**30)])).block_until_ready()
+
+
 def test_subnormal_numbers_are_kept_although_xla_flushes_them():
     x = np.float32([2.0**-140, 2.0**-141])
     total = jax.jit(lambda x: sg.contract("s := x[i]", x=x))(x)

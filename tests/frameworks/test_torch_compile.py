@@ -200,6 +200,18 @@ def test_functions_that_share_their_code_are_told_apart(is_wrapped_inside):
     assert [compiled(x, after(inner)) for inner in (abs, np.square)] == [4, 10]
 
 
+def test_a_numpy_scalar_does_not_widen_the_result():
+    def model(x, scale):
+        return sg.contract("s := x[i] * scale", x=x, scale=scale)
+
+    assert_close(torch.compile(model, backend="eager")(torch.ones(2), np.sqrt(4)), torch.tensor(4.0))
+
+
+def test_a_long_stride_is_traced_again():
+    compiled = whole(lambda x: sg.contract("y[i] := x[200i]", x=x), dynamic=True)
+    assert [compiled(torch.arange(float(n))).tolist() for n in (5, 300)] == [[0], [0, 200]]
+
+
 def test_programs_and_functions_may_be_made_inside(monkeypatch):
     def model(A, B):
         first, second = sg.compile(PRODUCT, semiring="log"), sg.compile(PRODUCT, semiring="max_plus")

@@ -61,6 +61,8 @@ def _graphable(value: Any) -> Any:
     if value is None or isinstance(value, (torch.Tensor, str, int, float)):
         return value
     if isinstance(value, np.ndarray):
+        if not value.ndim:  # Dynamo makes an array of a scalar, whose dtype would then widen the result's
+            torch._dynamo.graph_break(msg="give semigemm a Python number or a tensor, not a NumPy scalar")
         return torch.as_tensor(value)
     if isinstance(value, (tuple, list)):
         items = [_graphable(item) for item in value]

@@ -19,6 +19,7 @@ from semigemm.runtime.operations.template import Template
 
 _LEAST = 2  # PyTorch traces the sizes 0 and 1 apart
 _FAR = 101  # how far a probe goes beyond twice the greatest size
+_FARTHEST = 1_000_003  # and another beyond that, to find a long stride or a large bound in the text
 
 
 def output_shapes(template: Template, sizes: Sequence[Any]) -> list[Shape]:
@@ -91,7 +92,7 @@ def _probes(
 ) -> Iterator[tuple[int, list[int]]]:
     """Some other sizes of a group that fit the script, the nearest first, each with the outputs' lengths."""
     traced, far = hints[group[0]], 2 * max(map(abs, hints)) + _FAR
-    for size in dict.fromkeys((traced + 1, traced - 1, far, _LEAST)):
+    for size in dict.fromkeys((traced + 1, traced - 1, far, far + _FARTHEST, _LEAST)):
         if size != traced and size >= min(traced, _LEAST):
             try:
                 yield (

@@ -1,17 +1,20 @@
 """The operation of a call as the user wrote it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from semigemm.errors import ShapeError
 from semigemm.passes.gradient.splitting import in_stages
 from semigemm.passes.outputs import with_narrow_outputs, with_own_outputs
 from semigemm.problem.graph import Graph
+from semigemm.problem.operands import Array
+from semigemm.problem.problem import Problem
 from semigemm.problem.walk import Walk
 from semigemm.runtime.bound import Bound, Request
 from semigemm.runtime.gradients import with_gradients
 from semigemm.runtime.operations.operation import Form, Operation, Solver, remembered
 from semigemm.runtime.stage import CONTRACTION
+from semigemm.scalar import dtypes
 
 
 class Whole(Operation):
@@ -79,10 +82,22 @@ class Whole(Operation):
         return Bound(bound.script, bound.options, bound.key, bound.site.backend_for, bound.method, request)
 
     def _finished(self, form: Form) -> Form:
-        outputs = enumerate(self.bound.graph.outputs)
-        positions = [at for at, array in outputs if array.name.startswith("#")]  # as winners' names do
-        graph = with_narrow_outputs(form.graph, self._narrower, positions)
+        infinities = {
+            at: _infinities_in(array, self.bound.problems)
+            for at, array in enumerate(self.bound.graph.outputs)
+            if dtypes.is_integer(array.dtype) and not array.name.startswith("#")  # as winners' names do
+        }
+        graph = with_narrow_outputs(form.graph, self._narrower, infinities)
         return form._replace(graph=with_own_outputs(graph, self.bound.arrays))
+
+
+def _infinities_in(array: Array, problems: Sequence[Problem]) -> frozenset[float]:
+    """Those that the limits of an output of integers stand for."""
+    for problem in problems:
+        for field, output in enumerate(problem.outputs):
+            if output.name == array.name:
+                return problem.algebra.stored_as(field, array.dtype).bounds.infinities
+    return frozenset()
 
 
 def _require_shapes(bound: Bound) -> None:
