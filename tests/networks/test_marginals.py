@@ -138,13 +138,13 @@ def test_a_long_label_is_cut_into_parts():
     [(sg.marginals, {}), (sg.sample, {"size": 50}), (sg.best, {"count": 50, "semiring": "max_plus"})],
 )
 def test_memory_stays_under_the_limit(question, options):
-    clique = [(a, b) for a in range(20) for b in range(a)]
+    clique = [(a, b) for a in range(23) for b in range(a)]
     arguments, limit = graph_network(clique, np.ones(2), np.array([[1.0, 0.5], [0.25, 1.0]])), 2_000_000
     peaks = []
     for memory_limit in (None, limit):
-        question(*arguments, **options, memory_limit=memory_limit)
+        question(*arguments, **options, memory_limit=memory_limit, progress=False)
         tracemalloc.start()
-        question(*arguments, **options, memory_limit=memory_limit)
+        question(*arguments, **options, memory_limit=memory_limit, progress=False)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] <= limit < peaks[0] / 2
