@@ -17,7 +17,7 @@ def as_tensor(graph: Any, device: str) -> torch.Tensor:
 
 
 def by_dense(columns: int, skewed: bool, check: bool, vertices: int = 10**6, device: str = "cuda") -> Case:
-    """cuSPARSE does not look at the pattern first, so the target is for `check=False`."""
+    """The targets are times for the default call, which looks at the pattern, as cuSPARSE does not."""
     graph = random_graph(vertices, 16, skewed)
     a, x = (
         as_tensor(graph, device),
@@ -25,12 +25,22 @@ def by_dense(columns: int, skewed: bool, check: bool, vertices: int = 10**6, dev
     )
     rows, wanted = max_plus_rows(graph, x.cpu().numpy())
     program = sg.compile(BY_COLUMNS if columns > 1 else BY_VECTOR, semiring="max_plus", check=check)
+    operations, seconds = 2 * graph.nnz * columns, 2.2e-3 if columns > 1 else 0.2e-3
     return Case(
         partial(program, A=a, x=x),
         lambda result: np.array_equal(result.cpu().numpy()[rows], wanted),
-        operations=2 * graph.nnz * columns,
+        operations=operations,
         peers={"cuSPARSE, plus-times": lambda: a @ x},
-        targets=[] if check else [Target(0.9, of="cuSPARSE, plus-times")],
+        targets=[Target(operations / seconds / 1e12)] if check else [],
+    )
+
+
+def gradient(vertices: int = 10**6, device: str = "cuda") -> Case:
+    graph = random_graph(vertices, 16)
+    a, x = as_tensor(graph, device), torch.randn(vertices, 64, device=device)
+    return Case(
+        partial(sg.compile(BY_COLUMNS).grad, "x", A=a, x=x),
+        lambda result: np.allclose(result[1]["x"].cpu().numpy().T, graph.sum(0), rtol=1e-4),
     )
 
 
@@ -62,8 +72,9 @@ ROWS = {
         )
         for name, columns in (("a vector", 1), ("64 columns", 64))
         for skewed in (False, True)
-        for check in (False, True)
+        for check in (True, False)
     },
+    "plus-times by 64 columns, with the gradient": gradient,
     "plus-times, sparse by sparse": by_sparse,
     "paths from 1 source, 1000 × 1000 grid": paths,
 }

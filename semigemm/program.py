@@ -24,6 +24,7 @@ from semigemm.runtime.options import Options
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.runtime.sliding import Offsets
 from semigemm.runtime.sparse.call import SparseArguments, SparseCalls, has_sparse
+from semigemm.runtime.sparse.repeat import sparse_repeat_of
 from semigemm.runtime.stage import CONTRACTION, Method
 from semigemm.runtime.unsized import Unsized
 
@@ -168,10 +169,10 @@ class Program:
             return adapter.call(Unbound(self._script, self._options, self._method, request), arguments)
         call = self._call(arguments, request)
         result = self._run(call, arguments)
-        if isinstance(call, Direct) and request is _VALUES:
-            self._repeat = call.repeat = call.repeat or repeat_of(call, arguments)
-        elif isinstance(call, Direct) and request is _WINNERS:
-            self._repeat_arg = call.repeat = call.repeat or repeat_of(call, arguments)
+        if request is _VALUES:
+            self._repeat = _repeat_for(call, arguments) or self._repeat
+        elif request is _WINNERS:
+            self._repeat_arg = _repeat_for(call, arguments) or self._repeat_arg
         return result
 
     def _call(self, arguments: Arguments, request: Request) -> Call:
@@ -212,6 +213,17 @@ class Program:
                 return call(viewed)
         except MemoryError as error:
             raise HostMemoryError.of(error) from error
+
+
+def _repeat_for(call: Call, arguments: Arguments) -> Repeat | None:
+    """The short way through a call that has just succeeded, unless that kind of call has none."""
+    if isinstance(arguments, SparseArguments):
+        return sparse_repeat_of(call.resolved(arguments), arguments)
+    if not isinstance(call, Direct):
+        return None
+    repeat: Repeat = call.repeat or repeat_of(call, arguments)
+    call.repeat = repeat
+    return repeat
 
 
 def _parsed(text: str, options: Options) -> Program:

@@ -18,6 +18,7 @@ from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.rows.launch import RowsLaunch
+from semigemm.cuda.rows.search import FrontierLaunch
 from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
@@ -98,7 +99,8 @@ class CudaBackend:
             raise DeviceError(f"the schedule ({schedule}) cannot run this recurrence: {limit}") from None
 
     def prepare_rows(self, rows: Rows | Frontier) -> backend.Launch:
-        assert isinstance(rows, Rows), "a frontier is an offer, which is declined"
+        if isinstance(rows, Frontier):
+            return FrontierLaunch(rows, self.device, self.runner)
         return RowsLaunch(rows, self.device, self.runner)
 
     def prepare_selection(self, selection: Selection, preferences: Preferences) -> backend.Launch:

@@ -11,10 +11,11 @@ from functools import partial, reduce
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries, temporary
 from semigemm.planning.plan import Plan
+from semigemm.problem.sparse import holds_order, holds_pattern
 from semigemm.scalar import dtypes
 from semigemm.scalar.affine import ceil_div, index, size
 from semigemm.scalar.build import TRUE, all_of, apply, cast, const, substitute, where
-from semigemm.scalar.expr import Expr
+from semigemm.scalar.expr import Expr, valued_loads
 from semigemm.semiring.accumulator import reducing
 
 _ROOM = 60  # the bits of an int64 for a term and for the count of terms, where a term is under 4 units
@@ -37,6 +38,13 @@ def plan_in_order(scatter: Nest) -> Plan:
     old = target.value.at(*sums[0].place)
     adding = sums[0].for_each_output("add the sums", old, apply("add", old, cast(total, old.dtype)))
     return [*plan, *(action for each in sums for action in each.plan), *adding]
+
+
+def is_along_pattern(scatter: Nest) -> bool:
+    """Whether a sparse matrix's pattern says where the terms go, and may send several to one place."""
+    loads = valued_loads(scatter.writes[0].target.args)
+    is_permutation = len(loads) == 1 and holds_order(loads[0].value)
+    return not is_permutation and any(holds_pattern(load.value) for load in loads)
 
 
 def _complex(real: Expr, imaginary: Expr) -> Expr:

@@ -28,7 +28,7 @@ from semigemm.semiring.accumulator import reducing
 from semigemm.semiring.algebra import Algebra
 from semigemm.semiring.definition import Semiring
 
-_NEVER_ROUND = (
+NEVER_ROUND = (
     "var",
     "const",
     "where",
@@ -50,7 +50,7 @@ _NEVER = np.iinfo(np.int64).max
 
 def can_round(algebra: Algebra) -> bool:
     """Whether times does arithmetic on floats."""
-    computes = any(expr.op not in _NEVER_ROUND for expr in walk(algebra.semiring._times.results))
+    computes = any(expr.op not in NEVER_ROUND for expr in walk(algebra.semiring._times.results))
     return computes and any(map(dtypes.is_float, algebra.dtypes))
 
 

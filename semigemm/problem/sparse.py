@@ -90,3 +90,13 @@ def is_part(name: str) -> bool:
 def holds_starts(array: Array) -> bool:
     """Whether the array cuts a range into rows that follow one another."""
     return array.name.startswith(f"{Role.STARTS.value} of ")
+
+
+def holds_pattern(array: Array) -> bool:
+    """Whether the array is one of a pattern's."""
+    return is_part(array.name) and not array.name.startswith(values_name(""))
+
+
+def holds_order(array: Array) -> bool:
+    """Whether the array is a transpose's order, in which no entry is repeated."""
+    return array.name.startswith(f"{Role.ORDER.value} of ")

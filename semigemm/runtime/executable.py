@@ -8,7 +8,7 @@ import numpy as np
 from semigemm.planning.fusion.fused import Fused
 from semigemm.planning.liveness import with_lifetimes
 from semigemm.planning.nest import Nest
-from semigemm.planning.ordered import plan_in_order
+from semigemm.planning.ordered import is_along_pattern, plan_in_order
 from semigemm.planning.paths.frontier import Frontier
 from semigemm.planning.plan import (
     Action,
@@ -81,7 +81,7 @@ class Executable:
     def may_wait(self) -> bool:
         """Whether the host may wait for the device during a run."""
         return any(
-            isinstance(action, Host) or (isinstance(action, Choice) and not self._gated(action))
+            isinstance(action, Host | Frontier) or (isinstance(action, Choice) and not self._gated(action))
             for action in self.plan
         )
 
@@ -114,6 +114,8 @@ class Executable:
             case Step(scatter=Nest() as nest) if not self.backend.scatters_in_order and rounded_dtypes(
                 nest.accumulator
             ):
+                if nest.accumulator.is_sum and is_along_pattern(nest):
+                    return self._in_order(nest)
                 return partial(_scatter, self.launch(action), cache(partial(self._in_order, nest)))
             case Step() | Sweep() | Selection() | Rows() | Frontier():
                 return self.launch(action)

@@ -7,9 +7,11 @@ from semigemm.passes.blocks import large_statements, largest_kept
 from semigemm.passes.gradient import chain
 from semigemm.passes.gradient.activity import dependents
 from semigemm.passes.gradient.ledger import Thresholds
+from semigemm.passes.sparse.pulling import pulled
 from semigemm.problem.copies import copying, elementwise
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array, size_of
+from semigemm.problem.sparse import holds_pattern
 from semigemm.runtime.stage import Site
 from semigemm.scalar import dtypes
 from semigemm.scalar.build import const
@@ -29,6 +31,12 @@ def thresholds_of(graph: Graph, site: Site, held: int = 0) -> Thresholds:
     )
 
 
+def parts_of(site: Site) -> dict[str, Array]:
+    """The arrays of sparse patterns along which gradients may be summed. The CPU scatters instead."""
+    operands = {} if site.backend.scatters_in_order else site.operands
+    return {name: array for name, array in operands.items() if holds_pattern(array)}
+
+
 def with_gradients(graph: Graph, wanted: Sequence[Array], site: Site, chooses: bool) -> Graph:
     """A graph in stages, with more outputs: for each wanted input, the gradient of its output's sum.
 
@@ -38,7 +46,7 @@ def with_gradients(graph: Graph, wanted: Sequence[Array], site: Site, chooses: b
     seeds = {output.name: output._replace(name=f"ones like {output.name}")}
     ones = [elementwise("start the gradient", seed, lambda *at: const(1)) for seed in seeds.values()]
     thresholds = thresholds_of(graph, site, size_of((*wanted, *graph.outputs, *seeds.values())))
-    backward = chain.backward(graph, wanted, seeds, thresholds, chooses)
+    backward = pulled(chain.backward(graph, wanted, seeds, thresholds, chooses), graph, parts_of(site))
     statements, outputs = [*graph.statements, *ones, *backward.statements], list(graph.outputs)
     for array, gradient in zip(wanted, backward.outputs, strict=True):
         if gradient in outputs:  # two gradients are equal, but each must be an array of its own
@@ -52,10 +60,13 @@ def with_gradients(graph: Graph, wanted: Sequence[Array], site: Site, chooses: b
 class Passes:
     """A graph in stages, as a forward pass that keeps what a later backward pass reads.
 
-    A large temporary is not kept. The backward pass makes it again, in blocks.
+    A large temporary is not kept. The backward pass makes it again, in blocks. It may also read `parts`.
     """
 
-    def __init__(self, graph: Graph, wanted: Sequence[Array], site: Site) -> None:
+    def __init__(
+        self, graph: Graph, wanted: Sequence[Array], site: Site, parts: Collection[Array] = ()
+    ) -> None:
+        self._parts = {array.name: array for array in parts}
         self._graph, self._wanted, self.thresholds = graph, wanted, thresholds_of(graph, site)
         self._large = large_statements(graph, self.thresholds.large)
         self._prefix = "seed of "
@@ -79,6 +90,7 @@ class Passes:
         """The pass from the seeds of these outputs of the forward pass. Its outputs are the gradients."""
         seeds = {array.name: self.seed_for(array) for array in seeded}
         found = chain.backward(self._graph, self._wanted, seeds, self.thresholds, chooses)
+        found = pulled(found, self._graph, self._parts)
         return Graph((*self._large, *found.statements), found.outputs)
 
     def seed_for(self, output: Array) -> Array:

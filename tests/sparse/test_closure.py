@@ -8,10 +8,16 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 import semigemm as sg
+from semigemm.cuda.rows import search
 from tests import algebras
 from tests.devices import assert_same, device_named
 from tests.sparse.matrices import SIMULATOR, filled, matrix, run
 
+DEVICES = [
+    "simulator",
+    pytest.param("cpu", marks=pytest.mark.full),
+    pytest.param("cuda", marks=pytest.mark.gpu),
+]
 SOURCES = [0, 5, 1, 0]
 BITS = sg.Semiring("bits", lambda a, b: a | b, lambda a, b: a & b, 0, 15)  # idempotent, but picks no argument
 EACH_FIELD = sg.Semiring(
@@ -63,7 +69,7 @@ def test_a_dense_matrix_gives_the_same_rows(any_device):
     check_trees(values, before, dense, SOURCES)
 
 
-@pytest.mark.parametrize("name", ["simulator", pytest.param("cpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", DEVICES)
 @pytest.mark.parametrize(
     ("semiring", "zero", "edges"),
     [
@@ -86,7 +92,7 @@ def test_idempotent_semirings(name, semiring, zero, edges):
     )
 
 
-@pytest.mark.parametrize("name", ["simulator", pytest.param("cpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", DEVICES)
 @pytest.mark.parametrize("semiring", [algebras.semiring("lexicographic"), EACH_FIELD])
 def test_tuples(name, semiring):
     cost = filled(graph(high=2), inf)
@@ -96,7 +102,7 @@ def test_tuples(name, semiring):
     assert_same(found, tuple(field[SOURCES] for field in wanted))
 
 
-@pytest.mark.parametrize("name", ["simulator", pytest.param("cpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", DEVICES)
 def test_a_stack_of_dense_matrices(name):
     stack = np.stack([filled(graph(low=1), inf), filled(graph(low=1), inf).T])
     values, before = sg.argclosure(stack, SOURCES, semiring="min_plus", device=device_named(name))
@@ -134,7 +140,7 @@ def test_a_diverging_cycle_raises_only_if_a_source_reaches_it(any_device, edges)
     assert_same(run(sg.closure, any_device, edges, sources=[last], semiring="min_plus"), [[inf] * last + [0]])
 
 
-@pytest.mark.parametrize("name", ["simulator", pytest.param("cpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", DEVICES)
 def test_a_diverging_cycle_of_integers_or_of_tuples(name):
     edges = ring(6, -(2**29), dtype=np.int32)
     for operand, semiring in (
@@ -161,6 +167,31 @@ def test_rounding_makes_no_cycle_diverge(any_device, semiring, weights, zero):
         values, before = run(sg.argclosure, any_device, operand, sources=[0], semiring=semiring)
         assert_same(values, [[times.identity, weights[0], times(*weights[:2])]], edges.dtype)
         assert_same(before, [[-1, 0, 1]])
+
+
+@pytest.mark.parametrize("name", DEVICES)
+@pytest.mark.parametrize("dtype", [np.int32, pytest.param(np.float32, marks=pytest.mark.full)])
+def test_rounding_makes_no_cycle_of_tuples_diverge(name, dtype):
+    """Two paths to vertex 4 cost the same, and the one with more edges is better by the second field."""
+    ends = [0, 1, 2, 0, 3, 0], [1, 2, 1, 3, 4, 4]
+    fields = [0.1, 0.7, -0.7, 1, 2, 3], np.array([1, 1, 1, 1, 1, 5], dtype)
+    edges = tuple(filled(sparse.csr_array((field, ends), shape=(5, 5)), inf) for field in fields)
+    options = {"semiring": algebras.semiring("lexicographic"), "device": device_named(name)}
+    values, before = sg.argclosure(edges, [0], **options)
+    assert_same(values, ([[0, 0.1, 0.1 + 0.7, 1, 3]], [[0, 1, 2, 1, 2]]))
+    assert_same(before, [[-1, 0, 1, 0, 3]])
+    edges[0][2, 1] -= 1e-12
+    with pytest.raises(sg.DomainError, match="diverges"):
+        sg.closure(edges, [0], **options)
+
+
+@pytest.mark.parametrize("name", [pytest.param("simulator", marks=pytest.mark.full), *DEVICES[1:]])
+def test_rounding_that_gains_on_every_lap_under_a_plus_that_picks_no_path(name):
+    """Beside 2**53 each 0.75 is lost, and -1.5 becomes -2."""
+    ends, weights = ([0, 1, 2, 3], [1, 2, 3, 1]), [1.5 * 2**53, 0.75, 0.75, -1.5]
+    cost = filled(sparse.csr_array((weights, ends), shape=(4, 4)), inf)
+    found = sg.closure((cost, abs(cost)), [0], semiring=EACH_FIELD, device=device_named(name))
+    assert_same(found, ([[0, *weights[:1] * 3]],) * 2)
 
 
 def test_many_cycles_of_length_0_and_one_that_is_just_negative(device):
@@ -192,6 +223,19 @@ def test_a_large_graph_and_a_negative_cycle_in_it(device):
     edges.data[: count // 10] *= -9
     with pytest.raises(sg.DomainError, match="diverges"):
         run(sg.closure, device, edges, sources=[0, 7, 9], semiring="min_plus")
+
+
+@pytest.mark.parametrize("name", [DEVICES[0], DEVICES[2]])
+def test_hubs_ties_and_batches_of_sources_on_a_gpu(name, monkeypatch):
+    """Vertex 0 leads to all the others but the last, and they all lead to that one. The lowest wins."""
+    count = 80 if name == "simulator" else 100_000
+    monkeypatch.setattr(search, "MOST_CELLS", 2 * count)
+    middle, last = np.arange(1, count - 1), count - 1
+    ends = np.concatenate([0 * middle, middle]), np.concatenate([middle, 0 * middle + last])
+    edges = sparse.csr_array((np.ones(2 * len(middle)), ends), shape=(count, count))
+    values, before = run(sg.argclosure, device_named(name), edges, sources=[5, 0, 0], semiring="min_plus")
+    assert_same(values, csgraph.dijkstra(edges, indices=[5, 0, 0]))
+    assert_same(before[:, last], [5, 1, 1])
 
 
 def test_with_no_sources_a_sparse_matrix_gives_every_row():

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import semigemm as sg
+from semigemm.cpu.rows.patterns import PATTERNS
 from semigemm.runtime.options import Options
 from semigemm.runtime.sparse.scipy import CuPy
 from semigemm.runtime.sparse.structure import Structure
@@ -28,18 +29,18 @@ def cupy(monkeypatch):
         made.data = made.data.view(OnDevice)
         return made
 
-    names = ("arange", "zeros", "argsort", "searchsorted", "flatnonzero", "stack", "asarray")
-    module = SimpleNamespace(**{name: getattr(np, name) for name in names}, current=SimpleNamespace(id=0))
+    module = SimpleNamespace(asarray=np.asarray, current=SimpleNamespace(id=0))
     module.cuda = SimpleNamespace(Device=lambda: module.current)
     module.sparse = SimpleNamespace(spmatrix=sparse.spmatrix, csr_matrix=csr_matrix)
     monkeypatch.setitem(sys.modules, "cupy", module)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", module.sparse)
+    monkeypatch.setattr(CuPy, "patterns", PATTERNS)
     return module
 
 
 def test_an_untidy_matrix_is_taken_apart_and_a_result_is_built(cupy):
     given = cupy.sparse.csr_matrix(([1.0, 2.0, 4.0, 8.0], [2, 0, 2, 1], [0, 3, 4]), shape=(2, 3))
-    structure = Structure(Options())
+    structure = Structure(Options(), may_defer=False)
     pattern, values = structure.add(CuPy(given, "A"))
     assert_same(structure.built(pattern, -values).toarray(), [[-2, 0, -5], [0, -8, 0]])
     assert given.indices.tolist() == [2, 0, 2, 1]

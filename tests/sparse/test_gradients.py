@@ -1,5 +1,6 @@
 """Gradients with respect to the dense operands and the stored values."""
 
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -52,7 +53,7 @@ def cases():
 def test_gradients_are_those_of_the_dense_call_at_the_entries(name, text, semiring, zero):
     given = {key: OPERANDS[key] for key in sg.compile(text, semiring=semiring)._script.mentions}
 
-    def gradients(device, **operands):
+    def gradients(device=None, **operands):
         return sg.compile(text, semiring=semiring, device=device).grad(*operands, **operands)[1]
 
     found = run(gradients, device_named(name), **given)
@@ -91,6 +92,30 @@ def test_autograd_makes_nothing_dense():
     scaled = sg.contract("S[i,j] := A[i,j]**2 * x[j]", A=given, x=x)
     sg.contract("s := S[i,j] * u[i]", S=scaled, u=x).backward()
     assert_same(values.grad, [4, 6])
+
+
+@pytest.mark.parametrize(
+    ("text", "semiring"),
+    [(TEXTS[0], "plus_times"), (TEXTS[0], "max_plus"), (TEXTS[1], "log"), (TEXTS[4], "plus_times")],
+)
+def test_a_gpu_sums_the_gradients_of_dense_operands_with_no_scatter(text, semiring):
+    program = sg.compile(text, semiring=semiring, device="cuda")
+    given = {key: OPERANDS[key] for key in program._script.mentions}
+    steps = program.explain(*sorted(given.keys() - {"A"}), **given).steps
+    assert steps and not [each.name for each in steps if getattr(each.step, "scatter", None)]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta", "ignore:Sparse invariant")
+@pytest.mark.parametrize("name", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_first_and_second_derivatives_on_a_gpu(name):
+    torch, place = pytest.importorskip("torch"), "cuda" if name == "cuda" else "cpu"
+    dense, x = (torch.tensor(filled(OPERANDS[key], 0), device=place) for key in ("A", "x"))
+    product = partial(sg.matmul, dense.to_sparse_csr(), device=device_named(name))
+    found = []
+    for times in (product, dense.matmul):
+        (first,) = torch.autograd.grad(times(x.requires_grad_()).pow(3).sum(), x, create_graph=True)
+        found.append((first.tolist(), torch.autograd.grad(first.square().sum(), x)[0].tolist()))
+    assert_same(*found, tolerance=1e-12)
 
 
 def test_scipy_beside_a_tensor_that_needs_a_gradient():

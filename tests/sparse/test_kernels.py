@@ -12,6 +12,8 @@ from scipy import sparse
 import semigemm as sg
 from semigemm.cpu.rows import launch as cpu
 from semigemm.cuda.rows import launch as cuda
+from semigemm.cuda.rows import patterns
+from semigemm.cuda.rows.search import FrontierLaunch
 from semigemm.linalg import _closure_call
 from tests.cuda.test_compile import card
 from tests.devices import assert_same, device_named, whole_numbers
@@ -51,6 +53,7 @@ def test_rows_that_start_and_end_anywhere_in_a_piece(name, columns, monkeypatch)
     """Many terms tie, so the winners show whether pieces are merged in order. One layer has a NaN."""
     for module in (cpu, cuda):
         monkeypatch.setattr(module, "LEAST_PIECE", 4)
+    monkeypatch.setattr(cuda, "_MOST_TURNS", 4)  # so that some rows are long
     a, x = (
         with_lengths([0, 4, 3, 9, 0, 0, 8, 1, 21, 2], 24),
         whole_numbers(2, 2, 24, columns, high=-7, dtype=np.float32),
@@ -58,7 +61,7 @@ def test_rows_that_start_and_end_anywhere_in_a_piece(name, columns, monkeypatch)
     x[1, 11, -1] = np.nan
     terms = np.where(filled(a, -inf)[:, :, None] > -inf, filled(a, 0)[:, :, None] + x[:, None], -inf)
 
-    def call(device, **operands):
+    def call(device=None, **operands):
         return sg.compile("Y[b,i,c] := A[i,j] * X[b,j,c]", semiring="max_plus", device=device).arg(**operands)
 
     values, at = run(call, device_named(name), A=a, X=x)
@@ -133,6 +136,22 @@ def test_real_sizes_on_a_gpu_are_right_and_repeat_to_the_bit(columns):
         assert_same(run(sg.matmul, "cuda", left, x), found)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("semiring", ["plus_times", "log", "max_plus"])
+def test_gradients_along_columns_repeat_to_the_bit_on_a_gpu(semiring):
+    a, x = (
+        skewed(50_000, 10**6).T.tocsr(),
+        np.random.default_rng(1).normal(size=(50_000, 3)).astype(np.float32),
+    )
+
+    def gradient(device=None, **operands):
+        return sg.compile(PRODUCT, semiring=semiring, device=device).grad("A", "X", **operands)[1]
+
+    found = run(gradient, "cuda", A=a, X=x)
+    for other, tolerance in ((run(gradient, "cuda", A=a, X=x), 0), (gradient("cpu", A=a, X=x), 1e-3)):
+        assert_same((found["A"].data, found["X"]), (other["A"].data, other["X"]), tolerance=tolerance)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -202,11 +221,23 @@ def test_the_kernels_compile_and_keep_to_registers(capability, text, columns):
 
 
 @pytest.mark.full
+@pytest.mark.skipif(
+    not list(importlib.metadata.distributions(name="numba-cuda")), reason="needs cu12 or cu13"
+)
+@pytest.mark.parametrize(("capability", "dtype", "resident"), [((7, 5), "int32", 2), ((9, 0), "int64", 4)])
+def test_the_look_at_a_pattern_compiles(capability, dtype, resident):
+    from semigemm.cuda.primitives import compiler
+
+    ptx = compiler.to_ptx(patterns.source_of(dtype, dtype, 512, resident).text, capability)
+    assert compiler.to_cubin(ptx, capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta", "ignore:Sparse invariant")
 def test_the_gpus_benchmarks_run_at_tiny_sizes():
     suite = pytest.importorskip("benchmarks.gpu_sparse")
     cases = suite.by_dense(1, True, False, 99, "cpu"), suite.by_dense(4, False, True, 99, "cpu")
-    for case in (*cases, suite.by_sparse(99, "cpu"), suite.paths(9, "cpu")):
+    for case in (*cases, suite.gradient(99, "cpu"), suite.by_sparse(99, "cpu"), suite.paths(9, "cpu")):
         assert case.check(case.call())
 
 
@@ -225,7 +256,7 @@ def test_the_gpus_benchmarks_run_at_tiny_sizes():
         ("boolean", "bool", True),
     ],
 )
-def test_other_states_and_the_rounds_of_a_closure_compile(semiring, dtype, is_closure):
+def test_other_states_and_the_frontier_of_a_closure_compile(semiring, dtype, is_closure):
     from semigemm.cuda.primitives import compiler
 
     a, options = (
@@ -236,6 +267,6 @@ def test_other_states_and_the_rounds_of_a_closure_compile(semiring, dtype, is_cl
     if is_closure:
         program, operands = _closure_call("closure", a, [0, 1], options)
     launches = [each.launch for each in program.explain(**operands).steps]
-    (rows,) = (launch for launch in launches if isinstance(launch, cuda.RowsLaunch))
+    (rows,) = (launch for launch in launches if isinstance(launch, cuda.RowsLaunch | FrontierLaunch))
     for source in rows.identity():
         assert compiler.to_cubin(compiler.to_ptx(source, (9, 0)), (9, 0)).startswith(b"\x7fELF")

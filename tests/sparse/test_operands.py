@@ -1,6 +1,8 @@
 """Sparse matrices as users hold them: every format, untidy ones, and malformed ones."""
 
+import gc
 import pickle
+import weakref
 from math import inf
 
 import numpy as np
@@ -9,10 +11,10 @@ from scipy import sparse
 
 import semigemm as sg
 from semigemm.cpu.rows.patterns import PATTERNS
+from semigemm.cuda.rows.patterns import DevicePatterns
 from semigemm.runtime.sparse.patterns import Compressed
-from semigemm.runtime.sparse.sorting import SortingPatterns
 from tests.devices import assert_same, whole_numbers
-from tests.sparse.matrices import SIMULATOR, filled, matrix, run
+from tests.sparse.matrices import SIMULATOR, filled, matrix
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings(
@@ -91,16 +93,20 @@ def test_the_same_of_pytorch():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("library", ["cupy", "torch"])
-def test_the_same_on_a_gpu(library):
-    rows, columns, values = untidy()
-    if library == "cupy":
-        given = sparse.csr_array((values, columns, 2 * A.indptr), shape=A.shape)
-        assert_same(run(sg.matmul, "cuda", given, X, semiring="max_plus"), WANTED)
-    else:
-        given = torch.sparse_coo_tensor(np.stack([rows, columns]), values, A.shape, device="cuda")
-        assert_same(sg.matmul(given, torch.from_numpy(X).cuda(), semiring="max_plus").cpu(), WANTED)
-    assert_same(best(A, device="cuda"), WANTED)
+def test_a_matrix_of_the_host_goes_to_a_gpu():
+    _, columns, values = untidy()
+    for given in (A, sparse.csr_array((values, columns, 2 * A.indptr), shape=A.shape)):
+        assert_same(best(given, device="cuda"), WANTED)
+
+
+def test_an_untidy_or_malformed_matrix_is_found_before_an_output_is_written():
+    _, columns, values = untidy()
+    program, y = sg.compile("y[i] += a[i,j] * x[j]", device=SIMULATOR), np.ones(6)
+    program(a=sparse.csr_array((values, columns, 2 * A.indptr), shape=A.shape), x=X, y=y)
+    for call in (program, program.explain):
+        with pytest.raises(sg.DomainError, match="not a well-formed"):
+            call(a=changed(A, "indices", 0, 8), x=X, y=y)
+    assert_same(y, 1 + A @ X)
 
 
 def test_room_for_more_entries_and_strided_arrays():
@@ -125,6 +131,33 @@ def test_each_call_sees_the_matrix_as_it_is_then():
     assert_same(program(a=given), [0, 0, 2])
     assert_same(program(a=given.toarray()), [0, 0, 2])
     assert_same(program(a=sparse.csr_array(np.ones((2, 3)))), [2, 2, 2])
+
+
+@pytest.mark.parametrize("library", ["scipy", "torch"])
+def test_a_repeated_call_still_looks_at_its_matrix(library, monkeypatch):
+    program, x = sg.compile("y[i] := a[i,j] * x[j]"), X if library == "scipy" else torch.from_numpy(X)
+
+    def call(a):
+        arrays = a.indptr, a.indices, a.data
+        layout = getattr(torch, f"sparse_{a.format}")
+        held = a if library == "scipy" else torch.sparse_compressed_tensor(*arrays, a.shape, layout=layout)
+        return program(a=held, x=x).tolist()
+
+    square = matrix(0, 8, 8)
+    first = square.copy()
+    indices = weakref.ref(first.indices)
+    call(first)
+    del first
+    gc.collect()
+    assert indices() is None
+    with monkeypatch.context() as patch:
+        patch.delattr(sg.Program, "_arguments")  # which only the long way needs
+        assert_same(call(2 * square), 2 * square @ X)
+    repeated = changed(square, "indices", square.indptr[3], square.indices[square.indptr[3] + 1])
+    for other in (square.T, square, repeated, square):
+        assert_same(call(other), other.toarray() @ X)
+    with pytest.raises(sg.DomainError, match="a column index is outside"):
+        call(changed(square, "indices", 0, 2**30))
 
 
 def changed(given, name, at, value):
@@ -210,17 +243,34 @@ def test_what_takes_no_sparse_matrix(call, error, message):
         call()
 
 
+class Simulated(DevicePatterns):
+    def backend(self, device):
+        return SIMULATOR
+
+
 def _torch_patterns():
     from semigemm.runtime.sparse.torch import Operations
 
-    return SortingPatterns(Operations(torch.device("cpu"))), torch.from_numpy
+    return Simulated(Operations(torch.device("cpu"))), torch.from_numpy
+
+
+def _cupy_patterns():
+    import cupy
+
+    return DevicePatterns(cupy), cupy.asarray
 
 
 @pytest.mark.parametrize(
-    "made", [lambda: (PATTERNS, np.asarray), lambda: (SortingPatterns(np), np.asarray), _torch_patterns]
+    "made",
+    [
+        lambda: (PATTERNS, np.asarray),
+        lambda: (Simulated(np), np.asarray),
+        pytest.param(_torch_patterns, marks=pytest.mark.full),
+        pytest.param(_cupy_patterns, marks=pytest.mark.gpu),
+    ],
 )
-def test_work_on_patterns_is_alike_on_the_host_and_by_sorting(made):
-    """A GPU handles patterns by sorting. The matrices span several words and blocks of the host's."""
+def test_work_on_patterns_is_alike_on_the_host_and_on_a_gpu(made):
+    """The matrices span several words and blocks of the host's kernels."""
     patterns, adopted = made()
     rng = np.random.default_rng(0)
     first, second = (
@@ -244,15 +294,14 @@ def test_work_on_patterns_is_alike_on_the_host_and_by_sorting(made):
         found = patterns.survey(pattern(given.T if given.format == "csc" else given))
         assert not (found.has_rows if "index" not in message else found.is_inside)
 
-    assert_same(patterns.rows(pattern(first)), first.tocoo().row)
-    (_, starts, columns), order = patterns.transposed(pattern(first))
+    assert_same(patterns.rows(pattern(first)).tolist(), first.tocoo().row)
+    (_, *arrays), order = patterns.transposed(pattern(first))
+    starts, columns, order = (np.array(array.tolist()) for array in (*arrays, order))
     turned = first.tocsc()
-    assert_same(
-        (starts, columns, first.data[np.asarray(order)]), (turned.indptr, turned.indices, turned.data)
-    )
+    assert_same((starts, columns, first.data[order]), (turned.indptr, turned.indices, turned.data))
 
-    (_, starts, columns), *terms = patterns.product(pattern(first), pattern(second))
-    bounds, left, right = map(np.asarray, terms)
+    (_, *arrays), *terms = patterns.product(pattern(first), pattern(second))
+    starts, columns, bounds, left, right = (np.array(array.tolist()) for array in (*arrays, *terms))
     wanted = (first @ second).sorted_indices()
     assert_same((starts, columns), (wanted.indptr, wanted.indices))
     assert_same(

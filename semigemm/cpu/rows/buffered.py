@@ -25,15 +25,25 @@ def declare_buffer(out: Writer, spec: RowsSpec, span: int) -> None:
     out("first_held, end_held = 0, 0")
 
 
-def write_extremum(out: Writer, spec: RowsSpec, span: int, buffers: Sequence[str], values: Values) -> None:
-    """Sets `s0_0` for a row that is shorter than a piece and has no NaN, and says so in `is_found`."""
+def write_extremum(
+    out: Writer,
+    spec: RowsSpec,
+    span: int,
+    buffers: Sequence[str],
+    values: Values,
+    prefetch: Callable[[], None],
+) -> None:
+    """Sets `s0_0` for a row that is shorter than a piece and has no NaN, and says so in `is_found`.
+
+    `prefetch` asks for what the entry that is `reach` further on will gather.
+    """
     extremum, zero = QUICK[spec.update[0].op], literal(spec.accumulator.init[0])
     out(f"s0_0, is_found = {zero}, boolean(False)")
     with out.block("if stop - start < PIECE:"):
         out(f"at, best{span}, is_nan = start, broadcast({zero}, {span}), broadcast(boolean(False), {span})")
         with out.block("while True:"):
             with out.block(f"if (at < first_held) | (end_held < minimum(stop, at + {span})):"):
-                _fill(out, spec, buffers, values)
+                _fill(out, spec, buffers, values, prefetch)
             out(f"""
                 is_live = ramp(int32(0), {span}) < int32(stop - at)
                 own = where(is_live, load(terms, minimum(at, end_held) - first_held, {span}), {zero})
@@ -48,15 +58,19 @@ def write_extremum(out: Writer, spec: RowsSpec, span: int, buffers: Sequence[str
     out("first_held = where(following == 0, ENTRIES + 1, first_held)  # the next layer has other terms")
 
 
-def _fill(out: Writer, spec: RowsSpec, buffers: Sequence[str], values: Values) -> None:
+def _fill(
+    out: Writer, spec: RowsSpec, buffers: Sequence[str], values: Values, prefetch: Callable[[], None]
+) -> None:
     term = spec.update[0].args[1:]
     out(f"first_held, end_held = at, minimum(at + {_HELD}, ENTRIES)")
     out(f"rest = end_held - remainder(end_held - at, {_BLOCK})")
     with out.block(f"for block in range(at, rest, {_BLOCK}):"):
         for load in (load for load in loads_in(spec.update) if load.args[0] is ENTRY):
             out(f"prefetch({buffers[load.value]}, block + {_HELD}, {_BLOCK})")
+        out(f"reach = minimum(2 * AHEAD, ENTRIES - {_BLOCK} - block)")
         with out.block(f"for step in range({_BLOCK}):"):
             out("entry = block + step")
+            prefetch()
             out(f"store(terms, entry - at, {values(term)[0]})")
     with out.block("for entry in range(rest, end_held):"):
         out(f"store(terms, entry - at, {values(term)[0]})")

@@ -72,7 +72,7 @@ class _Emitter:
                 if spec.scatter:
                     self._entries("start", "stop")
                 elif span:
-                    write_extremum(out, spec, span, self._buffers, self._values)
+                    write_extremum(out, spec, span, self._buffers, self._values, self._prefetch)
                     with out.block("if invert(is_found):"):
                         self._reduce_row()
                 else:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from semigemm.cpu import backend, kernels
 from semigemm.cpu.processor import host
 from semigemm.errors import HostMemoryError
-from semigemm.runtime.sparse.patterns import Compressed, Findings, Patterns, Product, index_dtype
+from semigemm.runtime.sparse.patterns import Compressed, Findings, Patterns, Product, Surveyor, index_dtype
 
 _TERMS_AT_ONCE = 1 << 22  # of a product, between two looks for Ctrl-C
 
@@ -24,7 +24,6 @@ _SURVEY = """
         for row in range(block, minimum(block + 256, rows)):
             stop = int64(load(starts, row + 1))
             if (start < 0) | (stop < start) | (entries < stop):
-                store(found, 0, 1)
                 return
             longest = maximum(longest, stop - start)
             start = stop
@@ -44,6 +43,7 @@ _SURVEY = """
             at = int64(load(starts, row))
             if (0 < at) & (at < load(starts, row + 1)):
                 falls -= int64(load(columns, at) <= load(columns, at - 1))
+    store(found, 0, int64((load(starts, 0) == 0) & (load(starts, rows) == entries)))
     store(found, 1, longest)
     store(found, 2, falls)
     store(found, 3, int64(count))
@@ -129,29 +129,23 @@ _LANES = 16
 
 
 class HostPatterns(Patterns):
-    """Takes any arrays of the host, and gives NumPy's. Only `survey` takes an unchecked pattern."""
+    """Takes any arrays of the host, and gives NumPy's. Only a surveyor takes an unchecked pattern."""
 
-    def survey(self, pattern: Compressed) -> Findings:
-        pattern = _in_numpy(pattern)
-        found, (rows, _), columns = np.zeros(3 + 2 * _LANES, np.int64), pattern.shape, pattern.columns
+    def surveyor(self, like: Compressed) -> Surveyor:
+        (rows, width), starts, columns = _in_numpy(like)
+        entries, limit = len(columns), min(width, int(np.iinfo(columns.dtype).max) + 1)
+        kinds = ("starts", starts.dtype.name), ("columns", columns.dtype.name), ("found", "int64")
         constants = f"LANES, UNSIGNED = {_LANES}, u{columns.dtype.name}"
-        _run(
-            _SURVEY,
-            constants,
-            starts=pattern.starts,
-            columns=columns,
-            found=found,
-            rows=rows,
-            entries=len(columns),
-        )
-        is_disordered, longest, falls, *lanes = found.tolist()
-        has_ends = pattern.starts[0] == 0 and pattern.starts[-1] == len(columns)
-        is_inside = not len(columns) or 0 <= min(lanes[_LANES:]) <= max(lanes[_LANES:]) < min(
-            pattern.shape[1], _limit(columns)
-        )
-        return Findings(
-            has_ends and not is_disordered, is_inside, (falls + sum(lanes[:_LANES])) % 2**32 == 0, longest
-        )
+        kernel = _kernel(_SURVEY, constants, (*kinds, ("rows", ""), ("entries", "")))
+
+        def findings(starts: int, columns: int) -> Findings:
+            found = np.zeros(3 + 2 * _LANES, np.int64)
+            kernel(struct.pack("5Q", starts, columns, found.ctypes.data, rows, entries), b"")
+            has_rows, longest, falls, *lanes = found.tolist()
+            is_inside = not entries or 0 <= min(lanes[_LANES:]) <= max(lanes[_LANES:]) < limit
+            return Findings(bool(has_rows), is_inside, (falls + sum(lanes[:_LANES])) % 2**32 == 0, longest)
+
+        return lambda starts, columns, stream: partial(findings, starts, columns)
 
     def rows(self, pattern: Compressed) -> Any:
         numbers = np.arange(pattern.shape[0], dtype=index_dtype(*pattern.shape))
@@ -217,17 +211,13 @@ def _in_numpy(pattern: Compressed) -> Compressed:
     return Compressed(pattern.shape, np.asarray(pattern.starts), np.asarray(pattern.columns))
 
 
-def _limit(columns: np.ndarray) -> int:
-    return int(np.iinfo(columns.dtype).max) + 1
-
-
-def _run(body: str, constants: str = "", **arguments: Any) -> None:
+def _run(body: str, **arguments: Any) -> None:
     """Runs a kernel whose body calls these contiguous arrays and numbers by their names."""
     kinds = tuple(
         (name, value.dtype.name if isinstance(value, np.ndarray) else "") for name, value in arguments.items()
     )
     words = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments.values()]
-    _kernel(body, constants, kinds)(struct.pack(f"{len(words)}Q", *words), b"")
+    _kernel(body, "", kinds)(struct.pack(f"{len(words)}Q", *words), b"")
 
 
 @lru_cache(maxsize=64)

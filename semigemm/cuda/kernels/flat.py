@@ -41,10 +41,11 @@ class FlatModule(Body):
             args = [f"uint64({arg})" for arg in args]  # Numba tells LLVM that signed arithmetic never wraps
         return str(expr.value) if expr.op == "var" else scalars.spell(expr, args)
 
-    def finished(self, threads: int, heading: str) -> Source:
+    def finished(self, threads: int, heading: str, resident: int = 1) -> Source:
+        """The kernel keeps to as few registers as let so many blocks be `resident` at once."""
         buffers, parameters = self._buffer_dtypes, self._parameter_dtypes
         first = len(buffers) + len(parameters)
-        out = self._opening(heading, first + len(self._words), threads, 1)
+        out = self._opening(heading, first + len(self._words), threads, resident)
         with out.block("def kernel(words):"):
             for at in sorted(self._buffers):
                 out(f'{self._names[at]} = pointer(words[{at}], "{buffers[at]}")')

@@ -1,10 +1,13 @@
-"""What blocks do together. Only a cooperative launch may use it, since no other is sure to run them all."""
+"""What blocks do together. They may `meet` only in a cooperative launch, which is sure to run them all."""
+
+from typing import Any
 
 from numba.cuda import types
 
 from semigemm.cuda.primitives.lowering import I32, I64, Builder, Value, primitive
+from semigemm.cuda.primitives.memory import address
 
-__all__ = ["meet"]
+__all__ = ["meet", "ticket"]
 
 
 @primitive(types.void)
@@ -25,3 +28,10 @@ def meet(b: Builder, counter: Value, arrivals: Value) -> None:
     [found] = b.asm("ld.acquire.gpu.global.u64 $0, [$1];", [I64], place, pure=False)
     b.cbranch(b.icmp_signed("<", found, wanted), waiting, done)
     b.position_at_end(done)
+
+
+@primitive(types.int32)
+def ticket(b: Builder, counters: Value, at: Value) -> Any:
+    """Adds 1 to a counter of int32 in global memory, and gives what it held before."""
+    place = b.ptrtoint(address(b, counters, at), I64)
+    return b.asm("atom.global.add.u32 $0, [$1], 1;", [I32], place, pure=False)[0]

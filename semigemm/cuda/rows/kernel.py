@@ -2,6 +2,7 @@
 
 Its lanes lie along the columns, so that their loads are contiguous, and those that are left over along the
 entries. Nothing is atomic: the lanes' states are merged by shuffles, always in the same order.
+A team that is less than a warp leaves a long row to the whole warp.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from semigemm.codegen.rows import end_piece, find_row
 from semigemm.codegen.scalars import literal
 from semigemm.cuda.kernels.flat import FlatModule
 from semigemm.cuda.kernels.module import Source
+from semigemm.cuda.schedules import WARP
 from semigemm.planning.rows.rows import COLUMN, LAYER, RowsSpec
 from semigemm.scalar.expr import Expr, walk
 
@@ -29,6 +31,7 @@ class Teams:
     each: int  # the columns of one lane
     has_tiles: bool  # whether a row has more columns than one team takes
     threads: int
+    long: int = 0  # the entries from which a row is left to the whole warp, unless that is the team
     tiles = ()
 
     @property
@@ -55,6 +58,7 @@ class _Kernel:
     def __init__(self, out: FlatModule, spec: RowsSpec, teams: Teams) -> None:
         self._out, self._spec, self._teams = out, spec, teams
         self._columns, self._fields = range(teams.each), range(len(spec.accumulator.dtypes))
+        self._along = "ALONG"  # the constant that counts the lanes which now share out a row's entries
 
     def write(self, of_pieces: bool) -> None:
         out, teams = self._out, self._teams
@@ -73,10 +77,14 @@ class _Kernel:
         self._locate("piece" if of_pieces else "row")
         if of_pieces:
             self._sum_piece()
+        elif teams.long:
+            self._sum_short_row()
         else:
             self._sum_row()
-        self._merge_lanes()
+        self._merge_lanes(teams.along)
         self._store(of_pieces)
+        if teams.long:
+            self._long_rows()
 
     def _locate(self, unit: str) -> None:
         out, spec = self._out, self._spec
@@ -96,7 +104,38 @@ class _Kernel:
             out(f"layer, {unit} = int64(0), task")
         for column in self._columns:
             out(f"column{column} = minimum(first + {column} * ACROSS, COLUMNS - 1)")
-            self._set_state(column, list(map(literal, spec.accumulator.init)))
+        self._clear()
+
+    def _clear(self) -> None:
+        for column in self._columns:
+            self._set_state(column, list(map(literal, self._spec.accumulator.init)))
+
+    def _sum_short_row(self) -> None:
+        out = self._out
+        out.define("the entries from which a row is left to the whole warp", LONG=self._teams.long)
+        out("", "# 2. Find the row's entries.")
+        out("begin, stop = {}, {}".format(*out.values([self._spec.start, self._spec.stop])))
+        out("""
+            is_long = stop - begin >= LONG
+            waiting = int64(ballot(is_live & is_long & (lane == 0))) & 0xFFFFFFFF
+            is_live, end = is_live & (not is_long), where(is_long, begin, stop)
+
+            # 3. Sum them, unless the row is long.
+        """)
+        self._sum_entries()
+
+    def _long_rows(self) -> None:
+        out, self._along, along = self._out, "WARP_ALONG", WARP // self._teams.across
+        out.define("a warp's lanes along the entries", WARP_ALONG=along)
+        out("", "# The whole warp takes the same steps for each of its teams' long rows in turn.")
+        out("own_layer, own_row, lane, is_live = layer, row, int64(thread % 32), boolean(True)")
+        with out.block("while waiting != 0:"):
+            out("leader, waiting = bit_count((waiting & -waiting) - 1), waiting & (waiting - 1)")
+            out("layer, row = from_lane(own_layer, leader), from_lane(own_row, leader)")
+            self._clear()
+            self._sum_row()
+            self._merge_lanes(along)
+            self._store(of_pieces=False)
 
     def _sum_piece(self) -> None:
         out, spec = self._out, self._spec
@@ -141,16 +180,18 @@ class _Kernel:
     def _turns(self, name: str, unroll: int) -> Iterator[None]:
         """The loop in which the lanes along the entries share out the numbers from `begin` to `end`."""
         self._out("own = begin + lane // ACROSS")
-        with self._out.block(f"for turn in loop((end - own + ALONG - 1) // ALONG, {unroll}):"):
-            self._out(f"{name} = own + turn * ALONG")
+        with self._out.block(
+            f"for turn in loop((end - own + {self._along} - 1) // {self._along}, {unroll}):"
+        ):
+            self._out(f"{name} = own + turn * {self._along}")
             yield
 
-    def _merge_lanes(self) -> None:
+    def _merge_lanes(self, along: int) -> None:
         out, accumulator = self._out, self._spec.accumulator
-        if self._teams.along == 1:
+        if along == 1:
             return
         out("", "# 4. Merge the states of the lanes along the entries.")
-        with out.unrolled("level", self._teams.along.bit_length() - 1):
+        with out.unrolled("level", along.bit_length() - 1):
             for column in self._columns:
                 others = [f"o{at}" for at in self._fields]
                 out(*(f"o{at} = shuffle(s{at}_{column}, ACROSS << level)" for at in self._fields))

@@ -18,6 +18,8 @@ from semigemm.scalar.dtypes import itemsize
 
 LEAST_PIECE = 256  # entries
 _THREADS = 128
+_PIECE_LANES = 8  # along the entries; with more, most of the time goes on finding the pieces' rows
+_MOST_TURNS = 16  # of a lane in its own team; a longer row takes the whole warp
 _TURNS = 4  # entries of the average row that one lane takes
 _MOST_SUMS = 4  # fields of states that one lane holds
 
@@ -27,7 +29,8 @@ def teams_for(rows: Rows, device: Device) -> Teams:
     along = min(WARP // across, _power_of_two(ceil_div(round(rows.length), _TURNS)))
     needed, most = ceil_div(rows.columns, across), max(1, _MOST_SUMS // len(rows.spec.accumulator.dtypes))
     each = ceil_div(needed, ceil_div(needed, most))
-    return Teams(across, along, each, each < needed, min(_THREADS, device.threads_per_block))
+    long = _MOST_TURNS * along if across * along < WARP else 0
+    return Teams(across, along, each, each < needed, min(_THREADS, device.threads_per_block), long)
 
 
 def _power_of_two(least: int) -> int:
@@ -48,11 +51,16 @@ class RowsLaunch:
             "TILES": tiles,
         }
 
-        # Each kernel's teams, whether it is that of the pieces, and its tasks. A piece takes a whole warp.
+        # Each kernel's teams, whether it is that of the pieces, and its tasks.
         self.rounds = [(teams, False, rows.layers * rows.rows * tiles)]
         if pieces:
             self.rounds.insert(
-                0, (replace(teams, along=WARP // teams.across), True, rows.layers * pieces * tiles)
+                0,
+                (
+                    replace(teams, along=min(_PIECE_LANES, WARP // teams.across), long=0),
+                    True,
+                    rows.layers * pieces * tiles,
+                ),
             )
         sums = rows.layers * pieces * rows.columns
         sizes = (16 * ceil_div(sums * itemsize(dtype), 16) for dtype in rows.spec.accumulator.dtypes)

@@ -25,7 +25,7 @@ from semigemm.cuda.simulator import arithmetic, memory, warp
 from semigemm.cuda.simulator.memory import Index, Pointer
 
 _FROM_MEMORY = "atomic_add compare_and_swap copy fence pointer prefetch registers reinterpret reload"
-_FROM_MEMORY += " rounded_to_float16 rounded_to_bfloat16"
+_FROM_MEMORY += " rounded_to_float16 rounded_to_bfloat16 ticket"
 _Meeting = tuple[Pointer, int]
 """A counter, and the number that a block waits for it to reach."""
 

@@ -98,6 +98,11 @@ def compare_and_swap(array: Pointer, at: Index, old: Any, new: Any) -> bool:
     return unchanged
 
 
+def ticket(counters: Pointer, at: Index) -> Any:
+    counters[at] += 1
+    return counters[at] - 1
+
+
 def reload(array: Pointer, at: Index) -> Any:
     return array[at]
 

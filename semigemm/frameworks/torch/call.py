@@ -16,7 +16,7 @@ from semigemm.problem.operands import Array
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.bound import Bound, Request
 from semigemm.runtime.direct import Direct
-from semigemm.runtime.gradients import with_gradients
+from semigemm.runtime.gradients import parts_of, with_gradients
 from semigemm.runtime.libraries.numpy import NUMPY
 from semigemm.runtime.libraries.torch import LIBRARY as TORCH
 from semigemm.scalar import dtypes
@@ -78,7 +78,7 @@ class Tracked:
         graph = Graph(tuple(leaf.with_arrays(copies) for leaf in graph.leaves), graph.outputs)
         if wanted:
             graph = with_gradients(graph, wanted, bound.site, chooses=False)
-        return Differentiable(graph, bound.site)
+        return Differentiable(graph, bound.site, parts=parts_of(bound.site).values())
 
     def _graph(self) -> Graph:
         """The call as ordinary statements, which a matrix function such as `closure` is not."""

@@ -3,6 +3,7 @@
 A backward pass is a graph too, so it can be differentiated in its turn.
 """
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +25,15 @@ Tensors = dict[str, torch.Tensor]
 
 
 class Differentiable:
-    """A graph in stages, ready to run on tensors. No temporary of more than `large` bytes is stored whole."""
+    """A graph in stages, ready to run on tensors. No temporary of more than `large` bytes is stored whole.
 
-    def __init__(self, graph: Graph, site: Site, large: int | None = None) -> None:
+    `parts` are arrays of sparse patterns that its backward pass may read. They are among each call's tensors.
+    """
+
+    def __init__(
+        self, graph: Graph, site: Site, large: int | None = None, parts: Collection[Array] = ()
+    ) -> None:
+        self.parts = parts
         self.graph, self.site, self._large = graph, site, large
         self._complete = completed(graph).pruned()
         self.inputs = self._complete.inputs
@@ -40,7 +47,7 @@ class Differentiable:
         if wanted not in self._nodes:
             self._nodes[wanted] = _Node(self, [self.inputs[name] for name in wanted])
         node = self._nodes[wanted]
-        outputs = _Function.apply(node, scalars, *map(tensors.__getitem__, self.inputs))
+        outputs = _Function.apply(node, scalars, *map(tensors.__getitem__, node.inputs))
         return [outputs[at] for at in node.places]
 
     def run(self, tensors: Tensors, scalars: dict[str, Any]) -> list[torch.Tensor]:
@@ -70,7 +77,8 @@ class _Node:
     """The forward and backward passes of a graph, for gradients of some of its inputs."""
 
     def __init__(self, whole: Differentiable, wanted: list[Array]) -> None:
-        self.passes, self.inputs, self.wanted = Passes(whole.graph, wanted, whole.site), whole.inputs, wanted
+        self.passes, self.wanted = Passes(whole.graph, wanted, whole.site, whole.parts), wanted
+        self.inputs = {**whole.inputs, **{array.name: array for array in whole.parts}}
         self.forward = Differentiable(self.passes.forward, whole.site, self.passes.thresholds.large)
         self.outputs, self._site = self.passes.forward.outputs, whole.site.for_backward()
         self.places = [self.outputs.index(array) for array in whole.graph.outputs]

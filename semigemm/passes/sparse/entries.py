@@ -135,7 +135,7 @@ class Entries:
 
     def _column(self, pattern: Pattern, entry: Expr) -> Expr:
         column = self._matrices.element(Role.COLUMNS, pattern, entry)
-        return column if pattern.is_checked else _clamped(column, "last column", pattern.shape[1] - 1)
+        return column if pattern.is_checked else kept_inside(column, pattern.shape[1])
 
     def _search(self, read: Read) -> None:
         """Finds the last entry of the row whose column is not past the one that is wanted."""
@@ -176,6 +176,11 @@ def _shift_of(subscript: Expr, name: str) -> int | None:
     form = affine(subscript)
     is_shift = form and form.coefficients == {name: 1} and indices_in([subscript]) == (name,)
     return form.constant if form and is_shift else None
+
+
+def kept_inside(column: Expr, width: int) -> Expr:
+    """A column of a pattern that has not been looked at, as kernels use it."""
+    return _clamped(column, "last column", width - 1)
 
 
 def _clamped(value: Expr, label: str, last: int) -> Expr:

@@ -3,16 +3,18 @@
 from typing import NoReturn
 
 from semigemm.errors import DomainError
+from semigemm.passes.sparse.entries import kept_inside
 from semigemm.passes.sparse.matrices import Matrices
 from semigemm.planning.paths.edges import ENTRY, TAIL, over_edges
 from semigemm.problem.problem import Problem
 from semigemm.problem.sparse import Role
-from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import all_of, apply, cast
+from semigemm.scalar.affine import index
+from semigemm.scalar.build import all_of, apply
 
 
-def over_sparse_edges(problem: Problem, matrices: Matrices, by_tails: bool) -> Problem:
-    """`problem` is `rows[s,j] := a[sources[s],j]`."""
+def over_sparse_edges(problem: Problem, matrices: Matrices, in_order: bool) -> Problem:
+    """`problem` is `rows[s,j] := a[sources[s],j]`. `in_order` says that the back end takes any frontier."""
+    by_tails = in_order or problem.algebra.is_selective
     (load,), entry = matrices.loads(problem.factors[0].element), index(ENTRY)
     stored = matrices.read_of(load.value.at(index(TAIL), load.args[1]))
     read = stored if (stored.row is index(TAIL)) == by_tails else stored.transposed
@@ -21,7 +23,7 @@ def over_sparse_edges(problem: Problem, matrices: Matrices, by_tails: bool) -> P
     )
     column = matrices.element(Role.COLUMNS, read.pattern, entry)
     if not read.pattern.is_checked:
-        column = apply("min", apply("max", column, 0), cast(size("last", read.pattern.shape[1] - 1), "int64"))
+        column = kept_inside(column, read.pattern.shape[1])
     valid = all_of([apply("le", start, entry), apply("lt", entry, stop), apply("eq", read.column, column)])
     position = entry if read == stored else matrices.element(Role.ORDER, read.pattern, entry)
     edges = {load: matrices.values[load.value.name].at(position)}

@@ -1,4 +1,4 @@
-"""A frontier: the search from each source, as a back end that can take vertices in order receives it.
+"""A frontier: the search from each source, as a back end receives it.
 
     for layer in sources:                                   # in any order, or at once
         frontier = [origin(layer)]
@@ -9,6 +9,7 @@
                     note `before`, make the stores, and add head(entry) to the frontier
 
 Expressions are as in `planning.rows.rows`. The paths lie in buffers, which the stores write.
+A GPU takes all of the frontier at once, and so only one that `is_selective`: edges compete by `beats`.
 """
 
 from dataclasses import dataclass, field
@@ -22,10 +23,11 @@ from semigemm.planning.rows.rows import COLUMN, ENTRY, LAYER, ROW
 from semigemm.planning.step import Store
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import FALSE, apply, cast, const, where
+from semigemm.scalar.build import FALSE, apply, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, var
 
 BEFORE, DIVERGES = var("before", "int64"), var("diverges", "bool")
+_RIVAL_ROW, _RIVAL_ENTRY = var("rival_row", "int64"), var("rival_entry", "int64")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class FrontierSpec:
     is_selective: bool  # if so, paths have an order, and a cycle of `before` is one that diverges
     gains: Expr  # whether the path through the entry is better than that to its row, as by a negative edge
     is_worse: Expr  # whether the path to `row` is worse than that to the vertex `column`
+    own: tuple[Expr, ...]  # the loads of the path to the row
+    beats: Expr  # whether the path through the entry is better than that by `rival_row` and `rival_entry`
+    loses: Expr  # whether it is worse
     finish: Store | None  # for each `row` at the end, from the variable `before`
     verdict: Store  # for each layer at the end, from the variable `diverges`
 
@@ -81,7 +86,8 @@ def lower_frontier(paths: Paths, verdicts: Array) -> Frontier:
     inner, slots = edges.inner or vertex, Slots()
     layer, layers = tuple(map(index, rows)), {name: problem.extents[name] for name in rows}
     slots.count(LAYER, layers)
-    for variable, name in ((ROW, TAIL), (ENTRY, inner), (COLUMN, "#other")):
+    rivals = (_RIVAL_ROW, "#rival row"), (_RIVAL_ENTRY, "#rival entry")
+    for variable, name in ((ROW, TAIL), (ENTRY, inner), (COLUMN, "#other"), *rivals):
         slots.count(variable, {name: 1})
 
     def lowered(*roots: Expr) -> tuple[Expr, ...]:
@@ -106,9 +112,11 @@ def lower_frontier(paths: Paths, verdicts: Array) -> Frontier:
     new = tuple(
         cast(value, target.dtype) for value, target in zip(algebra.plus(old, through), old, strict=True)
     )
-    gains, is_worse = FALSE, FALSE
+    gains, is_worse, beats, loses = FALSE, FALSE, FALSE, FALSE
     if is_selective:
         gains, is_worse = improves(algebra, own, through), improves(algebra, own, path_to(index("#other")))
+        rival = substitute(through, {edges.tail: index("#rival row"), index(inner): index("#rival entry")})
+        beats, loses = improves(algebra, rival, through), improves(algebra, through, rival)
 
     # 3. What is left at the end.
     finish = None
@@ -120,6 +128,8 @@ def lower_frontier(paths: Paths, verdicts: Array) -> Frontier:
         stores(old, lowered(*new)),
         is_selective,
         *lowered(gains, is_worse),
+        lowered(*own),
+        *lowered(beats, loses),
         finish,
         *stores((verdicts.at(*layer),), (DIVERGES,)),
     )

@@ -13,9 +13,10 @@ from semigemm.planning.nest import elementwise, temporaries
 from semigemm.planning.output import plan_output
 from semigemm.planning.paths.edges import TAIL, Edges, Paths, divergence, over_dense_edges
 from semigemm.planning.paths.frontier import lower_frontier
-from semigemm.planning.paths.rounding import may_seem_to_diverge, plan_second_search
+from semigemm.planning.paths.rounding import plan_second_search
 from semigemm.planning.paths.rounds import plan_rounds
 from semigemm.planning.plan import Offer, Plan, Settings
+from semigemm.planning.trees import can_round
 from semigemm.problem.problem import Problem
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import apply, where
@@ -62,7 +63,7 @@ def _plan(problem: Problem, settings: Settings) -> Plan:
     elements = tuple(array.at(*cell) for array in values)
     writing = elementwise("write the closure", problem.extents, problem.free, elements)
     finish = [] if in_output else plan_output(problem, writing, replace(settings, arg=False))
-    if not may_seem_to_diverge(algebra):
+    if not can_round(algebra):
         return [*_search_or_raise(paths), *finish]
     is_limited = settings.memory_limit is not None  # a limit must hold for any data
     again = partial(plan_second_search, paths, search=_search_or_raise, counted=is_limited)
@@ -97,6 +98,6 @@ def _search(paths: Paths, judged: Callable[[Expr], Plan]) -> Plan:
         frontier,
         *judged(diverges),
     ]
-    if edges.limits:  # which were stored by their tails because the back end takes a frontier
+    if edges.limits or algebra.is_selective:  # the back end is known to take such a frontier
         return searching
     return [Offer("order", frontier, lambda: searching, in_rounds)]

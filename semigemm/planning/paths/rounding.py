@@ -7,6 +7,8 @@ the worse, and no cycle can improve those unless it does so in exact arithmetic.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
@@ -14,17 +16,14 @@ from semigemm.planning.checks import plan_surveys
 from semigemm.planning.nest import survey, temporaries
 from semigemm.planning.paths.edges import Paths, improves
 from semigemm.planning.plan import Choice, Plan
-from semigemm.planning.trees import can_round
-from semigemm.scalar.build import FALSE, apply, const, where
-from semigemm.scalar.expr import Expr
+from semigemm.planning.trees import NEVER_ROUND
+from semigemm.scalar.build import FALSE, all_of, apply, cast, where
+from semigemm.scalar.dtypes import is_float
+from semigemm.scalar.expr import Expr, walk
 from semigemm.semiring.accumulator import Element, reducing
-from semigemm.semiring.algebra import Algebra, algebra_for
+from semigemm.semiring.algebra import Algebra
 
 _SPACING = 2.0**-52  # of float64, which is at least twice the relative error of one operation
-
-
-def may_seem_to_diverge(algebra: Algebra) -> bool:
-    return algebra.traits.is_extremum and can_round(algebra)
 
 
 def plan_second_search(paths: Paths, diverges: Expr, search: Callable[[Paths], Plan], counted: bool) -> Plan:
@@ -34,8 +33,8 @@ def plan_second_search(paths: Paths, diverges: Expr, search: Callable[[Paths], P
     def branch(is_needed: object) -> Plan:
         if not is_needed:
             return []
-        bounded = _Bounded(algebra.semiring, algebra.dtypes, ("float64", *algebra.working))
-        bounds, _ = temporaries("bounds of paths", problem.extents, problem.free, ["float64"])
+        bounded = _Bounded.of(algebra)
+        bounds, _ = temporaries("bounds of paths", problem.extents, problem.free, bounded.wide.working)
         return search(Paths(replace(problem, algebra=bounded), (*bounds, *paths.values), paths.before))
 
     looking = survey("look for a diverging cycle", problem.extents, (diverges,), reducing("or", FALSE))
@@ -45,22 +44,58 @@ def plan_second_search(paths: Paths, diverges: Expr, search: Callable[[Paths], P
     return [*steps, Choice(evidence, np.any, branch, counted, buffers, written)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Bounded(Algebra):
-    """An element is a float64 that is no better than a path's exact value, and then its value as usual."""
+    """An element is a bound that is no better than a path's exact value, and then its value as usual."""
 
-    is_selective = True
+    usual: Algebra
+    wide: Algebra  # that of the bounds, whose floats are float64
+
+    @classmethod
+    def of(cls, usual: Algebra) -> "_Bounded":
+        kinds = zip(usual.dtypes, usual.working, strict=True)
+        wide = replace(usual, working=tuple("float64" if is_float(own) else held for own, held in kinds))
+        return cls(usual.semiring, usual.dtypes, wide.working + usual.working, usual=usual, wide=wide)
+
+    @cached_property
+    def is_selective(self) -> bool:
+        return self.usual.is_selective
 
     def lift(self, element: Element) -> Element:
-        return super().lift((*element, *element))
+        return self.wide.lift(element) + self.usual.lift(element)
 
     def plus(self, a: Element, b: Element) -> Element:
-        is_better = improves(algebra_for(self.semiring, ("float64",)), a[:1], b[:1])
-        return tuple(where(is_better, new, old) for old, new in zip(a, b, strict=True))
+        count, both = len(self.dtypes), b
+        if not self.is_selective:
+            both = self.wide.plus(a[:count], b[:count]) + self.usual.plus(a[count:], b[count:])
+        is_better = improves(self.wide, a[:count], b[:count])
+        return tuple(where(is_better, new, old) for old, new in zip(a, both, strict=True))
 
     def times(self, a: Element, b: Element) -> Element:
-        (bound,) = algebra_for(self.semiring, ("float64",)).times(a[:1], b[:1])
-        (value,) = algebra_for(self.semiring, self.working[1:]).times(a[1:], b[1:])
-        worse = _SPACING if self.traits.plus == "min" else -_SPACING
-        scale = where(apply("lt", bound, 0), const(1 - worse, "float64"), const(1 + worse, "float64"))
-        return apply("mul", bound, scale), value
+        count = len(self.dtypes)
+        product = self.wide.times(a[:count], b[:count])
+        bounds = list(product)
+        for at in (at for at, dtype in enumerate(self.dtypes) if is_float(dtype)):
+            # Plus says which way is worse. An exact field is left alone, so that the next still breaks ties.
+            larger, smaller = (
+                (*product[:at], apply("mul", product[at], 1 + by), *product[at + 1 :])
+                for by in (_SPACING, -_SPACING)
+            )
+            worse = where(improves(self.wide, larger, smaller), larger[at], smaller[at])
+            bounds[at] = where(_is_exact(product[at], {*a, *b}), product[at], worse)
+        return (*bounds, *self.usual.times(a[count:], b[count:]))
+
+
+def _is_exact(value: Expr, given: set[Expr]) -> Expr:
+    """A condition under which nothing has been rounded in working out a float64 from those given."""
+    conditions: list[Expr] = []
+    for expr in walk([value], given.__contains__):
+        if expr in given or not is_float(expr.dtype) or expr.op in NEVER_ROUND:
+            continue
+        if expr.op == "add":  # taking away the larger term is always exact
+            conditions += (apply("eq", apply("sub", expr, x), y) for x, y in permutations(expr.args))
+        elif expr.op == "mul":  # a float64 holds the product of two float32s
+            conditions += (apply("eq", cast(cast(x, "float32"), "float64"), x) for x in expr.args)
+        else:
+            return FALSE
+    return all_of(conditions)

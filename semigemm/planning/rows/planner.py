@@ -3,12 +3,13 @@
 | The index is | As in | Runs as |
 |---|---|---|
 | Reduced | `y[i] := v[e] * x[col[e]]` | `Rows`, and a second step if other indices are reduced too |
-| Scattered | `y[col[e]] := v[e] * x[i]` | `Rows` in order, where the back end takes that offer |
+| Scattered | `y[col[e]] := v[e] * x[i]` | `Rows` in order, if the back end takes that, or else as below |
 | An output's | `dv[e] := dy[i] * x[col[e]]` | An ordinary step, once the row of each entry is known |
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, elementwise, fill, temporaries
@@ -24,14 +25,13 @@ from semigemm.semiring.accumulator import reducing
 
 def plan_rows(nest: Nest, limits: Limits, otherwise: Callable[[], Plan]) -> Plan:
     """`otherwise` plans the nest as one with any other dependent range."""
+    sums_rows = are_consecutive(limits) and limits.rows[0] in nest.reduced and not nest.accumulator.ranked
+    if sums_rows and limits.name in nest.free:
+        otherwise = partial(_with_rows_found, nest, limits)
     if nest.locks:
         rows = lower_rows(nest, limits, _position(nest))
         return [Offer("order", rows, lambda: [rows], otherwise)]
-    if limits.name in nest.reduced:
-        return _reduced(nest, limits)
-    if are_consecutive(limits) and limits.rows[0] in nest.reduced and not nest.accumulator.ranked:
-        return _with_rows_found(nest, limits)
-    return otherwise()
+    return _reduced(nest, limits) if limits.name in nest.reduced else otherwise()
 
 
 def _position(nest: Nest) -> Expr | None:

@@ -1,16 +1,17 @@
 """A call with sparse operands is an ordinary call on their arrays, whose sparse results are put together."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from semigemm.errors import DomainError, NotationError
 from semigemm.notation.script import Script
+from semigemm.passes.sparse.pulling import parts_to_pull
 from semigemm.problem.sparse import MissingParts, Part, Role, Sparse, values_name
 from semigemm.runtime.arguments import Arguments, check_known
-from semigemm.runtime.bound import Call, Key, Request, signatures_in
+from semigemm.runtime.bound import Bound, Call, Key, Request, signatures_in
 from semigemm.runtime.options import Options
-from semigemm.runtime.sparse.structure import Structure, format_of
+from semigemm.runtime.sparse.structure import Structure, Untidy, format_of
 
 _MOST_SHAPES = 64  # whose parts one program remembers
 
@@ -22,10 +23,21 @@ def has_sparse(operands: Mapping[str, Any]) -> bool:
 class SparseArguments(Arguments):
     """Arguments in which each sparse matrix is a `Sparse`, with its arrays as further operands."""
 
-    __slots__ = ("_script", "structure")
+    __slots__ = ("_options", "_script", "as_passed", "structure")
 
     def __init__(self, script: Script, options: Options, given: Mapping[str, Any]) -> None:
-        self.structure, self._script, operands = Structure(options), script, dict(given)
+        self._script, self._options, self.as_passed = script, options, given
+        self._take_apart(Structure(options))
+
+    def tidy(self) -> None:
+        """Starts over, and looks at each matrix at once, so that an untidy one is replaced by a copy."""
+        scalars = self.scalars
+        self._take_apart(Structure(self._options, may_defer=False))
+        self.scalars = scalars | self.scalars  # a caller may have added a seed
+
+    def _take_apart(self, structure: Structure) -> None:
+        script, options, given = self._script, self._options, self.as_passed
+        self.structure, operands = structure, dict(given)
         taken_apart: dict[int, tuple[Sparse, Any]] = {}  # so that a matrix under two names has one pattern
         written = {statement.target.value for statement in script.statements if statement.assignment != ":="}
         for keyword, value in given.items():
@@ -67,28 +79,80 @@ class SparseCalls:
         self._needs: Callable[[Key, Request], dict[Part, None]] = lru_cache(_MOST_SHAPES)(lambda *_: {})
 
     def call(self, arguments: SparseArguments, request: Request, bind: Callable[[Key], Call]) -> Call:
+        again = partial(self._tidied_call, arguments, request, bind)
+        try:
+            return _Assembling(self._bound_call(arguments, request, bind), again)
+        except Untidy:
+            return again()
+
+    def _tidied_call(self, arguments: SparseArguments, request: Request, bind: Callable[[Key], Call]) -> Call:
+        arguments.tidy()
+        return self.call(arguments, request, bind)
+
+    def _bound_call(self, arguments: SparseArguments, request: Request, bind: Callable[[Key], Call]) -> Call:
         needs = self._needs(arguments.key, request)
         arguments.add(list(needs))
         while True:
             try:
-                return _Assembling(bind(arguments.key).resolved(arguments))
+                call = bind(arguments.key).resolved(arguments)
+                if missing_parts := _parts_for_gradients(call.bound, arguments.structure):
+                    raise MissingParts(*missing_parts)
+                return call
             except MissingParts as missing:
                 needs.update(dict.fromkeys(missing.parts))
                 arguments.add(missing.parts)
 
 
+def _parts_for_gradients(bound: Bound, structure: Structure) -> list[Part]:
+    """The parts that a backward pass on a GPU will read, and that the call lacks."""
+    wanted = [array.name for operand in bound.wanted for array in operand.arrays]
+    wanted += [name for name, signature in bound.signatures.items() if signature.tracked]
+    if not wanted or bound.site.backend.scatters_in_order:
+        return []
+    return [
+        part for part in parts_to_pull(bound.graph, wanted, structure.parts) if part.name not in bound.arrays
+    ]
+
+
 class _Assembling:
     """Makes a call, and gives each array of values that it returns the pattern that it belongs to."""
 
-    def __init__(self, call: Call) -> None:
-        self.bound, self._call = call.bound, call
+    def __init__(self, call: Call, again: Callable[[], Call]) -> None:
+        self.bound, self._call, self._again = call.bound, call, again
 
     def resolved(self, arguments: Arguments) -> Call:
+        assert isinstance(arguments, SparseArguments)
+        try:
+            arguments.structure.start_looks()()
+        except Untidy:
+            return self._again().resolved(arguments)
         return self._call
 
     def __call__(self, arguments: Arguments) -> Any:
         assert isinstance(arguments, SparseArguments)
-        bound, result = self.bound, self._call(arguments)
+        try:
+            return self._assembled(self._result(arguments), arguments)
+        except Untidy:
+            again = self._again()
+            self._call = again.resolved(arguments)
+            return again(arguments)
+
+    def _result(self, arguments: SparseArguments) -> Any:
+        """A call runs beside the looks at its matrices, unless it writes to the user's arrays, or loops."""
+        bound, finish_looks = self.bound, arguments.structure.start_looks()
+        if bound.given_outputs or bound.has_recurrence or bound.method.for_sparse:
+            finish_looks()
+            return self._call(arguments)
+        try:
+            result = self._call(arguments)
+        except Exception:
+            finish_looks()  # whose error comes before any that a faulty matrix has caused
+            raise
+        finish_looks()
+        return result
+
+    def _assembled(self, result: Any, arguments: SparseArguments) -> Any:
+        bound = self.bound
 
         def assembled(array_name: str, value: Any) -> Any:
             if (sparse := bound.sparse.get(array_name)) is None:

@@ -34,8 +34,12 @@ class Format(ABC):
         """What works on its pattern."""
 
     @abstractmethod
+    def own(self) -> Stored | None:
+        """The matrix's own arrays just as they are, if it is compressed by rows or columns."""
+
+    @abstractmethod
     def stored(self) -> Stored:
-        """The matrix's own arrays if it is compressed, and otherwise a conversion of it."""
+        """Those arrays or a conversion of the matrix, with lengths and dtypes that kernels can take."""
 
     @abstractmethod
     def tidied(self, stored: Stored) -> Stored:
@@ -92,4 +96,10 @@ class Format(ABC):
 
 def host_patterns() -> Patterns:
     patterns: Patterns = imported("semigemm.cpu.rows.patterns").PATTERNS
+    return patterns
+
+
+def device_patterns(operations: Any) -> Patterns:
+    """What works on patterns that lie on a GPU, with these `sorting.Operations`."""
+    patterns: Patterns = imported("semigemm.cuda.rows.patterns").DevicePatterns(operations)
     return patterns

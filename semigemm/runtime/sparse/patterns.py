@@ -1,7 +1,10 @@
 """Work on the patterns of sparse matrices: looking for faults, transposing, and multiplying."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from semigemm.runtime.libraries import library_of
 
 
 class Compressed(NamedTuple):
@@ -21,6 +24,13 @@ class Findings(NamedTuple):
     longest: int  # the most entries of a row
 
 
+Surveyor = Callable[[int, int, int], Callable[[], Findings]]
+"""Starts to look at a pattern, given the addresses of its starts and columns, and the stream that makes them.
+
+The result waits for the findings, once. Nothing is read out of bounds, whatever the arrays hold.
+"""
+
+
 class Product(NamedTuple):
     """The pattern of a product, and the terms of its entries, in the order of the index that is summed."""
 
@@ -34,8 +44,17 @@ class Patterns(ABC):
     """The operations on patterns, for the arrays of one library."""
 
     @abstractmethod
+    def surveyor(self, like: Compressed) -> Surveyor:
+        """What looks at any pattern with the shape, lengths, dtypes and device of this one."""
+
+    def start_survey(self, pattern: Compressed) -> Callable[[], Findings]:
+        library = library_of(pattern.starts)
+        (signature, starts, _), (_, columns, _) = (library.view(array, "a pattern") for array in pattern[1:])
+        stream = 0 if signature.device == "cpu" else library.stream(pattern.starts, signature.device)
+        return self.surveyor(pattern)(starts, columns, stream)
+
     def survey(self, pattern: Compressed) -> Findings:
-        """Reads nothing out of bounds, whatever the arrays hold."""
+        return self.start_survey(pattern)()
 
     @abstractmethod
     def rows(self, pattern: Compressed) -> Any:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from semigemm.errors import DeviceError, DomainError
-from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
+from semigemm.runtime.sparse.formats import Format, Stored, device_patterns, host_patterns
 from semigemm.runtime.sparse.patterns import Compressed, Patterns
-from semigemm.runtime.sparse.sorting import SortingPatterns
 from semigemm.scalar import dtypes
 
 
@@ -20,22 +19,29 @@ class SciPy(Format):
     def patterns(self) -> Patterns:
         return host_patterns()
 
-    def stored(self) -> Stored:
+    def own(self) -> Stored | None:
         matrix = self.matrix
         if matrix.format not in ("csr", "csc"):
-            self._check_dtype(matrix.dtype)
+            return None
+        is_transposed = matrix.format == "csc"
+        pattern = Compressed(matrix.shape[:: -1 if is_transposed else 1], matrix.indptr, matrix.indices)
+        is_vouched_for = bool(getattr(matrix, "_has_canonical_format", False))  # the property would read wild
+        return Stored(pattern, matrix.data, is_transposed, is_vouched_for)
+
+    def stored(self) -> Stored:
+        if (stored := self.own()) is None:
+            self._check_dtype(self.matrix.dtype)
             self._check_before_conversion()
-            matrix = matrix.tocsr(copy=True)
-        is_transposed, values, columns = matrix.format == "csc", matrix.data, matrix.indices
-        if isinstance(matrix.indptr, np.ndarray) and matrix.indptr.size:  # SciPy allows room for more entries
-            count = int(matrix.indptr.flat[-1])
+            return type(self)(self.matrix.tocsr(copy=True), self.name).stored()
+        (shape, starts, columns), values = stored.pattern, stored.values
+        if isinstance(starts, np.ndarray) and starts.size:  # SciPy allows room for more entries
+            count = int(starts.flat[-1])
             if 0 <= count <= min(len(values), len(columns)):
                 values, columns = values[:count], columns[:count]
-        shape = matrix.shape[::-1] if is_transposed else matrix.shape
-        is_vouched_for = bool(getattr(matrix, "_has_canonical_format", False))  # the property would read wild
-        stored = Stored(Compressed(shape, matrix.indptr, columns), values, is_transposed, is_vouched_for)
-        self.check_compressed(stored)
-        return stored._replace(pattern=Compressed(shape, *map(self._readable, stored.pattern[1:])))
+        stored = self.check_compressed(
+            stored._replace(pattern=Compressed(shape, starts, columns), values=values)
+        )
+        return stored._replace(pattern=Compressed(shape, self._readable(starts), self._readable(columns)))
 
     def tidied(self, stored: Stored) -> Stored:
         copy = self.built(stored.pattern, stored.values.copy(), stored.is_transposed, copy=True)
@@ -112,4 +118,4 @@ class CuPy(SciPy):
 
     @property
     def patterns(self) -> Patterns:
-        return SortingPatterns(sys.modules[self.arrays])  # type: ignore[arg-type]
+        return device_patterns(sys.modules[self.arrays])

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from semigemm.runtime.sparse.patterns import Compressed, Findings, Patterns, Product
+from semigemm.runtime.sparse.patterns import Compressed, Product
 
 
 class Operations(Protocol):
@@ -13,28 +13,14 @@ class Operations(Protocol):
     def argsort(self, keys: Any, /, *, kind: str) -> Any: ...
     def searchsorted(self, ordered: Any, values: Any, /, *, side: str) -> Any: ...
     def flatnonzero(self, flags: Any, /) -> Any: ...
-    def stack(self, arrays: list[Any], /) -> Any: ...
     def asarray(self, array: Any, /, dtype: Any) -> Any: ...
 
 
-class SortingPatterns(Patterns):
+class SortingPatterns:
+    """The methods of `Patterns` that make new arrays."""
+
     def __init__(self, operations: Operations) -> None:
         self._xp = operations
-
-    def survey(self, pattern: Compressed) -> Findings:
-        xp, starts, columns = self._xp, self._wide(pattern.starts), pattern.columns
-        lengths = starts[1:] - starts[:-1]
-        falls = xp.zeros(len(columns) + 1, dtype="bool")
-        falls[1:-1] = columns[1:] <= columns[:-1]
-        falls[starts.clip(0, len(columns))] = False  # a row may start with any column
-        zero = xp.zeros(1, dtype="int64")
-        ends = (end for each in (starts, lengths, columns) for end in _extremes(each if len(each) else zero))
-        numbers = [self._wide(number) for number in (starts[0], starts[-1], falls.any(), *ends)]
-        first, last, has_falls, least, most, shortest, longest, low, high = xp.stack(numbers).tolist()
-        has_rows = first == least == 0 and last == most == len(columns) and shortest >= 0
-        return Findings(
-            has_rows, not len(columns) or 0 <= low <= high < pattern.shape[1], not has_falls, longest
-        )
 
     def rows(self, pattern: Compressed) -> Any:
         return self._owners(pattern.starts, len(pattern.columns))
@@ -51,17 +37,23 @@ class SortingPatterns(Patterns):
         before[1:] = (other_starts[1:] - other_starts[:-1])[first.columns].cumsum(0)
         total = int(before[-1])
         left = self._owners(before, total)
-        right = xp.arange(total) - before[left] + other_starts[first.columns[left]]
+        right = xp.arange(total) + (other_starts[first.columns] - before[:-1])[left]
 
-        # 2. Sorted by column and then by row, the terms of an entry lie together and keep their order.
-        rows, columns = self.rows(first)[left], self._wide(second.columns[right])
-        order = xp.argsort(columns, kind="stable")
-        order = order[xp.argsort(rows[order], kind="stable")]
-        rows, columns = rows[order], columns[order]
-        opens = ~xp.zeros(total + 1, dtype="bool")
-        opens[1:-1] = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
-        terms, shape = xp.flatnonzero(opens), (first.shape[0], second.shape[1])
-        pattern = Compressed(shape, self.starts_of(rows[terms[:-1]], shape[0]), columns[terms[:-1]])
+        # 2. Sorted by their places, the terms of an entry lie together and keep their order.
+        shape, columns = (first.shape[0], second.shape[1]), second.columns[right]
+        if shape[0] * shape[1] < 2**63:
+            order = xp.argsort((self.rows(first) * shape[1])[left] + columns, kind="stable")
+        else:
+            order = xp.argsort(columns, kind="stable")
+            order = order[xp.argsort(self.rows(first)[left[order]], kind="stable")]
+
+        # 3. An entry opens where a row does, and where the column changes.
+        columns, row_starts = columns[order], before[first.starts]
+        opens = xp.zeros(total + 1, dtype="bool")
+        opens[1:-1] = columns[1:] != columns[:-1]
+        opens[row_starts] = True
+        terms = xp.flatnonzero(opens)
+        pattern = Compressed(shape, xp.searchsorted(terms, row_starts, side="left"), columns[terms[:-1]])
         return Product(pattern, terms, left[order], right[order])
 
     def starts_of(self, rows: Any, count: int) -> Any:
@@ -74,7 +66,3 @@ class SortingPatterns(Patterns):
 
     def _wide(self, array: Any) -> Any:
         return self._xp.asarray(array, dtype="int64")
-
-
-def _extremes(array: Any) -> tuple[Any, Any]:
-    return array.min(), array.max()

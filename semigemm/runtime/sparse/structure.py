@@ -1,6 +1,7 @@
 """The patterns of one call: its operands' own, and those that it derives from them on demand."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from semigemm.errors import DeviceError
@@ -9,7 +10,7 @@ from semigemm.runtime.forks import imported
 from semigemm.runtime.libraries import library_of
 from semigemm.runtime.options import Options
 from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
-from semigemm.runtime.sparse.patterns import Compressed
+from semigemm.runtime.sparse.patterns import Compressed, Findings
 
 
 def format_of(value: Any, name: str) -> Format | None:
@@ -23,75 +24,104 @@ def format_of(value: Any, name: str) -> Format | None:
     return None
 
 
-class Structure:
-    """With `check` off, a matrix that its library vouches for is not looked at until a pattern is derived.
+class Untidy(Exception):
+    """Says that a matrix is unsorted or has repeats after all, so the call must start over."""
 
-    That is for a GPU. On the CPU, the look costs less than keeping each column in bounds would.
+
+class Structure:
+    """With `may_defer`, a GPU's call takes each matrix to be tidy, and its kernels keep indices in bounds.
+
+    The look at the matrix is then `due`, and can run beside those kernels. With `check` off, none is due for
+    a matrix that its library vouches for. No pattern is derived from one that has not been looked at.
     """
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, may_defer: bool = True) -> None:
+        self._options, self._may_defer = options, may_defer
         self._formats: dict[Pattern, Format] = {}  # of the operands' patterns
         self._unchecked: dict[Pattern, Stored] = {}
+        self._due: list[Pattern] = []
         self._patterns: dict[Pattern, Compressed] = {}
-        self._parts: dict[Part, Any] = {}
+        self.parts: dict[Part, Any] = {}  # that have been made so far
         self._given: set[Pattern] = set()  # whose arrays a result has, which may change them in place
 
     def add(self, matrix: Format) -> tuple[Sparse, Any]:
-        """What the compiler is told of a matrix, and its values. Raises if the matrix is malformed."""
+        """What the compiler is told of a matrix, and its values."""
         stored, findings = matrix.stored(), None
         on_cpu = self._options.device in (None, "cpu") and matrix.patterns is host_patterns()
-        if self._options.check or on_cpu or not stored.is_vouched_for:
+        if on_cpu or not self._may_defer:
             matrix.check_findings(stored, findings := matrix.patterns.survey(stored.pattern))
             if not findings.is_sorted:
                 stored = matrix.tidied(stored)
-        is_checked = findings is not None
-        pattern = Pattern(matrix.name, stored.pattern.shape, is_checked=is_checked)
+        pattern = Pattern(matrix.name, stored.pattern.shape, is_checked=findings is not None)
         self._formats[pattern], self._patterns[pattern] = matrix, stored.pattern
         if findings:
-            self._parts[Part(Role.LONGEST, pattern)] = findings.longest
+            self.parts[Part(Role.LONGEST, pattern)] = findings.longest
         else:
             self._unchecked[pattern] = stored
+            if self._options.check or not stored.is_vouched_for:
+                self._due.append(pattern)
         return Sparse(pattern, stored.is_transposed), stored.values
+
+    def start_looks(self) -> Callable[[], None]:
+        """Starts the looks that are due. The result waits for them, and raises if one has found a fault."""
+        started = [
+            (pattern, self._formats[pattern].patterns.start_survey(stored.pattern))
+            for pattern, stored in self._unchecked.items()
+            if pattern in self._due
+        ]
+
+        def finish() -> None:
+            for pattern, findings in [(pattern, wait()) for pattern, wait in started]:
+                self._judge(pattern, findings)
+
+        return finish
 
     def part(self, part: Part) -> Any:
         """An array of the pattern's library, or a number."""
-        if part not in self._parts:
-            pattern, matrix = self._compressed(part.pattern), self._format(part.pattern)
+        if part not in self.parts:
+            pattern, matrix = self._compressed(part.pattern), self.format(part.pattern)
             if part.role in (Role.STARTS, Role.COLUMNS):
-                self._parts[part] = pattern.starts if part.role is Role.STARTS else pattern.columns
+                self.parts[part] = pattern.starts if part.role is Role.STARTS else pattern.columns
             elif part.role is Role.ROWS:
-                self._parts[part] = matrix.patterns.rows(self._checked(part.pattern))
+                self.parts[part] = matrix.patterns.rows(self._checked(part.pattern))
             elif part.role is Role.LONGEST:
-                self._parts[part] = matrix.patterns.survey(self._checked(part.pattern)).longest
-        found = self._parts[part]
-        return found if isinstance(found, int) else self._format(part.pattern).adopted(found)
+                self._checked(part.pattern)  # which notes an operand's
+                if part not in self.parts:
+                    self.parts[part] = matrix.patterns.survey(pattern).longest
+        found = self.parts[part]
+        return found if isinstance(found, int) else self.format(part.pattern).adopted(found)
 
     def built(self, sparse: Sparse, values: Any) -> Any:
         """A matrix with these values, of the library of the operand that its pattern comes from."""
         pattern, is_taken = sparse.pattern, sparse.pattern in self._formats or sparse.pattern in self._given
         self._given.add(pattern)
-        return self._format(pattern).built(
-            self._checked(pattern), values, sparse.is_transposed, copy=is_taken
-        )
+        return self.format(pattern).built(self._checked(pattern), values, sparse.is_transposed, copy=is_taken)
 
-    def _format(self, pattern: Pattern) -> Format:
-        return self._format(pattern.sources[0]) if pattern.sources else self._formats[pattern]
+    def format(self, pattern: Pattern) -> Format:
+        """The adapter of the operand that the pattern comes from."""
+        return self.format(pattern.sources[0]) if pattern.sources else self._formats[pattern]
 
     def _checked(self, pattern: Pattern) -> Compressed:
-        if stored := self._unchecked.pop(pattern, None):
-            matrix = self._formats[pattern]
-            matrix.check_findings(stored, findings := matrix.patterns.survey(stored.pattern))
-            if not findings.is_sorted:
-                raise matrix.malformed("its indices are unsorted or repeated, and check=False relies on them")
+        if stored := self._unchecked.get(pattern):
+            self._judge(pattern, self._formats[pattern].patterns.survey(stored.pattern))
         return self._compressed(pattern)
+
+    def _judge(self, pattern: Pattern, findings: Findings) -> None:
+        matrix = self._formats[pattern]
+        matrix.check_findings(self._unchecked[pattern], findings)
+        if not findings.is_sorted:
+            if pattern in self._due:
+                raise Untidy
+            raise matrix.malformed("its indices are unsorted or repeated, and check=False relies on them")
+        del self._unchecked[pattern]
+        self.parts[Part(Role.LONGEST, pattern)] = findings.longest
 
     def _compressed(self, pattern: Pattern) -> Compressed:
         if pattern in self._patterns:
             return self._patterns[pattern]
-        matrix, sources = self._format(pattern), [self._checked(source) for source in pattern.sources]
+        matrix, sources = self.format(pattern), [self._checked(source) for source in pattern.sources]
         if len(sources) == 1:
-            self._patterns[pattern], self._parts[Part(Role.ORDER, pattern)] = matrix.patterns.transposed(
+            self._patterns[pattern], self.parts[Part(Role.ORDER, pattern)] = matrix.patterns.transposed(
                 *sources
             )
             return self._patterns[pattern]
@@ -101,5 +131,5 @@ class Structure:
         second = Compressed(sources[1].shape, *map(matrix.adopted, sources[1][1:]))
         self._patterns[pattern], *arrays = matrix.patterns.product(sources[0], second)
         for role, array in zip((Role.TERMS, Role.LEFT, Role.RIGHT), arrays, strict=True):
-            self._parts[Part(role, pattern)] = array
+            self.parts[Part(role, pattern)] = array
         return self._patterns[pattern]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from semigemm.errors import DomainError, ShapeError
-from semigemm.runtime.sparse.formats import Format, Stored, host_patterns
+from semigemm.runtime.sparse.formats import Format, Stored, device_patterns, host_patterns
 from semigemm.runtime.sparse.patterns import Compressed, Patterns
 from semigemm.runtime.sparse.sorting import SortingPatterns
 
@@ -18,24 +18,25 @@ class Torch(Format):
             raise ShapeError(f"{name} is sparse, so both of its axes must be, but it has a dense one")
         if matrix.is_meta:
             raise DomainError(f"{name} is sparse, so its pattern must be read, but a meta tensor has no data")
-        self._sorting = SortingPatterns(Operations(matrix.device))
+
+    @property
+    def _sorting(self) -> SortingPatterns:
+        return SortingPatterns(Operations(self.matrix.device))
 
     @property
     def patterns(self) -> Patterns:
-        return host_patterns() if self.matrix.device.type == "cpu" else self._sorting
+        return host_patterns() if self.matrix.is_cpu else device_patterns(Operations(self.matrix.device))
+
+    def own(self) -> Stored | None:
+        return self._as_it_is() if self.matrix.layout in (torch.sparse_csr, torch.sparse_csc) else None
 
     def stored(self) -> Stored:
         matrix, layout = self.matrix, self.matrix.layout
         if layout is torch.sparse_coo:
             self.check_coordinates(matrix._values(), *matrix._indices())
             return self._compressed(matrix, is_transposed=False)
-        is_transposed = layout in (torch.sparse_csc, torch.sparse_bsc)
-        if is_transposed:
-            starts, columns = matrix.ccol_indices(), matrix.row_indices()
-        else:
-            starts, columns = matrix.crow_indices(), matrix.col_indices()
-        values, (rows, width) = matrix.values(), matrix.shape[:: -1 if is_transposed else 1]
-        pattern = Compressed((rows, width), _readable(starts), _readable(columns))
+        (shape, starts, columns), values, is_transposed, _ = self._as_it_is()
+        pattern = Compressed(shape, _readable(starts), _readable(columns))
         if layout in (torch.sparse_csr, torch.sparse_csc):
             return self.check_compressed(Stored(pattern, values, is_transposed, is_vouched_for=True))
         return self._of_blocks(pattern, values.transpose(1, 2) if is_transposed else values, is_transposed)
@@ -45,6 +46,8 @@ class Torch(Format):
         return self._of_entries(rows, columns, stored.values, stored.pattern.shape, stored.is_transposed)
 
     def adopted(self, array: Any) -> Any:
+        if isinstance(array, torch.Tensor) and array.device == self.matrix.device:
+            return array
         return torch.as_tensor(array, device=self.matrix.device)
 
     def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
@@ -53,6 +56,15 @@ class Torch(Format):
         indices = starts.to(dtype, copy=copy), columns.to(dtype, copy=copy)
         shape = pattern.shape[:: -1 if is_transposed else 1]
         return _Compress.apply(self.adopted(values), *indices, shape, is_transposed)
+
+    def _as_it_is(self) -> Stored:
+        """The arrays of any layout but COO."""
+        matrix, (rows, columns) = self.matrix, self.matrix.shape
+        if is_transposed := matrix.layout in (torch.sparse_csc, torch.sparse_bsc):
+            pattern = Compressed((columns, rows), matrix.ccol_indices(), matrix.row_indices())
+        else:
+            pattern = Compressed((rows, columns), matrix.crow_indices(), matrix.col_indices())
+        return Stored(pattern, matrix.values(), is_transposed, is_vouched_for=True)
 
     def _of_blocks(self, blocks: Compressed, values: Any, is_transposed: bool) -> Stored:
         """Every element of a stored block is an entry."""
@@ -141,9 +153,6 @@ class Operations:
 
     def flatnonzero(self, flags: Any) -> Any:
         return flags.nonzero()[:, 0]
-
-    def stack(self, arrays: list[Any]) -> Any:
-        return torch.stack(arrays)
 
     def asarray(self, array: Any, dtype: Any) -> Any:
         return array.to(getattr(torch, dtype))
