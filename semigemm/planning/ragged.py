@@ -13,7 +13,7 @@ The rows of a sparse matrix are known to follow one another, and have kernels of
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -149,10 +149,9 @@ class _Rows:
     def _ends(self) -> tuple[Expr, Expr]:
         """A row's start and stop. It is empty if a condition on the row alone is false."""
         rows, extent = set(self.limits.rows), cast(size("extent", self._extent), "int64")
-        start = reduce(lambda a, b: apply("max", a, b), self.limits.starts, const(0, "int64"))
-        stop = reduce(lambda a, b: apply("min", a, b), self.limits.stops, extent)
+        start, stop = self.limits.ends(extent)
         exists = all_of(each for each in _conditions(self.nest) if rows.issuperset(indices_in([each])))
-        return apply("min", start, extent), where(exists, stop, 0)
+        return start, where(exists, stop, 0)
 
     def _usual_group(self) -> _Group:
         """What an explanation shows. Rows whose two ends both come from the data share out the range."""

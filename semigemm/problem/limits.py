@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 from typing import NamedTuple
 
 from semigemm.scalar.affine import affine, index
@@ -21,6 +22,11 @@ class Limits(NamedTuple):
     def rows(self) -> tuple[str, ...]:
         """The indices on which the ends depend."""
         return indices_in((*self.starts, *self.stops))
+
+    def ends(self, extent: Expr) -> tuple[Expr, Expr]:
+        """The start and the stop. Whatever the data, 0 <= start <= stop <= extent, so no length overflows."""
+        start = apply("min", reduce(partial(apply, "max"), self.starts, const(0, "int64")), extent)
+        return start, apply("max", reduce(partial(apply, "min"), self.stops, extent), start)
 
 
 class _End(NamedTuple):

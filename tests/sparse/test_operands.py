@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -160,6 +161,19 @@ def test_a_repeated_call_still_looks_at_its_matrix(library, monkeypatch):
         call(changed(square, "indices", 0, 2**30))
 
 
+def test_sparse_and_dense_tensors_take_turns():
+    dense = torch.from_numpy(A.toarray())
+    for given in (dense.to_sparse_csr(), dense, dense.to_sparse_csr(), dense.to_sparse(), dense):
+        assert_same(sg.matmul(given, torch.from_numpy(X)), A @ X)
+
+
+def test_a_backward_pass_has_the_indices_of_its_forward_pass():
+    starts, columns, x = torch.tensor([0, 2, 3]), torch.tensor([0, 1, 1]), torch.ones(2, requires_grad=True)
+    y = sg.matmul(torch.sparse_csr_tensor(starts, columns, [1.0, 2.0, 3.0], (2, 2)), x)
+    starts[1], columns[1] = 3, 2**40
+    assert_same(torch.autograd.grad(y, x, torch.tensor([1.0, 10.0]))[0], [1, 32])
+
+
 def changed(given, name, at, value):
     given = given.copy()
     getattr(given, name)[at] = value
@@ -221,6 +235,39 @@ def test_unchecked_kernels_stay_in_bounds_and_no_pattern_is_derived_unchecked(gi
         best(given, check=False, device="cpu")
 
 
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y[i] := a[i,j] * x[j]",
+        "(min 2) y[i,r] := a[i,j] + x[j]",
+        "h[0,i] := x[i]; h[t,i] := a[i,j] * h[t-1,j] (t in 1:3)",
+        "closure",
+    ],
+)
+def test_pointers_whose_difference_overflows(text, check):
+    """A kernel that followed them would end the process."""
+    given, options = sparse.csr_array(np.ones((4, 4))), {"check": check, "device": SIMULATOR}
+    given.indptr, given.has_canonical_format = np.array([0, 2**63 - 1, -(2**63), 2, 16]), True
+    try:
+        if text == "closure":
+            found = sg.closure(given, [1], semiring="min_plus", **options)[0]
+        else:
+            found = sg.contract(text, a=given, x=np.ones(4), **options)
+    except sg.DomainError as error:
+        assert "pointers must run from 0" in str(error)
+    else:
+        assert not check and len(found) == 4
+
+
+def test_entries_in_a_matrix_with_no_columns():
+    given = sparse.csr_array((2, 0))
+    given.data, given.indices, given.indptr = np.ones(1), np.zeros(1, int), np.array([0, 1, 1])
+    given.has_canonical_format = True
+    with pytest.raises(sg.DomainError, match="a column index is outside 0:0"):
+        sg.matmul(given, np.ones(0), check=False, device=SIMULATOR)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -232,6 +279,11 @@ def test_unchecked_kernels_stay_in_bounds_and_no_pattern_is_derived_unchecked(gi
         (lambda: sg.matmul(A, X, stream=1), sg.NotationError, "stream= takes no sparse matrix"),
         (
             lambda: torch.func.vmap(lambda x: sg.matmul(A, x))(torch.ones(2, 8)),
+            sg.DomainError,
+            "cannot be traced",
+        ),
+        (
+            lambda: torch.func.vmap(partial(sg.matmul, torch.eye(2).to_sparse_csr()))(torch.ones(2, 2)),
             sg.DomainError,
             "cannot be traced",
         ),

@@ -13,6 +13,7 @@ from semigemm.passes.gradient.activity import depends_on
 from semigemm.passes.gradient.splitting import in_stages
 from semigemm.problem.graph import Graph
 from semigemm.problem.operands import Array
+from semigemm.problem.sparse import Part, Role, Sparse
 from semigemm.runtime.arguments import Arguments
 from semigemm.runtime.bound import Bound, Request
 from semigemm.runtime.direct import Direct
@@ -43,6 +44,9 @@ class Tracked:
             for name in differentiable.inputs:
                 if _share_storage(tensors[name], output):
                     tensors[name] = tensors[name].clone()
+        for name in _trusted_indices(arguments):  # autograd misses a change to those that made the matrix
+            if isinstance(arguments.owners.get(name), torch.Tensor):
+                tensors[name] = tensors[name].clone()
         winners: list[torch.Tensor] = []
         if self._solution:
             values, winners = self._solver(arguments)
@@ -127,6 +131,14 @@ def _share_storage(a: torch.Tensor, b: Any) -> bool:
     """Autograd takes a write to any part of a storage as a change to all of it."""
     first, second = sorted((a.untyped_storage(), b.untyped_storage()), key=lambda storage: storage.data_ptr())
     return second.data_ptr() < first.data_ptr() + first.nbytes()
+
+
+def _trusted_indices(arguments: Arguments) -> set[str]:
+    """The names of the index arrays of sparse operands that kernels do not keep in bounds."""
+    patterns = (value.pattern for value in arguments.given.values() if isinstance(value, Sparse))
+    return {
+        Part(role, each).name for each in patterns if each.is_checked for role in (Role.STARTS, Role.COLUMNS)
+    }
 
 
 def as_tensor(array: Any) -> torch.Tensor:

@@ -13,7 +13,6 @@ A GPU takes all of the frontier at once, and so only one that `is_selective`: ed
 """
 
 from dataclasses import dataclass, field
-from functools import reduce
 from math import prod
 
 from semigemm.planning.lowering import flat
@@ -23,7 +22,7 @@ from semigemm.planning.rows.rows import COLUMN, ENTRY, LAYER, ROW
 from semigemm.planning.step import Store
 from semigemm.problem.operands import Array
 from semigemm.scalar.affine import index, size
-from semigemm.scalar.build import FALSE, apply, cast, const, substitute, where
+from semigemm.scalar.build import FALSE, cast, const, substitute, where
 from semigemm.scalar.expr import Expr, var
 
 BEFORE, DIVERGES = var("before", "int64"), var("diverges", "bool")
@@ -103,8 +102,7 @@ def lower_frontier(paths: Paths, verdicts: Array) -> Frontier:
     # 1. The edges that leave a vertex.
     start, stop = const(0, "int64"), cast(size("edges", problem.extents[inner]), "int64")
     if edges.limits:
-        start = reduce(lambda a, b: apply("max", a, b), edges.limits.starts, start)
-        stop = reduce(lambda a, b: apply("min", a, b), edges.limits.stops, stop)
+        start, stop = edges.limits.ends(stop)
 
     # 2. What one of them does.
     own, old = path_to(edges.tail), path_to(edges.head)

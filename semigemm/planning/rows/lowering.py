@@ -62,10 +62,7 @@ def lower_rows(nest: Nest, limits: Limits, position: Expr | None = None) -> Rows
     )
 
     # 3. The ends of a row stay within the entries, whatever the data.
-    start = reduce(lambda a, b: apply("max", a, b), limits.starts, const(0, "int64"))
-    limit = cast(size("entries", entries), "int64")
-    stop = reduce(lambda a, b: apply("min", a, b), limits.stops, limit)
-    start, stop = slots.lower(flat([apply("min", start, limit), stop], ()))
+    start, stop = slots.lower(flat(limits.ends(cast(size("entries", entries), "int64")), ()))
     stores = tuple(
         Store(target.value, target.args[0], value) for target, value in map(slots.lower, nest.writes)
     )

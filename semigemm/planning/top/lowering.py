@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from math import prod
 
 from semigemm.planning.digits import digits
@@ -90,9 +89,7 @@ def _within_limits(nest: Nest) -> tuple[Nest, Expr]:
     if limits is None:
         return nest, cast(size("terms", nest.volume(nest.reduced)), "int64")
     extents = {name: nest.extents[name] for name in dict.fromkeys((limits.name, *nest.reduced))}
-    first, limit = const(0, "int64"), cast(size("limit", extents[limits.name]), "int64")
-    start = reduce(lambda a, b: apply("max", a, b), limits.starts, first)
-    stop = reduce(lambda a, b: apply("min", a, b), limits.stops, limit)
+    start, stop = limits.ends(cast(size("limit", extents[limits.name]), "int64"))
     others = cast(size("other terms", prod(list(extents.values())[1:])), "int64")
     values = digits_of(cast(index(_FLAT), "int64"), extents)
     values[limits.name] = apply("add", start, values[limits.name])

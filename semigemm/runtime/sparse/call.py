@@ -27,7 +27,7 @@ class SparseArguments(Arguments):
 
     def __init__(self, script: Script, options: Options, given: Mapping[str, Any]) -> None:
         self._script, self._options, self.as_passed = script, options, given
-        self._take_apart(Structure(options))
+        self._take_apart(Structure(options, may_defer=not script.recurrent_for(given)))  # a sweep trusts rows
 
     def tidy(self) -> None:
         """Starts over, and looks at each matrix at once, so that an untidy one is replaced by a copy."""
@@ -138,9 +138,9 @@ class _Assembling:
             return again(arguments)
 
     def _result(self, arguments: SparseArguments) -> Any:
-        """A call runs beside the looks at its matrices, unless it writes to the user's arrays, or loops."""
+        """A call runs beside the looks at its matrices, unless it writes to the user's arrays or searches."""
         bound, finish_looks = self.bound, arguments.structure.start_looks()
-        if bound.given_outputs or bound.has_recurrence or bound.method.for_sparse:
+        if bound.given_outputs or bound.method.for_sparse:
             finish_looks()
             return self._call(arguments)
         try:

@@ -76,6 +76,8 @@ class Format(ABC):
             raise self.malformed(
                 f"it has {len(pattern.starts):,} pointers for {lines}, and needs one more than those"
             )
+        if len(pattern.columns) and not pattern.shape[1]:  # no kernel could keep such an index in bounds
+            raise self._outside(stored)
         return stored
 
     def check_coordinates(self, values: Any, rows: Any, columns: Any) -> None:
@@ -90,8 +92,11 @@ class Format(ABC):
             entries = f"its {len(stored.values):,} entries"
             raise self.malformed(f"its pointers must run from 0 to the number of {entries}, and never fall")
         if not findings.is_inside:
-            line = "row" if stored.is_transposed else "column"
-            raise self.malformed(f"a {line} index is outside 0:{stored.pattern.shape[1]}")
+            raise self._outside(stored)
+
+    def _outside(self, stored: Stored) -> DomainError:
+        line = "row" if stored.is_transposed else "column"
+        return self.malformed(f"a {line} index is outside 0:{stored.pattern.shape[1]}")
 
 
 def host_patterns() -> Patterns:

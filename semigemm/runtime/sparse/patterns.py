@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from semigemm.errors import DomainError
 from semigemm.runtime.libraries import library_of
+from semigemm.runtime.libraries.base import TRACED
 
 
 class Compressed(NamedTuple):
@@ -50,6 +52,8 @@ class Patterns(ABC):
     def start_survey(self, pattern: Compressed) -> Callable[[], Findings]:
         library = library_of(pattern.starts)
         (signature, starts, _), (_, columns, _) = (library.view(array, "a pattern") for array in pattern[1:])
+        if signature.device is TRACED:
+            raise DomainError("a call with a sparse matrix cannot be traced by PyTorch")
         stream = 0 if signature.device == "cpu" else library.stream(pattern.starts, signature.device)
         return self.surveyor(pattern)(starts, columns, stream)
 

@@ -15,6 +15,7 @@ from semigemm.runtime.direct import Direct
 from semigemm.runtime.repeat import Repeat, never, repeat_of
 from semigemm.runtime.sparse.call import SparseArguments
 from semigemm.runtime.sparse.patterns import Compressed, Findings
+from semigemm.runtime.sparse.structure import format_of
 
 
 def sparse_repeat_of(call: Call, arguments: SparseArguments) -> Repeat:
@@ -41,7 +42,7 @@ def _new_repeat(call: Direct, arguments: SparseArguments) -> Repeat:
         return never
     readers = {name: library.reader(array, bound.signatures[name], False) for name, array in arrays.items()}
     formats = {name: arguments.structure.format(sparse.pattern) for name, sparse in matrices.items()}
-    kinds = {name: (type(matrix.matrix), type(matrix)) for name, matrix in formats.items()}
+    adapters = {name: type(matrix) for name, matrix in formats.items()}
     surveyors = {
         name: formats[name].patterns.surveyor(
             Compressed(matrices[name].pattern.shape, given[starts], given[columns])
@@ -53,8 +54,9 @@ def _new_repeat(call: Direct, arguments: SparseArguments) -> Repeat:
     def repeat(operands: Mapping[str, Any]) -> Any:
         # 1. Take each matrix apart.
         flat, due = dict(operands), []
-        for name, (kind, adapter) in kinds.items():
-            if type(value := flat.pop(name, None)) is not kind or not (stored := adapter(value, name).own()):
+        for name, adapter in adapters.items():
+            matrix = format_of(flat.pop(name, None), name)
+            if type(matrix) is not adapter or not (stored := matrix.own()):
                 return None
             (values, starts, columns), sparse = names[name], matrices[name]
             shape, flat[starts], flat[columns] = stored.pattern
