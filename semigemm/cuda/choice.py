@@ -17,9 +17,10 @@ from semigemm.cuda.windows import choice as windows
 from semigemm.planning.step import Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
-from semigemm.scalar.expr import valued_loads
+from semigemm.scalar.expr import loads_in, valued_loads
 
 _SEARCH_DEPTH = 256  # from which arg gains by searching a chunk again
+_SHALLOW = 32  # terms, up to which a tile's loop cannot hide the loads and stores of an update in place
 _LONGEST_LOOP = 2100  # instructions, beyond which an unrolled loop outgrows the instruction cache
 _TILES = [  # block and thread
     ((128, 256, 8), (16, 16)),
@@ -90,7 +91,11 @@ def _generic(step: Step, device: Device) -> Iterator[Estimate]:
 def _tiled(step: Step, device: Device) -> Iterator[Estimate]:
     spec, k = step.spec, step.layout.sizes[3]
     shortcuts = step.shared or not spec.accumulator.ranked or k >= _SEARCH_DEPTH
+    reread = {load.value for load in loads_in(store.value for store in spec.stores)}
+    is_shallow_update = k <= _SHALLOW and any(store.buffer in reread for store in spec.stores)
     for block, tile in _NESTED_TILES if step.shared or not is_flat(step.layout) else _TILES:
+        if is_shallow_update and prod(tile) > _SHALLOW:
+            continue
         with suppress(Unfit):
             schedule = Tiled(block, tile, shortcuts=shortcuts, lookahead=not costs.is_fused(spec))
             yield from _tiled_splits(step, schedule, device)

@@ -1,41 +1,39 @@
 """Plans the closure of a square matrix: Floyd-Warshall, a block of pivots at a time.
 
 For each block, the pivots' rows and columns are first brought to the values that the plain algorithm
-would see, by the two sweeps of `pivots`. One large product then applies all of them. The result is that
-of the plain algorithm bit for bit, so the predecessors form trees even where paths tie. Where rounding makes
-a loop of them, `trees` mends it.
+would see. One large product then applies a group of blocks to every path: see `pivot_groups`.
+The result is that of the plain algorithm bit for bit, so the predecessors form trees even where paths tie.
+Where rounding makes a loop of them, `trees` mends it.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import log2, prod
 
 from semigemm.errors import DomainError, SemiringError
 from semigemm.planning.checks import plan_checks
 from semigemm.planning.integers import plan_by_bounds
 from semigemm.planning.lowering import lower
-from semigemm.planning.nest import Nest, elementwise, temporaries
+from semigemm.planning.nest import elementwise, temporaries
 from semigemm.planning.output import plan_output
-from semigemm.planning.pivots import Pivots, differ, predecessor
-from semigemm.planning.plan import Plan, Rebase, Settings
+from semigemm.planning.pivot_groups import PivotGroups
+from semigemm.planning.pivots import differ
+from semigemm.planning.plan import Plan, Settings
 from semigemm.planning.planner import plan
 from semigemm.planning.step import Step
 from semigemm.planning.trees import can_round, plan_trees
 from semigemm.problem.bounding import data_dtype
 from semigemm.problem.operands import Array, size_of
 from semigemm.problem.problem import Check, Factor, Problem
-from semigemm.scalar import dtypes
 from semigemm.scalar.affine import index
 from semigemm.scalar.build import apply, cast, where
 from semigemm.scalar.dtypes import EXACT
 from semigemm.scalar.expr import Expr
 from semigemm.semiring import integers
-from semigemm.semiring.accumulator import Element, with_arg
+from semigemm.semiring.accumulator import Element
 from semigemm.semiring.algebra import algebra_for
 from semigemm.semiring.integers import extent_of, image, joined, repeated
-
-_PIVOT = "#pivot"
 
 
 def predecessors(problem: Problem) -> tuple[Array, ...]:
@@ -95,56 +93,57 @@ def with_paths_bounded(problem: Problem, settings: Settings, longest: int) -> Pr
     return replace(problem, algebra=integers.in_floats(chosen))
 
 
-def _block_width(n: int, arg: bool) -> int:
-    """Each block costs a pass over the paths, and with arg a search for each. Its own work grows with it."""
-    width = 128 if n > 2048 else 64 if n > 512 else 32
-    return min(n, 2 * width if arg and n > 256 else width)
+def _widths(n: int, settings: Settings) -> tuple[int, int]:
+    """The pivots in a block and in a group.
+
+    The sweeps' work grows with the block, and the thin products' with the group. Each group costs a pass over
+    the paths, which matters once they outgrow the cache, or with arg, which searches for each one's winner.
+    """
+    width = 64 if settings.on_host and n > (256 if settings.arg else 512) else 32
+    if n <= (512 if settings.arg else 2048):
+        return width, width
+    group = min(2 ** round(log2(n / 8)), 256 if settings.on_host or n <= 4096 else 512)
+    return 32 if settings.arg else width, group
 
 
 def _fitting(problem: Problem, settings: Settings) -> "_Closure":
     """A closure cannot be sliced, so narrower blocks make room under `memory_limit`. No bit changes."""
-    width = _block_width(problem.outputs[0].shape[-1], settings.arg)
-    usual = _Closure(problem, settings, width)
-    if settings.memory_limit is None or usual.most_bytes <= settings.memory_limit:
-        return usual
-    return _Closure(problem, settings, max(width // 4, 1))
+    n = problem.outputs[0].shape[-1]
+    width, group = (min(n, most) for most in _widths(n, settings))
+    for widths in ((width, group), (width, width)):
+        closure = _Closure(problem, settings, *widths)
+        if settings.memory_limit is None or closure.most_bytes <= settings.memory_limit:
+            return closure
+    narrow = max(width // 4, 1)
+    return _Closure(problem, settings, narrow, narrow)
 
 
 class _Closure:
-    def __init__(self, problem: Problem, settings: Settings, width: int) -> None:
+    def __init__(self, problem: Problem, settings: Settings, width: int, group: int) -> None:
         self.problem, self.algebra, self.settings = problem, problem.algebra, settings
         algebra = problem.algebra
         *self.batch, self.row, self.column = problem.free
-        self.n, self.width = problem.extents[self.row], width
-        self.extents = {**problem.extents, _PIVOT: self.width}
-        self.fields = len(algebra.working)
+        self.extents, self.fields = problem.extents, len(algebra.working)
         self.in_output = EXACT not in algebra.dtypes and algebra.working == tuple(
             a.dtype for a in problem.outputs
         )
         own = temporaries("paths", self.extents, problem.free, algebra.working)[0]
-        # The paths and the pivots' rows have a last array for the predecessors, if those are wanted.
         self.paths = problem.outputs if self.in_output else own
         if settings.arg:
             self.paths += predecessors(problem)
-        panel = (*self.batch, _PIVOT, self.column)
-        kinds = (*algebra.working, "int32") if settings.arg else algebra.working
-        self.rows = temporaries("rows", self.extents, panel, kinds)[0]
-        self.columns = temporaries("columns", self.extents, panel, algebra.working)[0]
         (self.diverging,), _ = temporaries("diverging", self.extents, (*self.batch, self.row), ["bool"])
+        diverging = self.diverging if settings.check else None
+        self.groups = PivotGroups(problem, self.paths, diverging, width, group, settings.on_host)
 
     @property
     def most_bytes(self) -> int:
         """A bound on the blocks' memory, with the operand's copy on a device and the tables of the corner."""
         whole = {*self.problem.reads.values(), *self.problem.outputs, *self.paths, self.diverging}
-        return size_of(whole) + 3 * size_of((*self.rows, *self.columns))
+        return size_of(whole) + 3 * size_of((*self.groups.rows, *self.groups.columns))
 
     def plan(self) -> Plan:
         """The host waits for nothing until every block has run."""
-        plan: Plan = [self._start()]
-        blocks = {width: self._block(width) for width in {self.width, self.n % self.width or self.width}}
-        for first in range(0, self.n, self.width):
-            moves, steps = blocks[min(self.width, self.n - first)]
-            plan += [*(move._replace(shift=first * move.shift) for move in moves), *steps]
+        plan: Plan = [self._start(), *self.groups.plan()]
         if self.settings.check:
             plan += self._check()
         if self.settings.arg and self.settings.check and can_round(self.algebra):
@@ -166,42 +165,6 @@ class _Closure:
             start += (where(is_edge, cast(i, "int64"), -1),)
         nest = elementwise("start the closure", self.extents, self.problem.free, start)
         return lower(nest.writing(self._at(self.paths, i, j)))
-
-    def _block(self, width: int) -> tuple[list[Rebase], Plan]:
-        """The work of a block of so many pivots, after the moves of its views. Those are for one pivot."""
-        moves: list[Rebase] = []
-
-        def in_block(arrays: Sequence[Array], *axes: int) -> list[Array]:
-            """Views that have only the block's pivots along these axes."""
-            views = []
-            for array in arrays:
-                shape = [width if at - len(array.shape) in axes else n for at, n in enumerate(array.shape)]
-                views.append(array._replace(name=f"{array.name}@{axes}", shape=tuple(shape)))
-                shift = sum(array.strides[axis] for axis in axes) * dtypes.itemsize(array.dtype)
-                moves.append(Rebase(views[-1].name, array, shift))
-            return views
-
-        values = self.paths[: self.fields]
-        pivots = Pivots.of(self.algebra, {name: self.extents[name] for name in self.batch}, width)
-        diverging = in_block([self.diverging], -1)[0] if self.settings.check else None
-        return moves, [
-            pivots.corner(in_block(values, -2, -1), diverging),
-            pivots.panels(in_block(self.paths, -2), in_block(values, -1), self.rows, self.columns),
-            self._relax(width),
-        ]
-
-    def _relax(self, width: int) -> Step:
-        """Applies a block's pivots to every path."""
-        algebra, i, j, k = self.algebra, index(self.row), index(self.column), index(_PIVOT)
-        term = algebra.times(self._at(self.columns, k, i), self._at(self.rows[: self.fields], k, j))
-        accumulator = with_arg(algebra.accumulator, "int32") if self.settings.arg else algebra.accumulator
-        old = self._at(self.paths, i, j)
-        new = algebra.plus(old[: self.fields], accumulator.finish[: self.fields])
-        if self.settings.arg:
-            winner = cast(apply("max", accumulator.finish[-1], 0), "int64")
-            new += (predecessor(new, old, *self._at(self.rows[-1:], winner, j)),)
-        extents, title = {**self.extents, _PIVOT: width}, "paths through a block of pivots"
-        return lower(Nest(title, extents, self.problem.free, (_PIVOT,), term, accumulator).writing(old, new))
 
     def _check(self) -> Plan:
         message = (

@@ -89,6 +89,7 @@ class Pivots:
         entering: Sequence[Array],
         rows: Sequence[Array],
         columns: Sequence[Array],
+        on_host: bool,
     ) -> Sweep:
         """Makes the `rows` and the `columns`, from the paths `leaving` the block and `entering` it."""
         algebra, k, fields = self.algebra, _PIVOT, len(self.algebra.working)
@@ -100,7 +101,7 @@ class Pivots:
         given = (*self._at(leaving, _FIRST, _VERTEX), *self._at(entering, _VERTEX, _FIRST))
         copying = _phase((self._each(_FIRST),), at(_FIRST), given, _IS_FIRST)
 
-        loop, m = self._later(_FIRST)
+        loop, m = self._later(_FIRST, 1 if on_host else 0)
         row, column = at(k)[: len(rows)], at(k)[len(rows) :]
         old_row, old_column = at(m)[: len(rows)], at(m)[len(rows) :]
         new_row = algebra.plus(old_row[:fields], algebra.times(self._at(self.down, k, m), row[:fields]))
@@ -109,11 +110,19 @@ class Pivots:
         new_column = algebra.plus(old_column, algebra.times(column, self._at(self.across, k, m)))
         relaxing = _phase((loop,), at(m), (*new_row, *new_column))
 
-        made = self._at((*rows, *columns), _FIRST, _VERTEX)
-        keeping = _phase((self._each(_FIRST),), made, at(_FIRST), self._is_last)
-        vertices = length_of("the rows", rows[0].shape[-1])
+        # A CPU stores all at the end, so that its cache misses overlap. A GPU saves that phase's barrier:
+        # its loop starts at the pivot itself, whose paths are final, and stores those.
+        if on_host:
+            made = self._at((*rows, *columns), _FIRST, _VERTEX)
+            phases = [copying, relaxing, _phase((self._each(_FIRST),), made, at(_FIRST), self._is_last)]
+        else:
+            is_pivot, made = apply("eq", _FIRST, 0), self._at((*rows, *columns), k, _VERTEX)
+            stores = [store._replace(condition=apply("not", is_pivot)) for store in relaxing.stores]
+            stores += (Store(*pair, is_pivot) for pair in zip(made, at(k), strict=True))
+            phases = [copying, replace(relaxing, stores=tuple(stores))]
+        vertices = length_of("the rows", leaving[0].shape[-1])
         title = "the rows and columns of a block of pivots"
-        return self._sweep(title, (Loop(_VERTEX, vertices, vertices),), [copying, relaxing, keeping], own)
+        return self._sweep(title, (Loop(_VERTEX, vertices, vertices),), phases, own)
 
     def _at(self, arrays: Sequence[Array], *subscripts: Expr) -> Element:
         return tuple(array.at(*map(index, self.batch), *subscripts) for array in arrays)
@@ -127,9 +136,9 @@ class Pivots:
     def _is_last(self) -> Expr:
         return apply("eq", _PIVOT, size("the last pivot", self.width - 1))
 
-    def _later(self, name: Expr) -> tuple[Loop, Expr]:
-        """A loop over the pivots after this step's, and the pivot that it is at."""
-        loop, start = self._each(name), apply("add", _PIVOT, 1)
+    def _later(self, name: Expr, skipped: int = 1) -> tuple[Loop, Expr]:
+        """A loop over the pivots from this step's, less those `skipped`, and the pivot that it is at."""
+        loop, start = self._each(name), apply("add", _PIVOT, skipped) if skipped else _PIVOT
         return replace(loop, count=apply("sub", loop.most, start)), apply("add", start, name)
 
     def _sweep(

@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 
 import semigemm as sg
+from semigemm.cuda import Tiled
+from semigemm.cuda import backend as cuda_backend
 from semigemm.cuda.sweeps.module import compiled_source
 from semigemm.planning import closure
 from semigemm.planning.plan import Choice, Work
 from semigemm.runtime.executable import Executable
 from tests.cuda import test_compile
 from tests.cuda.test_compile import HOPPER, card
-from tests.devices import assert_same
+from tests.devices import assert_same, device_named
 from tests.oracle import inf
 
 
 @pytest.fixture
 def narrow_blocks(monkeypatch):
-    monkeypatch.setattr(closure, "_block_width", lambda n, arg: min(n, 4))
+    monkeypatch.setattr(closure, "_widths", lambda n, settings: (3, 6))
 
 
 def floyd_warshall(lengths):
@@ -33,6 +35,25 @@ def test_a_stack_has_the_plain_algorithms_bits_and_predecessors(on_any, narrow_b
     stack = np.where(rng.random((2, 11, 11)) < 0.3, rng.choice([0.1, 0.2, 0.3], (2, 11, 11)), inf)
     paths, before = map(np.stack, zip(*map(floyd_warshall, stack), strict=True))
     assert_same(on_any.argclosure(stack, semiring="min_plus"), (paths, before))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("n", [40, pytest.param(1100, marks=pytest.mark.full)])
+def test_the_usual_blocks_have_the_plain_algorithms_predecessors(device, n):
+    lengths = np.random.default_rng(0).uniform(1, 100, (n, n)).astype(np.float32)
+    assert_same(sg.argclosure(lengths, semiring="min_plus", device=device), floyd_warshall(lengths))
+
+
+@pytest.mark.parametrize("device", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_gpu_chooses_each_products_kernel_by_its_signs(device, monkeypatch):
+    monkeypatch.setattr(closure, "_widths", lambda n, settings: (8, 8))
+    monkeypatch.setattr(cuda_backend, "_WORTH_A_SURVEY", 0)
+    monkeypatch.setattr(cuda_backend, "_WIDE", 0)
+    lengths = np.random.default_rng(0).integers(20, 99, (16, 16)).astype(np.float32)
+    options = dict(semiring="min_plus", device=device_named(device), schedule=Tiled((16, 16, 8), (4, 4)))
+    for last_edge in (5, -9):  # a negative one reaches only the second group's product
+        lengths[-1, -2] = last_edge
+        assert_same(sg.closure(lengths, **options), floyd_warshall(lengths)[0])
 
 
 def test_lengths_that_need_128_bits_on_the_way(on_any, narrow_blocks):
@@ -55,7 +76,7 @@ def test_a_limit_of_three_times_the_result_holds_a_stack_of_small_matrices(on):
     assert_same(on.closure(stack, semiring="min_plus", memory_limit=3 * stack.nbytes), expected)
 
 
-def planned(n, device, monkeypatch):
+def planned(n, device, monkeypatch, function=sg.closure):
     """What would run for a closure of n vertices."""
 
     def stop(executable, frame):
@@ -63,7 +84,7 @@ def planned(n, device, monkeypatch):
 
     monkeypatch.setattr(Executable, "__call__", stop)
     with pytest.raises(InterruptedError) as stopped:
-        sg.closure(np.ones((n, n), np.float32), semiring="min_plus", device=device)
+        function(np.ones((n, n), np.float32), semiring="min_plus", device=device)
     return stopped.value.args[0]
 
 
@@ -74,11 +95,18 @@ def test_the_host_waits_only_at_the_end(monkeypatch):
     assert len(actions) == 1 + 3 * 10 + 2  # the start, ten blocks, and the check
 
 
+def test_a_shallow_update_in_place_gives_each_thread_few_outputs(monkeypatch):
+    executable = planned(2048, device_named("simulator"), monkeypatch)
+    product = [action for action in executable.plan if isinstance(action, Work)][3]
+    assert card(HOPPER).prepare(product, executable.preferences).schedule.thread == (8, 4)
+
+
 @test_compile.pytestmark
-def test_the_sweeps_compile_for_a_gpu(monkeypatch):
+@pytest.mark.parametrize("function", [sg.closure, pytest.param(sg.argclosure, marks=pytest.mark.full)])
+def test_the_sweeps_compile_for_a_gpu(function, monkeypatch):
     from semigemm.cuda.primitives import compiler
 
-    executable = planned(640, "cpu", monkeypatch)
+    executable = planned(640, device_named("simulator"), monkeypatch, function)
     for sweep in [action for action in executable.plan if isinstance(action, Work)][1:3]:
         launch = card(HOPPER).prepare_sweep(sweep, executable.preferences)
         ptx = compiler.to_ptx(compiled_source(launch.grid.kernel).text, HOPPER)
