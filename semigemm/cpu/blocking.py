@@ -7,7 +7,7 @@ from functools import cached_property
 from semigemm.cpu.runs import Runs, cut, round_up
 from semigemm.cpu.schedule import Schedule
 from semigemm.planning.step import Axis, KernelSpec, Layout, forms_in
-from semigemm.scalar.expr import Expr, loads_in
+from semigemm.scalar.expr import Expr, loads_in, walk
 
 GATHER_LANES = 16  # the most lanes that are loaded or stored where they may lie apart
 
@@ -64,8 +64,19 @@ def stored(spec: KernelSpec) -> list[Expr]:
 
 def lies_apart(offset: Expr, pattern: Pattern) -> bool:
     """Whether the lanes may be neither at one offset nor at consecutive ones."""
-    if offset.op == "form":
-        return pattern[offset.value] is None
+    return _moves(offset, pattern) and consecutive_form(offset, pattern) is None
+
+
+def consecutive_form(offset: Expr, pattern: Pattern) -> Expr | None:
+    """The form that puts the lanes at consecutive offsets, if all that is added to it is the same in each."""
+    if any(expr.op == "var" for expr in walk([offset])):  # a state, which each lane has for itself
+        return None
+    while offset.op == "add" and not _moves(offset.args[1], pattern):
+        offset = offset.args[0]
+    return offset if offset.op == "form" and pattern[offset.value] == 1 else None
+
+
+def _moves(offset: Expr, pattern: Pattern) -> bool:
     return any(pattern[form] != 0 for form in forms_in([offset]))
 
 

@@ -7,7 +7,7 @@ from itertools import count
 from semigemm.codegen.names import Names
 from semigemm.codegen.scalars import emit, spell
 from semigemm.codegen.writer import Writer
-from semigemm.cpu.blocking import Pattern
+from semigemm.cpu.blocking import Pattern, consecutive_form, offsets_in
 from semigemm.planning.step import forms_in
 from semigemm.scalar.expr import Expr, walk
 
@@ -45,6 +45,9 @@ class Printer:
                 known[expr] = self._form(expr.value, lanes)
             elif expr.op == "parameter":
                 known[expr] = f"p{expr.value}"
+        for offset in offsets_in(roots):  # consecutive lanes are loaded from the offset of the first
+            if lanes and (form := consecutive_form(offset, lanes.pattern)):
+                known[form] = f"(f[{self.forms[form.value]}] + {lanes.position})"
 
         def spelling(expr: Expr, args: list[str]) -> str:
             if expr.op == "load":
