@@ -39,8 +39,8 @@ def _window_parts(nest: Nest, settings: Settings) -> list[Nest]:
     """The passes and the edges of a window, as far as `memory_limit` leaves room for their temporaries."""
     if nest.work < _LEAST_WINDOW_WORK or nest.locks or nest.shared:
         return [nest]
-    for passes in (separated(nest), [nest]):
-        parts = [part for each in passes for part in with_edges_apart(each)]
+    for passes in (separated(nest, settings.on_host), [nest]):
+        parts = [part for each in passes for part in with_edges_apart(each, settings.on_host)]
         written = {array for part in parts for array in part.written}
         if settings.memory_limit is None or size_of(written) <= settings.memory_limit:
             return parts

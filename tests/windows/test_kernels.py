@@ -61,6 +61,20 @@ def test_a_long_window_is_folded_in_chunks(gpu_or_simulator):
     assert "for chunk in" in steps[-1].launch.sources()[0]
 
 
+@pytest.mark.parametrize(
+    ("axes", "row"),
+    [
+        ((Axis(23, 41, "pad", 3, 20, dilation=-1),), ("max_plus", "float32", "=")),
+        ((Axis(11, 4, "mod", 1), Axis(5, 2, stride=2)), ("plus_times", "int32", "+=")),
+        ((Axis(12, 7),), ("log", "float64", "=")),
+    ],
+)
+def test_a_threads_outputs_share_a_flat_windows_taps(gpu_or_simulator, axes, row):
+    steps = Window(axes, channels=2).check(gpu_or_simulator, *row, schedule=Windowed((1, 2, 2), 5))
+    (launch,) = (each.launch for each in steps if not each.step.auxiliary)
+    assert launch.kernel.grid.variant.shares_taps
+
+
 def test_a_term_may_read_the_centre_and_the_indices(gpu_or_simulator):
     x = whole_numbers(0, 8, 9)
     text = "y[i,j] := abs(x[i+a, j+b] - x[i+1, j+1]) * (a - b) + i |> _ - x[i+2,j+2] (a in 0:3, b in 0:3)"

@@ -1,6 +1,7 @@
 """Flat boxes in passes and edges apart give the oracle's results, and cost what they should."""
 
 import random
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -10,7 +11,8 @@ import semigemm as sg
 from semigemm.cuda import backend as cuda_backend
 from semigemm.planning import strategies
 from semigemm.planning.step import is_plain
-from semigemm.planning.windowed import boxes
+from semigemm.planning.windowed import boxes, passes
+from semigemm.planning.windowed.edges import with_edges_apart
 from semigemm.scalar.build import TRUE
 from semigemm.scalar.expr import loads_in
 from tests import algebras
@@ -24,7 +26,20 @@ IMAGE = np.zeros((1024, 1024), np.float32)
 def at_any_size(monkeypatch):
     monkeypatch.setattr(strategies, "_LEAST_WINDOW_WORK", 0)
     monkeypatch.setattr(cuda_backend, "_WORTH_PARTS", 0)
-    monkeypatch.setattr(boxes, "_PASS", 0)
+    monkeypatch.setattr(boxes, "PASS", 0)
+    monkeypatch.setattr(passes, "PASS", 0)
+    monkeypatch.setattr(passes, "_LONGEST_RUN", 0)
+
+
+@pytest.fixture
+def in_chunks(at_any_size, monkeypatch):
+    """Makes a flat window of 8 taps or more from chunks of 2, and one of 30 or more from chunks of 3."""
+
+    def cheapest(line, whole):
+        return [whole] if whole.taps < 8 else line._chunked(whole, 2 if whole.taps < 30 else 3)
+
+    monkeypatch.setattr(passes.Line, "cheapest", cheapest)
+    monkeypatch.setattr(passes.Line, "cost", lambda line, passes: 0)
 
 
 @pytest.mark.parametrize(
@@ -37,8 +52,40 @@ def test_generated_windows(device, seed, at_any_size):
     window.check(On(device_named(device)), *row, seed)
 
 
+WIDE_BOXES = [
+    Window((Axis(14, 37, "pad", 20, 9),), batches=2),
+    Window((Axis(9, 34, "mod", 3, 4, stride=2, dilation=-1),), channels=2),
+    Window((Axis(6, 9, "reflect", 1, 2, dilation=-1), Axis(7, 8, "clamp", 2))),
+]
+IDEMPOTENT = [
+    ("max_plus", "float32", "arg"),
+    ("lexicographic", "float32", "arg"),
+    ("min_plus", "int16", "+="),
+]
+
+
+def wide_boxes(device, quick, *marks):
+    for at, (window, row) in enumerate(product(WIDE_BOXES, IDEMPOTENT)):
+        extra = [] if at in quick else [pytest.mark.full]
+        yield pytest.param(device, window, row, at, marks=[*marks, *extra], id=f"{device}-{at}")
+
+
 @pytest.mark.parametrize(
-    ("name", "dtype", "mode", "passes"),
+    ("device", "window", "row", "seed"),
+    [
+        *wide_boxes("simulator", (0, 3, 8)),
+        *wide_boxes("cpu", ()),
+        *wide_boxes("cuda", (0, 8), pytest.mark.gpu),
+    ],
+)
+def test_a_wide_box_is_its_chunks_and_its_ends(device, window, row, seed, in_chunks):
+    steps = window.check(On(device_named(device)), *row, seed)
+    values = [store.value for each in steps for store in each.step.spec.stores]
+    assert not all(map(is_plain, loads_in(values)))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "mode", "count"),
     [
         ("max_plus", "float32", "arg", 4),
         ("lexicographic", "float32", "arg", 4),
@@ -46,10 +93,10 @@ def test_generated_windows(device, seed, at_any_size):
         ("counting_max_plus", "float32", "=", 2),
     ],
 )
-def test_only_an_idempotent_plus_counts_terms_twice(name, dtype, mode, passes, at_any_size):
+def test_only_an_idempotent_plus_counts_terms_twice(name, dtype, mode, count, at_any_size):
     window = Window((Axis(12, 11, "pad", 5, 5), Axis(9, 9, "reflect", 4, 1, dilation=-1)))
     steps = window.check(On(device_named("simulator")), name, dtype, mode, seed=0)
-    assert sum(not each.step.auxiliary for each in steps) == passes
+    assert sum(not each.step.auxiliary for each in steps) == count
 
 
 def box(edge, width, reducer="(max)"):
@@ -70,6 +117,24 @@ def test_a_wide_box_costs_little_more_than_a_narrow_one(semiring):
     )
     assert terms_of(narrow) < 32 * IMAGE.size
     assert terms_of(wide) < 1.6 * terms_of(narrow)
+
+
+def test_on_a_gpu_a_wider_box_takes_no_more_passes_over_the_signal():
+    def whole_passes(width):
+        signal = np.empty(2**24 + width - 1, np.float32)
+        steps = sg.compile(f"(max) y[i] := x[i+a] (a in 0:{width})", device="cuda").explain(x=signal).steps
+        return sum(prod(each.step.layout.sizes[:3]) for each in steps) / 2**24
+
+    assert max(map(whole_passes, (15, 255, 4095, 65535, 1_000_001))) < 2
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_the_edges_that_a_cpu_takes_one_at_a_time(edge, at_any_size, monkeypatch):
+    """The simulator runs them, since it compiles nothing."""
+    monkeypatch.setattr(strategies, "with_edges_apart", lambda nest, _: with_edges_apart(nest, on_host=True))
+    window = Window((Axis(9, 4, edge, 1, 2), Axis(11, 6, edge, 3, 2)))
+    steps = window.check(On(device_named("simulator")), "max_plus", "float32", "arg")
+    assert sum(each.step.title.startswith("the edges along j") for each in steps) >= 2
 
 
 @pytest.mark.parametrize("edge", EDGES)

@@ -19,12 +19,15 @@ from semigemm.cuda.windows.staging import turns_of
 from semigemm.planning.step import Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.build import substitute
+from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import var
 
 _THREADS = 256
 _MOST_STATE = 64  # registers
 _MOST_COPIES = 100  # of a thread, which are unrolled
 _ACCESS = 4  # instructions for a load or a store of global memory, with its address
+_ODD_WORDS = {1: (20, 12, 4), 2: (14, 6, 2), 4: (15, 7, 3)}
+"""By itemsize, a thread's outputs along the contiguous axis that keep a warp's loads in different banks."""
 
 
 def estimates(step: Step, device: Device) -> Iterator[Estimate]:
@@ -36,8 +39,8 @@ def estimates(step: Step, device: Device) -> Iterator[Estimate]:
 
 
 def _schedules(shape: Shape, threads: int) -> Iterator[Windowed]:
-    """Along the contiguous axis, an odd number of outputs keeps a warp's loads in different banks."""
-    for outputs in (15, 7, 3) if shape.running == len(shape.slides) - 1 else (16, 8, 4):
+    size = min(max(itemsize(value.dtype) for value in shape.staged), 4)
+    for outputs in _ODD_WORDS[size] if shape.running == len(shape.slides) - 1 else (16, 8, 4):
         z, y, x = (
             ceil_div(slide.outputs.extent, outputs if at == shape.running else 1)
             for at, slide in enumerate(shape.slides)
@@ -66,6 +69,8 @@ def _estimate(step: Step, shape: Shape, schedule: Windowed, device: Device) -> E
     run = (
         running.taps * (outputs * (term + _ACCESS * len(reads(rest))) + len(shape.weights)) + 2 * shared_loads
     )
+    if kernel.shares_taps:
+        run = (running.taps + outputs) * (term + 2 * len(shape.staged)) + 2 * outputs * term
     runs = prod(axis.taps for axis in kernel.loops[:-1])
     channels = prod(axis.extent for axis in shape.channels)
     work = 150 + channels * (20 + copies * copy + runs * run)

@@ -14,6 +14,7 @@ from math import prod
 from semigemm.cuda.kernels.axes import Table
 from semigemm.cuda.kernels.module import Module, cells, declare
 from semigemm.cuda.schedules import Windowed
+from semigemm.cuda.windows.runs import fold_flat_run
 from semigemm.cuda.windows.staging import stage, stage_weights
 from semigemm.cuda.windows.tile import Offsets, TileAxis, digits, place_in
 from semigemm.planning.step import KernelSpec, forms_in
@@ -51,6 +52,17 @@ class WindowKernel:
     def rest(self) -> list[Expr]:
         """The parts of the update that each term works out for itself."""
         return [expr for expr in walk(self.update, self.copies.__contains__) if expr not in self.copies]
+
+    @property
+    def shares_taps(self) -> bool:
+        """Whether the windows of a thread's outputs all overlap, and have the same terms where they do."""
+        running, position = self.loops[-1], self.spec.accumulator.position
+        is_flat = not self.weights and not any(expr.op == "form" or expr is position for expr in self.rest)
+        return (
+            is_flat
+            and running.stride == abs(running.dilation) == 1
+            and 4 < running.outputs <= running.taps + 1
+        )
 
     @cached_property
     def areas(self) -> list[int]:
@@ -133,6 +145,9 @@ class WindowKernel:
                 taps, is_short = axis.constant("TAPS"), prod(each.taps for each in self.loops[at:]) <= room
                 turns = f"unrolled({taps})" if is_short else f"loop({taps}, 1)"
                 loops.enter_context(out.block(f"for tap_{axis.name} in {turns}:"))
+            if self.shares_taps:
+                fold_flat_run(out, self.axes, running, self.update, self.staged)
+                return
             if running.taps <= room:
                 self._fold_taps(out, offsets, running.constant("TAPS"), "")
                 return

@@ -4,44 +4,89 @@
                                                        e[side,u] := x[mod((n-1)*side + u - 1)]
                                                        y[(n-1)*side] = e[side,a] * w[a]
 
-An edge copies what its windows read, so it pays for a subscript once an element, and not once a term.
+The contiguous axis is cut first, so that a subscript along any other is the same for a whole row. Where it
+differs among a CPU's lanes, the edge copies what its windows read. It then pays for a subscript once an
+element, and not once a term. A GPU's window kernel makes that copy itself.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from semigemm.planning.nest import Nest, Write, elementwise, temporaries
-from semigemm.planning.windowed.slides import Slide, forms_under, has_room_for, outermost_first, slides_of
+from semigemm.planning.windowed.slides import (
+    Slide,
+    aligned,
+    forms_under,
+    has_room_for,
+    outermost_first,
+    slides_of,
+)
 from semigemm.problem.boundaries import reflection_in
+from semigemm.problem.limits import conjuncts
 from semigemm.scalar.affine import Affine, affine, ceil_div, index, size
-from semigemm.scalar.build import apply, const, rebuilt, substitute
+from semigemm.scalar.build import FALSE, TRUE, apply, const, rebuilt, substitute, where
 from semigemm.scalar.expr import Expr, fold, indices_in, loads_in, walk
 
 _SIDE = "#side"
+_LANES = 64  # outputs that a CPU's vectors take at once
 _THIN = 16  # outputs along the contiguous axis, below which an edge's copy is laid along another
 
 
-def with_edges_apart(nest: Nest) -> list[Nest]:
+def with_edges_apart(nest: Nest, on_host: bool) -> list[Nest]:
     """The nests that together do this one's work. Only those of the edges keep their guards."""
+    parts = _cut(nest, on_host)
+    return list(map(_without_divisions, parts)) if on_host and parts != [nest] else parts
+
+
+def _cut(nest: Nest, on_host: bool) -> list[Nest]:
     interior = _interior(nest)
     if not interior:
         return [nest]
-    slides, edges = slides_of(nest), list[Nest]()
-    for name in outermost_first(nest, interior):
+    slides, edges, axes = slides_of(nest), list[Nest](), outermost_first(nest, nest.free)
+    for name in filter(interior.__contains__, reversed(axes)):
+        differs_by_lane = on_host and nest.volume(axes[axes.index(name) + 1 :]) < _LANES
+        copied = slides if differs_by_lane else []
         extent = nest.extents[name]
         before, after = interior[name].start, extent - interior[name].stop
+        edge = replace(nest, title=f"the edges along {name} of {nest.title}", auxiliary=True, label="")
+        if differs_by_lane and interior[name] and (plain := _outside(edge, name, interior[name])):
+            edges += plain
+            nest = _part(nest, name, size("interior", before), len(interior[name]))
+            continue
         width = max(before, after)
+        if name == axes[-1] and not on_host:
+            width = aligned(width, nest.writes[0].target.value.dtype)
         sides = 2 if before and after else 1
         if sides * width >= extent:
-            return [*edges, *_copying(nest, slides)]
-        edge = replace(nest, title=f"the edges along {name} of {nest.title}", auxiliary=True, label="")
+            return [*edges, *_copying(nest, copied)]
         start: Expr = size("edge", extent - width if after else 0)
         if sides == 2:  # both are as wide as the wider, so that one nest makes them
             edge = replace(edge, extents={**edge.extents, _SIDE: 2}, free=(_SIDE, *edge.free))
             start = apply("mul", start, index(_SIDE))
-        edges += _copying(_part(edge, name, start, width), slides)
+        edges += _copying(_part(edge, name, start, width), copied)
         nest = _part(nest, name, size("interior", width if before else 0), extent - sides * width)
     return [nest, *edges]
+
+
+def _outside(nest: Nest, name: str, interior: range) -> list[Nest]:
+    """A nest for each edge, if all its reads lie beyond that end of the array and so need no guards.
+
+    `pad` then has no terms, `clamp` reads one element, `mod` reads a run from the other end, and
+    `reflect` reads one backwards.
+    """
+    sides = []
+    for values in filter(None, (range(interior.start), range(interior.stop, nest.extents[name]))):
+        side = _part(nest, name, size("edge", values.start), len(values))
+        if FALSE in conjuncts(side.valid):
+            zeros = tuple(const(0, field.dtype) for field in side.term)
+            side = replace(side, reduced=(), term=zeros, valid=FALSE)
+        subscripts = (subscript for load in loads_in(side.term) for subscript in load.args)
+        forms = [affine(subscript) for subscript in subscripts if name in indices_in([subscript])]
+        if not all(forms):
+            return []
+        is_consecutive = all(form and form.coefficients.get(name, 0) in (0, 1) for form in forms)
+        sides += _cut(side, on_host=False) if is_consecutive else _copying(side, slides_of(side))
+    return sides
 
 
 def _interior(nest: Nest) -> dict[str, range]:
@@ -101,15 +146,37 @@ def _without_idle_guards(roots: Sequence[Expr], extents: Mapping[str, int]) -> t
             return expr
         low, high = right.plus(left, -1).bounds(loops)  # of the second argument less the first
         if expr.op in ("lt", "le"):
-            return const(True) if low >= (1 if expr.op == "lt" else 0) else expr
+            least = 1 if expr.op == "lt" else 0
+            return TRUE if low >= least else FALSE if high < least else expr
         if expr.op == "mod":
-            return expr.args[0] if low > 0 and left.bounds(loops)[0] >= 0 else expr
+            if right.coefficients or right.constant <= 0:
+                return expr
+            first, last = (end // right.constant for end in left.bounds(loops))
+            return apply("sub", expr.args[0], size("laps", first * right.constant)) if first == last else expr
         if low < 0 < high:  # either argument may be the lesser
             return expr
         lesser, greater = expr.args if low >= 0 else reversed(expr.args)
         return lesser if expr.op == "min" else greater
 
     return fold(roots, visit)
+
+
+def _without_divisions(nest: Nest) -> Nest:
+    """The nest with comparisons in place of each `mod` that wraps at most once, since a division is slow."""
+    loops = {name: range(extent) for name, extent in nest.extents.items()}
+
+    def visit(expr: Expr, args: list[Expr]) -> Expr:
+        expr = rebuilt(expr, args)
+        if expr.op != "mod" or expr.args[1].op != "size" or not (form := affine(expr.args[0])):
+            return expr
+        (wanted, period), (low, high), length = expr.args, form.bounds(loops), expr.args[1].value[1]
+        if low < -length or high >= 2 * length:
+            return expr
+        wrapped = where(apply("lt", wanted, period), wanted, apply("sub", wanted, period))
+        return where(apply("lt", wanted, 0), apply("add", wanted, period), wrapped)
+
+    valid, *term = fold((nest.valid, *nest.term), visit)
+    return replace(nest, valid=valid, term=tuple(term))
 
 
 def _copying(nest: Nest, slides: Sequence[Slide]) -> list[Nest]:

@@ -5,10 +5,12 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from semigemm.planning.nest import Nest
-from semigemm.scalar.affine import Affine, affine_parts, index, size
+from semigemm.scalar.affine import Affine, affine_parts, ceil_div, index, size
 from semigemm.scalar.build import apply, const
+from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, loads_in, walk
 
+_SECTOR = 32  # bytes
 _MOST_GROWTH = 4  # how many times the size of a nest's arrays one of its temporaries may be
 
 
@@ -77,6 +79,12 @@ def outermost_first(nest: Nest, names: Iterable[str]) -> list[str]:
         for name, coefficient in forms[subscript].coefficients.items() if subscript in forms else ():
             strides[name] = abs(coefficient * stride)
     return sorted(names, key=lambda name: (name in nest.free, -strides.get(name, 0)))
+
+
+def aligned(length: int, dtype: str) -> int:
+    """The length, rounded up to whole sectors. A GPU stores a run more slowly if it starts within one."""
+    elements = ceil_div(_SECTOR, itemsize(dtype))
+    return elements * ceil_div(length, elements)
 
 
 def has_room_for(nest: Nest, extents: Mapping[str, int]) -> bool:
