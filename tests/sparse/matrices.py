@@ -76,7 +76,8 @@ def compare(device, text, zero=0, arg=False, tolerance=0.0, **operands):
         (found, winners), (wanted, wanted_winners) = found, wanted
         assert list(winners) == list(wanted_winners)
         for name in winners:
-            assert_same(filled(winners[name], -1), wanted_winners[name], np.int64)
+            is_cupys = device == "cuda" and sparse.issparse(winners[name])
+            assert_same(filled(winners[name], -1), wanted_winners[name], np.float64 if is_cupys else np.int64)
     assert_same(filled(found, zero), wanted, getattr(wanted, "dtype", None), tolerance)
     return found
 

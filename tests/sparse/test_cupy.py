@@ -2,6 +2,7 @@
 
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from semigemm.runtime.options import Options
 from semigemm.runtime.sparse.scipy import CuPy
 from semigemm.runtime.sparse.structure import Structure
 from tests.devices import assert_same
+from tests.sparse.matrices import SIMULATOR
 
 
 @pytest.fixture
@@ -46,6 +48,16 @@ def test_an_untidy_matrix_is_taken_apart_and_a_result_is_built(cupy):
     assert given.indices.tolist() == [2, 0, 2, 1]
     with pytest.raises(sg.DomainError, match=r"matrix of int64, which cupyx\.scipy\.sparse does not support"):
         structure.built(pattern, np.arange(3))
+
+
+def test_sparse_winners_are_floats(cupy):
+    """The first winner is a stored 0, and the second row has no entry."""
+    a = cupy.sparse.csr_matrix([[1.0, 2.0, 0.0], [0.0, 0.0, 0.0], [0.0, 0.0, 4.0]])
+    cupy.sparse.issparse = sparse.issparse
+    with mock.patch.object(sparse, "issparse", return_value=False):  # so that the matrix passes for CuPy's
+        _, winners = sg.argeinsum("ij,jk->ik", a, a, semiring="max_plus", device=SIMULATOR)
+    assert winners["j"].indices.tolist() == [0, 1, 2]
+    assert_same(winners["j"].data, [0, 0, 2], np.float64)
 
 
 def test_a_matrix_on_another_device_is_refused(cupy):

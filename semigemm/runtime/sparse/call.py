@@ -154,9 +154,11 @@ class _Assembling:
     def _assembled(self, result: Any, arguments: SparseArguments) -> Any:
         bound = self.bound
 
-        def assembled(array_name: str, value: Any) -> Any:
+        def assembled(array_name: str, value: Any, are_winners: bool = False) -> Any:
             if (sparse := bound.sparse.get(array_name)) is None:
                 return value
+            if are_winners:
+                value = arguments.structure.format(sparse.pattern).storable(value)
             if bound.script.statements[-1].transposed:
                 sparse = Sparse(sparse.pattern, not sparse.is_transposed)
             if isinstance(value, tuple):
@@ -171,5 +173,8 @@ class _Assembling:
                 each.name: assembled(each.arrays[0].name, more[each.name]) for each in bound.wanted
             }
         if isinstance(more, list):
-            return values, list(map(assembled, [array.name for array in bound.winners], more))
+            return values, [
+                assembled(array.name, value, are_winners=True)
+                for array, value in zip(bound.winners, more, strict=False)
+            ]
         return values

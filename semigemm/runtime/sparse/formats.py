@@ -53,6 +53,10 @@ class Format(ABC):
     def built(self, pattern: Compressed, values: Any, is_transposed: bool, copy: bool) -> Any:
         """A new matrix of the library, which takes the pattern's arrays as its own unless told to `copy`."""
 
+    def storable(self, winners: Any) -> Any:
+        """Winners of int64, in a dtype that the library's matrices can hold."""
+        return winners
+
     def malformed(self, fault: str) -> DomainError:
         return DomainError(f"{self.name} is not a well-formed sparse matrix: {fault}")
 

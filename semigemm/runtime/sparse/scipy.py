@@ -119,3 +119,7 @@ class CuPy(SciPy):
     @property
     def patterns(self) -> Patterns:
         return device_patterns(sys.modules[self.arrays])
+
+    def storable(self, winners: Any) -> Any:
+        """CuPy's matrices hold no integers, but float64 holds any position exactly."""
+        return self.adopted(winners).astype("float64")
