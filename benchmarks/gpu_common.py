@@ -9,6 +9,7 @@ from benchmarks.harness import Peer
 
 PRODUCT = "C[i,j] := A[i,k] * B[k,j]"
 N = 8192
+FLIPS = "NT", "TN", "TT"  # T for each operand that is transposed
 Tensor = torch.Tensor
 Formula = Callable[[Tensor, Tensor], Tensor]
 """A product by broadcasting: of some rows of A, as [i, k, 1], and B."""

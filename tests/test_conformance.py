@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import semigemm as sg
-from tests import algebras, oracle, paths_cpu, paths_cuda
+from tests import algebras, oracle, paths_cpu, paths_cuda, paths_hopper
 from tests.algebras import ALGEBRAS, random_elements
 from tests.devices import On, arrays_in, assert_same, device_named
 
@@ -73,6 +73,16 @@ def cases(device, paths, quick, *marks):
             yield pytest.param(
                 device, paths, path, *row, marks=[*marks, *extra], id="-".join([device, path, *row])
             )
+
+
+def hopper_cases():
+    """Their tiles are large, so they get only the rows that they take and a few that they must refuse."""
+    rows = [("plus_times", dtype, mode) for dtype in ("float16", "bfloat16") for mode in ("=", "+=")]
+    rows += [("plus_times", "float32", "="), ("max_plus", "float16", "=")]
+    for device, path, row in product(("large simulator", "cuda"), paths_hopper.PATHS, rows):
+        marks = [pytest.mark.gpu, paths_hopper.on_hopper] if device == "cuda" else []
+        marks += [] if device == "cuda" and row == rows[0] else [pytest.mark.full]
+        yield pytest.param(device, paths_hopper, path, *row, marks=marks, id="-".join([device, path, *row]))
 
 
 def sizes(tile):
@@ -190,6 +200,7 @@ def unless_refused(verdicts, on, mode, text, **keywords):
         *cases("cpu", paths_cpu, 0),
         *cases("simulator", paths_cuda, 0),
         *cases("cuda", paths_cuda, 1, pytest.mark.gpu),
+        *hopper_cases(),
     ],
 )
 def test_path(device, paths, path, name, dtype, mode, verdicts):
@@ -210,7 +221,7 @@ def test_path(device, paths, path, name, dtype, mode, verdicts):
         expected = stored(np.frompyfunc(algebra.plus, 2, 1)(old, sums) if mode == "+=" else sums)
         left, right, initial = stored(a), stored(b), stored(old)
 
-        for *orders, step in [LAYOUTS[turn % len(LAYOUTS)]] if device == "simulator" else LAYOUTS:
+        for *orders, step in [LAYOUTS[turn % len(LAYOUTS)]] if "simulator" in device else LAYOUTS:
             print("shapes", a.shape, b.shape, "layout", orders, step)
             given = {
                 n: guarded(x, order, step)

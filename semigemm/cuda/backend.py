@@ -14,12 +14,13 @@ from semigemm.cuda import binaries, choice, driver
 from semigemm.cuda.device import Device
 from semigemm.cuda.fusion import choice as fusion
 from semigemm.cuda.gates import Gate, GatedRunner
+from semigemm.cuda.hopper.launch import PackedLaunch
 from semigemm.cuda.kernels import folds
 from semigemm.cuda.kernels.limits import Unfit
 from semigemm.cuda.launch import FAMILIES, Launch, Runner
 from semigemm.cuda.rows.launch import RowsLaunch
 from semigemm.cuda.rows.search import FrontierLaunch
-from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule
+from semigemm.cuda.schedules import Batched, Nested, Schedule, SweepSchedule, Wgmma
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES, best_schedule
 from semigemm.cuda.sweeps.launch import SweepLaunch
 from semigemm.cuda.top.fused import SplitTopLaunch
@@ -69,7 +70,7 @@ class CudaBackend:
         if isinstance(step, Fused):
             return self._forced(step, fusion.ranked(step, self.device)[0][1])
         step = _sized(step)
-        launches = self._fitting(step)
+        launches = (each for each in self._fitting(step) if preferences.may_copy or not each.copies_operands)
         first = next(launches, None)
         if first is None:
             outputs = prod(step.layout.sizes[:3])
@@ -113,7 +114,7 @@ class CudaBackend:
         device = self.device
         for schedule in dict.fromkeys(choice.ranked(step, device)):
             with suppress(Unfit):
-                yield Launch(step, schedule, device, self.runner)
+                yield _launch_for(schedule)(step, schedule, device, self.runner)
 
     def _forced(self, step: Step, schedule: Schedule) -> Launch:
         try:
@@ -124,7 +125,7 @@ class CudaBackend:
                 and schedule.splits > 1
             ):
                 return SplitTopLaunch(step, schedule, self.device, self.runner)
-            return Launch(step, schedule, self.device, self.runner)
+            return _launch_for(schedule)(step, schedule, self.device, self.runner)
         except Unfit as limit:
             raise DeviceError(f"the schedule ({schedule}) cannot run this step: {limit}") from None
 
@@ -190,6 +191,10 @@ def _require_known(schedule: Any) -> None:
     if schedule is not None and type(schedule) not in families:
         names = ", ".join(family.__name__ for family in families)
         raise DeviceError(f"on a GPU, schedule must be one of semigemm.cuda's {names}, not {schedule!r}")
+
+
+def _launch_for(schedule: Schedule) -> type[Launch]:
+    return PackedLaunch if isinstance(schedule, Wgmma) else Launch
 
 
 def _sized(step: Step) -> Step:

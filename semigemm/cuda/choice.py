@@ -8,6 +8,7 @@ from math import prod
 from semigemm.cuda import costs
 from semigemm.cuda.costs import Estimate
 from semigemm.cuda.device import Device
+from semigemm.cuda.hopper import choice as hopper
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, tiled
 from semigemm.cuda.kernels.axes import SECTOR, Traffic, is_flat, power_below, reads
 from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, Unfit, require_room
@@ -49,7 +50,7 @@ def ranked(step: Step, device: Device) -> list[Schedule]:
     estimates = [*_generic(generic_grid.oriented(step), device), *windows.estimates(step, device)]
     if min(step.layout.sizes[1:3]) > 4:
         turned = blocks.oriented(step)
-        estimates += [*_tiled(turned, device), *_mma(turned, device)]
+        estimates += [*_tiled(turned, device), *_mma(turned, device), *hopper.products(turned, device)]
     # Where the launch takes longer than the work, the generic kernel wins the tie: it is quickest to compile.
     floor = generic_grid.traffic_of(step).bytes / device.bytes_per_cycle
     estimates.sort(key=lambda estimate: max(costs.LAUNCH, max(estimate[0], floor) + estimate[0] / 4))
@@ -121,9 +122,11 @@ def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estim
     if registers > REGISTERS_PER_THREAD or (outputs > 32 and (fold.searched or per_term > 4)):
         raise Unfit("its registers would spill")
 
-    unroll = min(8 if fold.searched else 16, power_below(int(_LONGEST_LOOP / (outputs * max(per_term, 2)))))
     schedule = replace(
-        schedule, resident=costs.residents(schedule.threads, registers, grid.shared, device), unroll=unroll
+        schedule,
+        resident=costs.residents(schedule.threads, registers, grid.shared, device),
+        unroll=min(16, power_below(int(_LONGEST_LOOP / (outputs * max(per_term, 2))))),
+        lookahead=schedule.lookahead and not fold.searched,
     )
     turn = outputs * per_term + 0.8 * fragments + (staging + 20) / block[2]
     for splits in costs.split_counts(step, grid.blocks[0], block[2], schedule.resident, device):

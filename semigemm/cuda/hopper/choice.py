@@ -20,6 +20,7 @@ TENSOR_TERMS = 1900  # that a multiprocessor's tensor cores take in a cycle
 FETCHED = 36  # bytes that the L2 cache gives it in a cycle
 _STORED = 5  # outputs that it stores in a cycle
 START = 3000  # cycles to make the barriers and the tensor maps, and to fill the first stage
+_QUEUEING = 17_000  # cycles that the host takes over each kernel, so that a smaller product cannot gain
 
 # These cycles are measured ones. The other families' models count only the instructions issued, which is
 # about this share of what their kernels of half floats take.
@@ -38,7 +39,8 @@ def products(step: Step, device: Device) -> Iterator[costs.Estimate]:
         return
     with suppress(Unfit):
         step, packings = packed(step)
-        packing = sum(costs.LAUNCH + 3 * each.size / device.bytes_per_cycle for each in packings)
+        packing = sum(3 * each.size / device.bytes_per_cycle for each in packings)
+        queueing = _QUEUEING * (1 + len(packings))
         for schedule in _PRODUCTS:
             grid = product.grid(step, schedule, device, False, True)
             require_room(grid, device)
@@ -47,7 +49,8 @@ def products(step: Step, device: Device) -> Iterator[costs.Estimate]:
             tiles = batches * ceil_div(m, height * schedule.cluster) * schedule.cluster * ceil_div(n, width)
             for splits in costs.split_counts(step, tiles, BOX, schedule.resident, device):
                 split = replace(schedule, splits=splits)
-                yield ISSUED * (packing + _cycles(step, split, tiles, device)), split
+                cycles = packing + ISSUED * _cycles(step, split, tiles, device)
+                yield max(cycles, queueing + cycles / 8), split  # of two that the host bounds, the faster
 
 
 def _cycles(step: Step, schedule: Wgmma, tiles: int, device: Device) -> float:

@@ -156,7 +156,7 @@ class WgmmaKernel:
 def grid(step: Step, schedule: Wgmma, device: Device, splits: bool, aligned: bool) -> Grid:
     spec, layout, (height, width), cluster = step.spec, step.layout, schedule.block, schedule.cluster
     if not aligned:  # the copy engine cannot start at this call's addresses
-        on_mma_sync = Mma((128, 128, 32), (32, 64), resident=2, splits=schedule.splits)
+        on_mma_sync = Mma((height, width, BOX), (height // 2, min(width // 2, 64)), splits=schedule.splits)
         return mma.grid(step, on_mma_sync, device, splits, aligned)
     require(device.capability == (9, 0), "it needs compute capability 9.0")
     is_product = mma.dtype_of(spec) in HALVES and spec.accumulator.dtypes == ("float32",)
