@@ -139,15 +139,28 @@ class GenericKernel:
             if size > 1:
                 firsts = out.table(f"FIRST_{name.upper()}", size, f"the first tile that stores each {name}")
                 owned.append(f"({name} >= words[{firsts} + {index}])")
+        if self.spec.scatter:
+            self._find_places(out, stores)
         with out.each_cell(), out.block(f"if {' & '.join(owned)}:") if owned else nullcontext():
-            for form in forms_in(roots):
-                within = self._offset(out, form, 0) + self._offset(out, form, 1)
-                out(f"f{form} = {out.origin(form)} + f{form}_tile{within}")
+            self._locate_cell(out, roots)
             if self.spec.scatter:
-                sources = out.values(roots, self._state())
-                scatter.write(out, sources[::2], sources[1::2])
+                places = [f"places{at}[i, j]" for at in range(len(stores))]
+                scatter.write(out, places, out.values((store.value for store in stores), self._state()))
             else:
                 out.store(stores, self._state())
+
+    def _find_places(self, out: Module, stores: Sequence[Store]) -> None:
+        out("# Find every place first, so that no load of a subscript waits behind an atomic operation.")
+        out(*(f'places{at} = registers(THREAD_M, THREAD_N, "int64")' for at in range(len(stores))))
+        with out.each_cell():
+            offsets = [store.offset for store in stores]
+            self._locate_cell(out, offsets)
+            out.assign([f"places{at}[i, j]" for at in range(len(stores))], offsets, self._state())
+
+    def _locate_cell(self, out: Module, roots: Sequence[Expr]) -> None:
+        for form in forms_in(roots):
+            within = self._offset(out, form, 0) + self._offset(out, form, 1)
+            out(f"f{form} = {out.origin(form)} + f{form}_tile{within}")
 
     def _offset(self, out: Module, form: int, side: int) -> str:
         """What row `i` or column `j` of the tile adds to a form."""

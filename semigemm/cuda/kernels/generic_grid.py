@@ -73,6 +73,14 @@ def _interleaved(axes: list[Axis], step: Step) -> list[Axis]:
     return [*axes[:-2], patches, read, Axis(_PATCH, written.strides)]
 
 
+def _parted(axes: list[Axis], step: Step) -> list[Axis]:
+    """Atomic operations on one place take turns, so the axes along which terms can meet go outermost."""
+    if not axes or axes[-1].extent < WARP:
+        return _interleaved(axes, step)
+    writing = Traffic(step, writes(step))
+    return [*sorted(axes[:-1], key=lambda axis: writing.rank(axis)[0] > 0), axes[-1]]
+
+
 def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: bool) -> Grid:
     require_powers_of_two(threads=schedule.threads, lanes=schedule.lanes, splits=schedule.splits)
     require(schedule.lanes <= schedule.threads, f"its {schedule.lanes} lanes must be threads of one block")
@@ -88,7 +96,8 @@ def grid(step: Step, schedule: Generic, device: Device, splits: bool, aligned: b
             sorted(group, key=traffic.rank, reverse=True), schedule.thread[side], side, forms
         )
         axes, words = axes + rest, words | tile_words
-    axes = _interleaved(sorted(axes, key=traffic.rank, reverse=True), step)
+    axes = sorted(axes, key=traffic.rank, reverse=True)
+    axes = _parted(axes, step) if step.spec.scatter else _interleaved(axes, step)
 
     depth = list(layout.depth) if layout.sizes[3] else []
     if not step.spec.accumulator.ranked:
