@@ -38,6 +38,7 @@ _TENSOR_TERMS = 12  # that tensor cores take in the time of one instruction, wit
 
 # The thread tile and the lanes, from large blocks to those for few rows or for few columns.
 _SHAPES = [((8, 8), 16), ((8, 4), 16), ((4, 4), 16), ((4, 8), 8), ((4, 4), 32), ((2, 2), 32), ((1, 2), 32)]
+_SHAPES += [((8, 8), 8), ((8, 8), 4)]  # taller blocks, which stage a deep product's columns less often
 _SHAPES += [((8, 8), 2), ((4, 8), 1), ((1, 16), 1), ((4, 4), 4), ((4, 4), 1), ((2, 2), 2), ((1, 1), 1)]
 _TENSOR_SHAPES = [((8, 16), 4), ((4, 16), 4), ((2, 16), 4), ((2, 4), 4)]
 
@@ -129,7 +130,8 @@ def _tuned(step: Fused, schedule: Nested, device: Device) -> tuple[float, Nested
         )
         split = replace(schedule, splits=splits)
         doubt = 1 if splits == 1 else 1.03  # a split must gain more than the model can be trusted with
-        return doubt * costs.cycles(step, split, blocks, work, device), split
+        cycles = costs.cycles(step, split, blocks, work, device)
+        return doubt * _tail(blocks * splits, schedule, device) * cycles, split
 
     state_bytes = 4 * prod(step.layout.sizes[:3]) * registers_of(spec.accumulator.state)
     most = max(min(_SCRATCH // state_bytes, columns // (4 * schedule.block[1]), 2**15), 1)
@@ -137,6 +139,13 @@ def _tuned(step: Fused, schedule: Nested, device: Device) -> tuple[float, Nested
     filling = device.multiprocessors * resident // blocks
     counts = {max(min(count, most), fewest) for count in (1, 2, 3, 4, 6, 8, filling, 2 * filling)}
     return min(map(estimate, sorted(counts)), key=lambda found: found[0])
+
+
+def _tail(blocks: int, schedule: Nested, device: Device) -> float:
+    """The factor for a last wave that leaves a multiprocessor too few warps to hide their waits."""
+    each = ceil_div(blocks, device.multiprocessors)
+    is_thin = each > schedule.resident and (each % schedule.resident) * schedule.threads == 4 * WARP
+    return 1 + 0.5 / each if is_thin and not schedule.tensor else 1
 
 
 def _registers(kernel: FusedKernel) -> int:
