@@ -53,11 +53,13 @@ class EarlyWriter:
 
     def prefetch(self) -> None:
         out, steps = self._out, self._out.spec.steps
-        out(f"later_step = {self._step_after(_PREFETCHED_STEPS)}")
-        for early in self.fetched:
+        wanted = {x: Needs([x.expr], ()).prefetched(out.spec.batch, steps) for x in self.fetched}
+        if any(wanted.values()):
+            out(f"later_step = {self._step_after(_PREFETCHED_STEPS)}")
+        for early in filter(wanted.__getitem__, wanted):
             known = self._sources(self._held, early.fold) | {steps.index: "later_step"}
             with self._each_copy(early), out.speculating():
-                for load in Needs([early.expr], ()).prefetched(steps):
+                for load in wanted[early]:
                     out.prefetch(load, known)
 
     def _step_after(self, count: int) -> str:

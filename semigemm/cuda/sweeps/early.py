@@ -47,10 +47,14 @@ class Needs:
 
         return self._largest(moves)
 
-    def prefetched(self, step: Loop) -> list[Expr]:
-        """The loads that move with the step, and whose places need no other such load."""
+    def prefetched(self, batch: Collection[Loop], step: Loop) -> list[Expr]:
+        """The loads that move with the step, whose places need no other such load, and that no entries share.
+
+        What entries share is in the cache already, and their prefetches of it would queue for one line.
+        """
         moving = [load for load in loads_in(self._roots) if self.uses(load, [step])]
-        return [load for load in moving if set(loads_in(load.args)).isdisjoint(moving)]
+        own = (load for load in moving if all(self.uses(load, [loop]) for loop in batch))
+        return [load for load in own if set(loads_in(load.args)).isdisjoint(moving)]
 
     def _largest(self, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
         return list(filter(is_wanted, walk(self._roots, is_wanted)))

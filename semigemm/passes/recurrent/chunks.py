@@ -93,7 +93,7 @@ class _Chunker:
             table.extents[self._time],
             math.prod(map(table.extents.__getitem__, self._states)),
         )
-        self._length = math.isqrt(steps)
+        self._length = math.isqrt(steps // 2)
         chunks = ceil_div(steps, self._length)
         self._extents = table.extents | {_CHUNK: chunks, _SOURCE: self._count + 1, _OFFSET: self._length + 1}
 

@@ -102,6 +102,13 @@ def test_the_gallery_compiles(name, schedule):
     assert ".local" not in ptx_of(sweep_launch(name, operands, schedule), HOPPER)
 
 
+def test_only_an_entrys_own_operands_are_prefetched():
+    text = "a[b,0,j] := E[b,0,j];  a[b,t,j] := a[b,t-1,j] * E[b,t,j] + F[t,j]"
+    program = sg.compile(text, device=card(HOPPER), schedule=Team(32))
+    source = program.source(E=shaped(256, 512, 32), F=shaped(512, 32))
+    assert ("prefetch(E_ptr" in source, "prefetch(F_ptr" in source) == (True, False)
+
+
 def test_a_matrix_that_the_batch_shares_is_tiled():
     launch = sweep_launch("forward_batched", chains(128, 128, 512))
     assert launch.schedule.entries > 1
