@@ -12,7 +12,7 @@ from semigemm.planning.order import order_of_factors
 _BATCHES = (4096, 256, 16)  # few sizes, so that batches share their programs; each can be halved down to 1
 _LARGEST_BATCH = 1 << 22  # elements in the largest step of a batch
 _LEAST_SAVING = 1 << 16  # terms that summing a table beforehand must save
-_WIDE = 1 << 14  # terms of one element, from which a choice among them is made in stages
+_WIDE = 1 << 10  # terms of one element, from which a choice among them is made in stages
 _LEAST_STAGE = 16  # how many times smaller than the largest operand a stage's table must be
 
 
