@@ -59,7 +59,7 @@ def _plan_product(nest: Nest, step: Step, settings: Settings) -> Plan:
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     faster = bit_packed(nest, sides)
     if settings.surveys(nest.work) and not faster:
-        faster = shifted_exponentials(nest, sides, settings.check)
+        faster = shifted_exponentials(nest, sides, settings.check, settings.on_host)
         if not faster and not nest.shared:
             faster = [
                 Offer(

@@ -65,9 +65,8 @@ def unchecked(seen, text, semiring=None, **operands):
     seen.waits, seen.open = 0, set()
     options = {"semiring": semiring, "schedule": paths_cuda.PATHS["tiled"], "device": simulated()}
     result = sg.compile(text, **options, check=False)(**operands)
-    assert not seen.waits
-    (branch,) = seen.open
-    return result, branch == 0
+    assert seen.open and not seen.waits
+    return result, seen.open == {0}
 
 
 def test_the_checked_call_waits(seen):

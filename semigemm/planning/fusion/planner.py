@@ -12,7 +12,7 @@ from semigemm.planning.fusion.lowering import lower_fused
 from semigemm.planning.lowering import lower
 from semigemm.planning.nest import Nest, temporaries
 from semigemm.planning.plan import Action, Offer, Plan, Settings
-from semigemm.planning.shifted import shifted_exponentials
+from semigemm.planning.shifted import is_log_product
 from semigemm.planning.sides import split
 from semigemm.problem.problem import Problem
 from semigemm.problem.sparse import holds_starts
@@ -90,7 +90,7 @@ def _has_faster_form(nest: Nest, surveys: bool) -> bool:
     sides = split((nest.valid, *nest.term), nest.free, nest.extents)
     if min(nest.volume(sides.rows), nest.volume(sides.columns)) < _LEAST_REUSE:
         return False
-    return bool(bit_packed(nest, sides) or (surveys and shifted_exponentials(nest, sides, check=True)))
+    return bool(bit_packed(nest, sides) or (surveys and is_log_product(nest, sides)))
 
 
 def _reads(action: Action, inner: Inner) -> bool:
