@@ -5,16 +5,15 @@ from typing import Any
 
 from cuda.bindings import nvjitlink
 from llvmlite import ir
-from numba.cuda import types
-from numba.cuda.compiler import compile_cuda, kernel_fixup
+from numba.cuda.compiler import kernel_fixup
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.descriptor import cuda_target
 
 from semigemm.cuda.primitives.lowering import I32, current
 from semigemm.cuda.primitives.memory import Words
+from semigemm.cuda.primitives.pipeline import lowered
 
-_OPTIONS = {"opt": 3}
 _TYPING = cuda_target.typing_context
 _resolve_afresh = _TYPING.resolve_function_type
 _resolve_once = lru_cache(maxsize=4096)(lambda function, args: _resolve_afresh(function, args, {}))
@@ -36,10 +35,9 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
     module: dict[str, Any] = {"__name__": "semigemm_kernel"}
     exec(compile(source, "<semigemm kernel>", "exec"), module)
     current.capability, current.loops = capability, {}
-    arguments = (Words(module["WORDS"]),)
     _TYPING.resolve_function_type = _resolve  # for this compile alone, since the user's kernels share it
     try:
-        compiled = compile_cuda(module["kernel"], types.void, arguments, nvvm_options=_OPTIONS, cc=capability)
+        compiled = lowered(module["kernel"], Words(module["WORDS"]), capability)
     finally:
         del _TYPING.resolve_function_type
     kernel = compiled.library.get_function(compiled.fndesc.llvm_func_name)
