@@ -48,7 +48,7 @@ def _first_calls(n: int) -> list[float]:
 
 def first_call(n: int, later: bool) -> Figure:
     note = "max-plus, after import and CUDA start-up"
-    return Figure(_first_calls(n)[later], "s", at_most=0.3 if later else 4, note=note)
+    return Figure(_first_calls(n)[later], "s", at_most=0.3 if later else 3, note=note)
 
 
 ROWS = {

@@ -9,7 +9,7 @@ import torch
 
 import semigemm as sg
 from benchmarks import gpu_peers as peers
-from benchmarks.gpu_common import PRODUCT, N, Tensor, checker, close, normal, sample, uniform
+from benchmarks.gpu_common import FLIPS, PRODUCT, N, Tensor, checker, close, normal, sample, uniform
 from benchmarks.harness import Case, Figure, Peer, Target
 
 Maker = Callable[..., Tensor]
@@ -33,7 +33,7 @@ def max_plus() -> Case:
         "JAX": peers.jax_jit("max_plus", a, b),
         "naive Numba": peers.naive_numba(a, b),
     }
-    return replace(case("max_plus", a, b, Target(26)), peers=others)
+    return replace(case("max_plus", a, b, Target(32.5)), peers=others)
 
 
 def never_settling() -> Case:
@@ -61,7 +61,7 @@ def with_arg() -> Case:
 
     call = partial(sg.argcontract, PRODUCT, A=a, B=b, semiring="max_plus")
     others = {"torch.compile": peers.torch_compile("max_plus", a, b, arg=True)}
-    return Case(call, check, 2 * N**3, peers=others, targets=[Target(19)])
+    return Case(call, check, 2 * N**3, peers=others, targets=[Target(26)])
 
 
 def log_normal() -> Case:
@@ -77,8 +77,10 @@ def l1_distance() -> Case:
     return Case(call, checker("L1", a, b), 2 * N**3, peers=others, targets=[Target(24)])
 
 
-def plus_times(dtype: torch.dtype, share: float, output: torch.dtype | None = None) -> Case:
-    a, b = normal(N, N, dtype=dtype), normal(N, N, dtype=dtype)
+def plus_times(
+    dtype: torch.dtype, share: float, output: torch.dtype | None = None, flips: str = "NN"
+) -> Case:
+    a, b = (normal(N, N, dtype=dtype).T if flip == "T" else normal(N, N, dtype=dtype) for flip in flips)
     plain = case("plus_times", a, b, Target(share, of="cuBLAS"))
     return replace(plain, call=partial(plain.call, dtype=output), peers={"cuBLAS": lambda: a @ b})
 
@@ -87,7 +89,7 @@ def fused_finaliser() -> Case:
     a, b, bias = normal(N, N, dtype=torch.float16) / 90, normal(N, N, dtype=torch.float16), normal(N).half()
     call, rows = partial(sg.contract, PRODUCT + " |> tanh(_ + c[j])", A=a, B=b, c=bias), sample(N)
     expected = torch.tanh(a[rows].double() @ b.double() + bias)
-    others, targets = {"cuBLAS": lambda: torch.addmm(bias, a, b).tanh_()}, [Target(0.5, of="cuBLAS")]
+    others, targets = {"cuBLAS": lambda: torch.addmm(bias, a, b).tanh_()}, [Target(0.9, of="cuBLAS")]
     return Case(call, lambda c: close(c[rows], expected, 4e-3), 2 * N**3, peers=others, targets=targets)
 
 
@@ -135,17 +137,18 @@ ROWS = {
     "min-plus f64": square("min_plus", _DOUBLES, 9),
     "max-plus f32 with arg": with_arg,
     "log f32, normal data": log_normal,
-    "log f32, any data": square("log", partial(uniform, low=-500, high=500), 4.5),
+    "log f32, any data": square("log", partial(uniform, low=-500, high=500), 10),
     "boolean": square("boolean", lambda *shape: uniform(*shape) < 0.01, 300),
     "L1 distance f32": l1_distance,
-    "plus-times f32": partial(plus_times, torch.float32, 0.92),
-    "plus-times f16": partial(plus_times, torch.float16, 0.5),
-    "plus-times bf16": partial(plus_times, torch.bfloat16, 0.5),
-    "plus-times f16 into f32": partial(plus_times, torch.float16, 0.5, torch.float32),
+    "plus-times f32": partial(plus_times, torch.float32, 0.95),
+    **{f"plus-times f32, {flips}": partial(plus_times, torch.float32, 0.95, flips=flips) for flips in FLIPS},
+    "plus-times f16": partial(plus_times, torch.float16, 0.9),
+    "plus-times bf16": partial(plus_times, torch.bfloat16, 0.9),
+    "plus-times f16 into f32": partial(plus_times, torch.float16, 0.9, torch.float32),
     "plus-times f16, then tanh": fused_finaliser,
     "plus-times f64": partial(plus_times, torch.float64, 0.5),
     "max-plus f32, n = 8191": partial(against_aligned, 8191, 0.85),
-    **{f"max-plus f32, {flips}": partial(against_aligned, N, 0.85, flips) for flips in ("NT", "TN", "TT")},
+    **{f"max-plus f32, {flips}": partial(against_aligned, N, 0.85, flips) for flips in FLIPS},
     "max-plus f32, n = 16384": partial(against_aligned, 16384, 0.85),
     "max-plus f32, n = 1024": partial(against_aligned, 1024, 0.6),
     "device memory beyond the operands": extra_memory,

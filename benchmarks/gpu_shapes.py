@@ -54,15 +54,6 @@ def network_step() -> Case:
     return Case(call, check, 4 * state.numel(), 2 * state.nbytes, {"copy": copy_peer()})
 
 
-def stencil(width: int) -> Case:
-    image, window = normal(4096 + width - 1, 4096 + width - 1), normal(width, width)
-    shifts = [(a, b) for a in range(width) for b in range(width)]
-    expected = torch.stack([image[a : a + 64, b : b + 4096] + window[a, b] for a, b in shifts]).amax(0)
-    call = partial(sg.contract, "D[i,j] := X[i+a, j+b] * W[a,b]", X=image, W=window, semiring="max_plus")
-    check = lambda result: torch.equal(result[:64], expected)  # noqa: E731
-    return Case(call, check, 2 * 4096**2 * width**2, 2 * image.nbytes, {"copy": copy_peer()})
-
-
 _LAST = {10: None, 27: 0.7, 64: 0.8, 125: 0.8}
 ROWS = {
     **{f"eik,kje->ije f64, m = {m}": partial(batches, "eik,kje->ije", m, s) for m, s in _LAST.items()},
@@ -80,6 +71,4 @@ ROWS = {
     "elementwise product": partial(summed, "i,i->i", None, i=2**27),
     "permuted axes": partial(summed, "ijk->kji", None, i=512, j=512, k=512),
     "2 × 2 on 26 axes": network_step,
-    "3 × 3 max-plus stencil": partial(stencil, 3),
-    "15 × 15 max-plus stencil": partial(stencil, 15),
 }

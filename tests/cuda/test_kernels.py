@@ -85,6 +85,24 @@ def test_every_term_can_win(where, path):
     check(where, PATHS[path], a, numbers(2, (27, 3), high=-1), "max", "add", arg=True)
 
 
+@pytest.mark.parametrize(
+    ("orders", "k", "schedule"),
+    [
+        ("CC", 44, Tiled((8, 16, 16), (2, 4), lookahead=False)),
+        ("CF", 60, Tiled((16, 8, 16), (4, 2), unroll=8, splits=2)),
+        ("FC", 39, Tiled((8, 8, 8), (1, 4), unroll=4, lookahead=False)),
+        ("CF", 23, Tiled((8, 8, 4), (2, 2), unroll=1)),
+    ],
+)
+def test_woven_tiles_and_searched_chunks(where, orders, k, schedule):
+    """Every term wins somewhere, and ties with one that is 3 later."""
+    a = np.array(9 * (np.eye(k) + np.eye(k, k=3)) + 1, "float32", order=orders[0])
+    b = numbers(2, (k, 8), low=0, high=1, order=orders[1])
+    kernel, _ = check(where, schedule, a, b, "max", "add", arg=True)
+    assert kernel.fold.searched and all(side.woven for side in kernel.sides)
+    check(where, schedule, -a[-8:], -b, "min", "add", arg=True)
+
+
 @pytest.mark.parametrize("tile", [(1, 1), (4, 1)])
 def test_permuted_axes(where, tile):
     arrays = [numbers(1, (64, 3, 9)), numbers(2, ()), np.zeros((9, 3, 64), "float32")]

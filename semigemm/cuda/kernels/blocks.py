@@ -15,8 +15,8 @@ from semigemm.scalar.operations import is_costly
 
 VECTOR = 16  # bytes in the widest load or store
 _BAND = 8  # rows of tiles that run together, so that they share their operands in the L2 cache
-Refinement = Callable[[Module, dict[Expr, str]], dict[Expr, str]]
-"""Given the source of the state of output `m, n`, writes whatever improves on it and gives that."""
+Refinement = Callable[[Module, dict[Expr, str]], None]
+"""Given the source of state `i, j`, writes what improves the states of row `i`, the output's row `m`."""
 
 
 def oriented(step: Step) -> Step:
@@ -119,16 +119,17 @@ class Epilogue:
         with out.block("for i in loop(THREAD_M, 1):") if rolled else out.unrolled("i", "THREAD_M"):
             out(f"m = {self.row.format(i='i')}")
             with out.block("if m < M:"):
+                if self.refine:
+                    self.refine(out, state)
                 self._start_row(out, forms)
                 with out.unrolled("j", "THREAD_N"):
                     out.takes("N")
                     out(f"n = minimum({self.column.format(j='j')}, N - 1)")
-                    refined = self.refine(out, state) if self.refine else state
                     for form in forms:
                         along = f"f{form}_columns[j]" if self.table else f"n * {out.stride(form, 'N')}"
                         out(f"f{form} = f{form}_row + {along}")
                     names = [f"{kind}{store.buffer}[j]" for store in stores for kind in ("offsets", "values")]
-                    out.assign(names, roots, refined)
+                    out.assign(names, roots, state)
                 self._flush(out, stores, width)
 
     def _start_row(self, out: Module, forms: Sequence[int]) -> None:

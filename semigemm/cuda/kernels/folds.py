@@ -7,7 +7,8 @@
   terms once its states are negative.
 - `compare`: with no NaN, a float64 extremum is one comparison.
 - `paired`: two int16 share a register and a fused add and extremum.
-- Arg notes only the `chunk` of terms in which a state last changed, and the epilogue searches it again.
+- Arg notes only the `chunk` of terms in which a state last changed, and the epilogue searches it again: see
+  `winners`.
 """
 
 from dataclasses import dataclass
@@ -16,14 +17,13 @@ from typing import Literal
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.axes import is_flat
 from semigemm.cuda.kernels.module import Module, cells
-from semigemm.planning.step import KernelSpec, Signs, Step, forms_in
-from semigemm.scalar.build import TRUE, apply, substitute
+from semigemm.planning.step import KernelSpec, Signs, Step
+from semigemm.scalar.build import TRUE, apply
 from semigemm.scalar.dtypes import is_float
 from semigemm.scalar.expr import Expr, walk
 from semigemm.scalar.operations import is_costly
 
 Kind = Literal["plain", "ordered", "settling", "compare", "paired"]
-CHUNK = 4
 NAN_TRIAL = {"SIGNED_NAN": 0xFFC00001, "ZERO": 0, "PLUS_INFINITY": 0x7F800000, "MINUS_INFINITY": 0xFF800000}
 """The bits of the float32 numbers that `Fold.try_nans` reads."""
 _ORDERED = {  # the terms that an integer extremum ranks as this float one does
@@ -89,11 +89,16 @@ class Fold:
 
     spec: KernelSpec
     kind: Kind = "plain"
-    searched: bool = False
+    searched: bool = False  # whether arg leaves its positions to `winners`
 
     @property
     def terms(self) -> int:
-        return CHUNK if self.searched else 2 if self.kind in ("ordered", "settling") else 1
+        """The terms that the innermost statement takes."""
+        return 2 if self.is_three_way else 1
+
+    @property
+    def is_three_way(self) -> bool:
+        return self.kind in ("ordered", "settling")
 
     @property
     def negates(self) -> bool:
@@ -115,39 +120,38 @@ class Fold:
         known = state | self._operands(0) | {position: f"{position.dtype}({k})"}
         out.assign(list(state.values()), spec.update, known)
 
-    def several(self, out: Module, k: str) -> None:
-        """`terms` terms, from the `k`-th. With `settling`, the variable `settled` says which way."""
-        if self.terms == 1 and self.kind != "compare":
-            self.one(out, k)
-            return
-        extremum = str(extremum_of(self.spec))
-        rows = range(self.terms)
-        out("best = s0[i, j]")
+    def several(self, out: Module, k: str, shape: tuple[str, str]) -> None:
+        """`terms` terms, from the `k`-th, into every state. With `settling`, `settled` says which way."""
         if self.kind == "settling":
-            with out.block("if settled:"):
-                self._three_way(out, "max3_signed", self._negated() if self.negates else self.spec.term, rows)
-            with out.block("else:"):
-                self._two_way(out, extremum, rows)
-        elif self.kind == "ordered":
-            self._three_way(out, _ORDERED[extremum][1], self.spec.term, rows)
-        else:
-            self._two_way(out, extremum, rows)
-        if self.spec.accumulator.ranked:
-            out(f"s1[i, j] = where(best != s0[i, j], {self.spec.accumulator.position.dtype}({k}), s1[i, j])")
-        out("s0[i, j] = best")
+            with out.block("if settled:"), out.each_cell(*shape):
+                self._three_way(out, "max3_signed", self._negated() if self.negates else self.spec.term)
+            with out.block("else:"), out.each_cell(*shape):
+                self._two_way(out, k)
+            return
+        with out.each_cell(*shape):
+            if self.kind == "ordered":
+                self._three_way(out, _ORDERED[str(extremum_of(self.spec))][1], self.spec.term)
+            elif self.kind == "compare" or self.searched:
+                self._two_way(out, k)
+            else:
+                self.one(out, k)
 
-    def _two_way(self, out: Module, extremum: str, rows: range) -> None:
-        for row in rows:
+    def _two_way(self, out: Module, k: str) -> None:
+        extremum = extremum_of(self.spec)
+        out("best = s0[i, j]")
+        for row in range(self.terms):
             out.assign(["term"], self.spec.term, self._operands(row))
             if self.kind == "compare":
                 out(f"best = where(term {'>' if extremum == 'max' else '<'} best, term, best)")
             else:
                 out(f"best = {extremum}imum(best, term)")
+        if self.spec.accumulator.ranked and not self.searched:
+            out(f"s1[i, j] = where(best != s0[i, j], {self.spec.accumulator.position.dtype}({k}), s1[i, j])")
+        out("s0[i, j] = best")
 
-    def _three_way(self, out: Module, instruction: str, term: tuple[Expr, ...], rows: range) -> None:
-        for pair in zip(rows[::2], rows[1::2], strict=True):
-            first, second = (out.values(term, self._operands(row))[0] for row in pair)
-            out(f"best = {instruction}(best, {first}, {second})")
+    def _three_way(self, out: Module, instruction: str, term: tuple[Expr, ...]) -> None:
+        first, second = (out.values(term, self._operands(row))[0] for row in range(2))
+        out(f"s0[i, j] = {instruction}(s0[i, j], {first}, {second})")
 
     def _negated(self) -> tuple[Expr, ...]:
         """The term's negative, but for the sign of a zero, in the same one instruction."""
@@ -174,21 +178,3 @@ class Fold:
 
     def _operands(self, row: int) -> dict[Expr, str]:
         return cells(self.spec.a, f"{row}, i") | cells(self.spec.b, f"{row}, j")
-
-    def search(self, out: Module, state: dict[Expr, str]) -> dict[Expr, str]:
-        """Finds the winner of output `m, n` within its chunk."""
-        spec = self.spec
-        (value, index), k = spec.accumulator.state, spec.accumulator.position
-        out.define("terms that arg notes as one", CHUNK=CHUNK)
-        out("# The state has only the start of the winner's chunk, so fold that chunk again.")
-        out.assign(["leader", "winner"], spec.accumulator.init)
-        with out.unrolled("u", "CHUNK"):
-            out(f"candidate = minimum(maximum({state[index]}, 0) + u, K - 1)")
-            for values, index_name in ((spec.left, "m"), (spec.right, "n")):
-                for form in forms_in(values):
-                    along = f"{index_name} * {out.stride(form, index_name.upper())}"
-                    out(f"f{form} = f{form}_batch + {along} + candidate * {out.stride(form, 'K')}")
-            sides = dict(zip([*spec.a, *spec.b], [*spec.left, *spec.right], strict=True))
-            known = {value: "leader", index: "winner", k: f"{k.dtype}(candidate)"}
-            out.assign(["leader", "winner"], substitute(spec.update, sides), known)
-        return {value: state[value], index: f"where({state[index]} < 0, {state[index]}, winner)"}
