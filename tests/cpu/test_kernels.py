@@ -226,3 +226,11 @@ def test_blas_takes_plain_products_that_it_can_read_in_place(dtype):
 def test_an_impossible_schedule_is_refused_with_its_limit(schedule, message):
     with pytest.raises(sg.DeviceError, match=message):
         sg.matmul(np.ones((9, 9)), np.ones((9, 9)), semiring="max_plus", schedule=schedule())
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_gathered_rows_are_loaded_in_whole_vectors(processor):
+    x, p = whole_numbers(0, 40, 901, low=0, dtype=np.uint8), whole_numbers(1, 60, low=0, high=39, dtype=int)
+    program = sg.compile("y[i,j] := x[p[i],j]", device=CpuBackend(processor), check=False)
+    assert_same(program(x=x, p=p), x[p])
+    assert program.explain(x=x, p=p).steps[-1].launch.schedule.lanes >= processor.vector_bytes
