@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import semigemm as sg
-from semigemm.cuda import Batched, Generic, Mma, Tiled
+from semigemm.cuda import Batched, Generic, Mma, Tiled, Wgmma
 from semigemm.cuda.backend import CudaBackend
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.module import compiled_source
@@ -71,7 +71,11 @@ MATRIX_VECTOR = product("ik,k->i", [shaped((8192, 8192)), shaped((8192,)), shape
 )
 def test_each_family_compiles_or_gives_way(capability, step, family):
     launch = card(capability).prepare(step, Preferences())
-    assert type(launch.schedule) is (Tiled if family is Mma and capability < (8, 0) else family)
+    if family is Mma and capability < (8, 0):
+        family = Tiled
+    elif capability == HOPPER and "bfloat16" in step.spec.buffers:
+        family = Wgmma
+    assert type(launch.schedule) is family
     ptx = compiled(launch, capability)
     assert ".target sm_{}{}".format(*capability) in ptx
     assert ".local" not in ptx, "registers or the kernel's argument went to local memory"
