@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 import semigemm as sg
 from semigemm.cuda.backend import CudaBackend
+from semigemm.planning.fusion.fused import Fused
 from tests.cuda.test_compile import CARDS, HOPPER, compiled
 from tests.devices import assert_same, whole_numbers
 from tests.nested import CASES, DOTS, SQUARES, fused_steps, squares
@@ -43,6 +44,14 @@ def test_square_and_lopsided_shapes_are_fused_in_little_memory(sizes, where):
 
 def test_a_deep_product_is_left_to_blocks(where):
     assert not fused_steps(DOTS + "(max) m[i] := S[i,j]", points(20_000, 20_000, 4096, "f2"), **where)
+
+
+@pytest.mark.parametrize("depth", [64, 256])
+def test_the_gradient_of_distances_is_fused_at_any_depth(depth):
+    """In blocks, its sum over `P[i,j] * (X[i,k] - Y[j,k])` would be no tiled product."""
+    program = sg.compile(SQUARES + "y[i] := exp(-D[i,j])", device=card())
+    steps = program.explain("X", **points(10**5, 10**5, depth)).steps
+    assert [each.step.layout.sizes[2] for each in steps if isinstance(each.step, Fused)] == [1, depth]
 
 
 def test_deep_rows_against_a_few_columns_are_not_packed_on_a_cpu():

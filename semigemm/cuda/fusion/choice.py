@@ -34,6 +34,7 @@ _STAGING = 8  # instructions that take one element to shared memory
 _DIVIDING = 4  # instructions of a quotient by a reciprocal
 _WAIT = 400  # instructions' worth of waiting for a tile, which other blocks on the multiprocessor fill
 _NARROWEST = 32  # rows or columns of a tile of the kernels that would make the blocks
+_UNTILED = 64  # instructions' worth of loading, for a term that reads all three pairs of its indices
 _TENSOR_TERMS = 12  # that tensor cores take in the time of one instruction, with their fragments' loads
 
 # The thread tile and the lanes, from large blocks to those for few rows or for few columns.
@@ -71,6 +72,8 @@ def cycles_in_blocks(step: Fused, device: Device) -> float:
     outer = selecting if spec.ranking else channels * _operations(spec.update, device)
     if half_product_dtype(spec) and device.capability >= (8, 0):
         outer /= 2 * _TENSOR_TERMS
+    if spec.own and spec.right:  # which is no product of two sides, so it would get the generic kernel
+        outer += channels * _UNTILED
     each = _operations(spec.left, device) + outer
     for number, (product, depth) in enumerate(zip(spec.products, step.depths, strict=True)):
         terms = depth.extent * _operations(product.update, device)
