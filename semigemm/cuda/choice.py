@@ -15,7 +15,7 @@ from semigemm.cuda.kernels.limits import REGISTERS_PER_THREAD, RESERVED_SHARED, 
 from semigemm.cuda.kernels.module import registers_of
 from semigemm.cuda.schedules import WARP, Batched, Mma, Schedule, Tiled
 from semigemm.cuda.windows import choice as windows
-from semigemm.planning.step import Step
+from semigemm.planning.step import KernelSpec, Step
 from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import loads_in, valued_loads
@@ -99,9 +99,20 @@ def _tiled(step: Step, device: Device) -> Iterator[Estimate]:
             continue
         with suppress(Unfit):
             schedule = Tiled(block, tile, shortcuts=shortcuts, lookahead=not costs.is_fused(spec))
+            if (
+                _is_plain_product(spec) and prod(tile) >= 64
+            ):  # which is then as fast with either side transposed
+                schedule = Tiled((*block[:2], 16), tile)
             yield from _tiled_splits(step, schedule, device)
             if step.shared:
                 return
+
+
+def _is_plain_product(spec: KernelSpec) -> bool:
+    """Whether it sums products of two float32 arrays."""
+    return spec.is_sum_of_products and all(
+        side.op == "load" and side.dtype == "float32" for side in spec.operands
+    )
 
 
 def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estimate]:
@@ -122,10 +133,11 @@ def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estim
     if registers > REGISTERS_PER_THREAD or (outputs > 32 and (fold.searched or per_term > 4)):
         raise Unfit("its registers would spill")
 
+    length = outputs * (1 if _is_plain_product(step.spec) else max(per_term, 2))  # of the loop, for a term
     schedule = replace(
         schedule,
         resident=costs.residents(schedule.threads, registers, grid.shared, device),
-        unroll=min(16, power_below(int(_LONGEST_LOOP / (outputs * max(per_term, 2))))),
+        unroll=min(16, power_below(int(_LONGEST_LOOP / length))),
         lookahead=schedule.lookahead and not fold.searched,
     )
     turn = outputs * per_term + 0.8 * fragments + (staging + 20) / block[2]
