@@ -19,6 +19,7 @@ from numba.core.typed_passes import IRLegalization, NativeLowering, NopythonType
 
 from semigemm.cpu.primitives.values import INT64
 from semigemm.cpu.processor import Processor
+from semigemm.runtime.overloads import resolved_once
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def optimised(source: str, processor: Processor) -> llvm.ModuleRef:
     """The module in LLVM IR, with a C function `void name(call, setup)` for each kernel."""
     namespace: dict[str, Any] = {"__name__": "generated"}
     exec(compile(source, "<semigemm kernel>", "exec"), namespace)
-    with global_compiler_lock:
+    with global_compiler_lock, resolved_once(cpu_target.typing_context):
         entries = [entry for entry in namespace.values() if isinstance(entry, kernel)]
         texts = [str(_lowered(entry.function, processor)) for entry in entries]
     module, *others = map(llvm.parse_assembly, texts)
