@@ -1,6 +1,5 @@
 """Compiles a generated module with Numba, for any architecture, with or without a GPU."""
 
-from functools import lru_cache
 from typing import Any
 
 from cuda.bindings import nvjitlink
@@ -13,15 +12,7 @@ from numba.cuda.descriptor import cuda_target
 from semigemm.cuda.primitives.lowering import I32, current
 from semigemm.cuda.primitives.memory import Words
 from semigemm.cuda.primitives.pipeline import lowered
-
-_TYPING = cuda_target.typing_context
-_resolve_afresh = _TYPING.resolve_function_type
-_resolve_once = lru_cache(maxsize=4096)(lambda function, args: _resolve_afresh(function, args, {}))
-
-
-def _resolve(function: Any, args: Any, keywords: Any) -> Any:
-    """A call's signature. Numba would search its overloads again for each use, in each round of inference."""
-    return _resolve_afresh(function, args, keywords) if keywords else _resolve_once(function, tuple(args))
+from semigemm.runtime.overloads import resolved_once
 
 
 class _UntypedByValue(ir.ArgumentAttributes):
@@ -35,11 +26,8 @@ def to_ptx(source: str, capability: tuple[int, int]) -> str:
     module: dict[str, Any] = {"__name__": "semigemm_kernel"}
     exec(compile(source, "<semigemm kernel>", "exec"), module)
     current.capability, current.loops = capability, {}
-    _TYPING.resolve_function_type = _resolve  # for this compile alone, since the user's kernels share it
-    try:
+    with resolved_once(cuda_target.typing_context):
         compiled = lowered(module["kernel"], Words(module["WORDS"]), capability)
-    finally:
-        del _TYPING.resolve_function_type
     kernel = compiled.library.get_function(compiled.fndesc.llvm_func_name)
     kernel_fixup(kernel, debug=False)
     kernel.args[0].attributes = (_UntypedByValue if capability < (10, 0) else ir.ArgumentAttributes)(
