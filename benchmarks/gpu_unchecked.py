@@ -35,7 +35,7 @@ def log_gradients() -> Case:
 
 integers = partial(uniform, low=-1000, high=1000, dtype=torch.int32)
 
-ROWS = {
+JOBS = {
     "max-plus f32": partial(product, "max_plus", normal),
     "max-plus f32 of one sign": partial(product, "max_plus", partial(uniform, low=-9, high=0)),
     "max-plus i32": partial(product, "max_plus", integers),
@@ -45,3 +45,4 @@ ROWS = {
     "log f32, n = 1024": partial(product, "log", normal, 1024),
     "max-plus i32, n = 1024": partial(product, "max_plus", integers, 1024),
 }
+ROWS = {f"unchecked {name}": build for name, build in JOBS.items()}
