@@ -67,6 +67,8 @@ GUARD = 16
 def cases(device, paths, quick, *marks):
     for path in paths.PATHS:
         always = ALWAYS_ON_TENSOR_CORES if path.startswith("mma") else ALWAYS
+        if path.endswith("split") and device != "cuda":  # arg checks the values too
+            always = [row for row in always if row != ("max_plus", "float32", "=")]
         chosen = [*always, *random.Random(path).sample(ROWS, quick)]
         for row in ROWS:
             extra = [] if row in chosen else [pytest.mark.full]

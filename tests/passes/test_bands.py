@@ -34,7 +34,7 @@ def times_made(explanation):
     return explanation.passes["blocks"].count("with `S'#")
 
 
-@pytest.mark.parametrize("manner", ["in place", "streamed", "executor"])
+@pytest.mark.parametrize("manner", ["in place", "streamed", pytest.param("executor", marks=pytest.mark.full)])
 @pytest.mark.parametrize("readers", READERS)
 def test_readers_share_what_they_can_under_any_cut(monkeypatch, readers, manner):
     without_fusion(monkeypatch)

@@ -107,7 +107,7 @@ def generated(name, seed):
     return Call(f"{name} {seed}", longest=5 if name == "simulator" else 40)
 
 
-QUICK = {"cpu": 5, "simulator": 40, "cuda": 10}
+QUICK = {"cpu": 5, "simulator": 34, "cuda": 10}
 
 
 @pytest.mark.parametrize(
