@@ -133,11 +133,11 @@ def _tiled_splits(step: Step, schedule: Tiled, device: Device) -> Iterator[Estim
     if registers > REGISTERS_PER_THREAD or (outputs > 32 and (fold.searched or per_term > 4)):
         raise Unfit("its registers would spill")
 
-    length = outputs * (1 if _is_plain_product(step.spec) else max(per_term, 2))  # of the loop, for a term
+    each_term = outputs * (1 if _is_plain_product(step.spec) else max(per_term, 2))  # instructions
     schedule = replace(
         schedule,
         resident=costs.residents(schedule.threads, registers, grid.shared, device),
-        unroll=min(16, power_below(int(_LONGEST_LOOP / length))),
+        unroll=min(16, power_below(int(_LONGEST_LOOP / each_term))),
         lookahead=schedule.lookahead and not fold.searched,
     )
     turn = outputs * per_term + 0.8 * fragments + (staging + 20) / block[2]
