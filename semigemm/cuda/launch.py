@@ -1,11 +1,10 @@
 """A step with its schedule: one kernel, or two if K is split."""
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import c_float
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
 from math import prod
 from typing import Any, Protocol, cast
 
@@ -16,6 +15,7 @@ from semigemm.cuda.device import Device
 from semigemm.cuda.fusion import kernel as fused
 from semigemm.cuda.hopper import nested_grid, product
 from semigemm.cuda.kernels import batched, blocks, generic_grid, mma, split, tiled
+from semigemm.cuda.kernels.axes import aligned_starts
 from semigemm.cuda.kernels.limits import require_room
 from semigemm.cuda.kernels.module import (
     MAP_WORDS,
@@ -41,7 +41,6 @@ from semigemm.cuda.windows import grid as windowed
 from semigemm.errors import DeviceError
 from semigemm.planning.step import Step
 from semigemm.runtime.backend import Frame
-from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 
 FAMILIES: dict[type, tuple[Callable[[Step], Step], Callable[..., Grid]]] = {
@@ -125,8 +124,8 @@ class Launch:
         self.kernel = self._kernel(aligned=True)
 
         partials = self._step.spec.buffers[len(step.buffers) :]
-        sizes = (16 * ceil_div(outputs * splits * itemsize(dtype), 16) * (splits > 1) for dtype in partials)
-        *self._partials, self._partial_bytes = accumulate(sizes, initial=0)
+        sizes = (outputs * splits * itemsize(dtype) if splits > 1 else 0 for dtype in partials)
+        *self._partials, self._partial_bytes = aligned_starts(sizes)
         self.scratch = self._partial_bytes
         self.merger = self._merger(splits) if self.scratch else None
         parameters = "".join(PACKED[dtype] for dtype in step.spec.parameters)
@@ -181,6 +180,20 @@ class Launch:
         names, title = Names.shown(self._step), self._step.title
         kernels = [(self.kernel, str(self.schedule)), (self.merger, "merges the splits of K")]
         return [written(k.grid.variant, names, f"{title}\n{role}".strip()).text for k, role in kernels if k]
+
+
+def head_packer(
+    buffers: Sequence[str], parameters: Sequence[int | float | str], dtypes: Sequence[str]
+) -> Callable[[Frame], bytes]:
+    """What makes a kernel's first words: its buffers' addresses, and then its parameters."""
+    pack = struct.Struct(f"<{len(buffers)}q" + "".join(PACKED[dtype] for dtype in dtypes)).pack
+    typed = list(zip(parameters, dtypes, strict=True))
+
+    def head(frame: Frame) -> bytes:
+        values = (parameter_value(parameter, dtype, frame) for parameter, dtype in typed)
+        return pack(*map(frame.addresses.__getitem__, buffers), *values)
+
+    return head
 
 
 def packed_words(words: list[int]) -> bytes:

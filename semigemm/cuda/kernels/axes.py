@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from semigemm.cuda.kernels.module import Alignment, Module, Words
 from semigemm.planning.step import Axis, Layout, Step
@@ -21,6 +22,11 @@ def log2(power: int) -> int:
 def power_below(number: int) -> int:
     """The greatest power of two that does not exceed the number, and at least 1."""
     return 1 << log2(max(number, 1))
+
+
+def aligned_starts(sizes: Iterable[int]) -> list[int]:
+    """Where areas of so many bytes start, one after another at multiples of 16, and then their end."""
+    return list(accumulate((16 * ceil_div(size, 16) for size in sizes), initial=0))
 
 
 def reciprocal(divisor: int) -> list[int]:

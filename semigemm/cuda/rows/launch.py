@@ -1,14 +1,13 @@
 """`Rows` with their schedule: a kernel for the pieces of long rows, and then one for all the rows."""
 
-import struct
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
 
 from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.axes import aligned_starts
 from semigemm.cuda.kernels.module import Geometry
-from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.launch import Runner, head_packer, packed_words
 from semigemm.cuda.rows.kernel import Teams, source_of
 from semigemm.cuda.schedules import WARP
 from semigemm.planning.rows.rows import Rows
@@ -54,19 +53,12 @@ class RowsLaunch:
         # Each kernel's teams, whether it is that of the pieces, and its tasks.
         self.rounds = [(teams, False, rows.layers * rows.rows * tiles)]
         if pieces:
-            self.rounds.insert(
-                0,
-                (
-                    replace(teams, along=min(_PIECE_LANES, WARP // teams.across), long=0),
-                    True,
-                    rows.layers * pieces * tiles,
-                ),
-            )
+            for_pieces = replace(teams, along=min(_PIECE_LANES, WARP // teams.across), long=0)
+            self.rounds.insert(0, (for_pieces, True, rows.layers * pieces * tiles))
         sums = rows.layers * pieces * rows.columns
-        sizes = (16 * ceil_div(sums * itemsize(dtype), 16) for dtype in rows.spec.accumulator.dtypes)
-        *self._offsets, self.scratch = accumulate(sizes, initial=0)
-        parameters = "".join(PACKED[dtype] for dtype in rows.spec.parameters)
-        self._pack = struct.Struct(f"<{len(rows.buffers)}q{parameters}").pack
+        sizes = (sums * itemsize(dtype) for dtype in rows.spec.accumulator.dtypes)
+        *self._offsets, self.scratch = aligned_starts(sizes)
+        self._head = head_packer(rows.buffers, rows.parameters, rows.spec.parameters)
 
     @cached_property
     def _ready(self) -> list[tuple[Callable[[bytes, int], None], list[str], int]]:
@@ -79,13 +71,9 @@ class RowsLaunch:
         return ready
 
     def __call__(self, frame: Frame) -> None:
-        rows, ready = self._rows, self._ready
+        ready = self._ready
         _owner, sums = frame.allocate(self.scratch) if self.scratch else (None, 0)
-        parameters = zip(rows.parameters, rows.spec.parameters, strict=True)
-        head = self._pack(
-            *map(frame.addresses.__getitem__, rows.buffers),
-            *(parameter_value(parameter, dtype, frame) for parameter, dtype in parameters),
-        )
+        head = self._head(frame)
         words = self._words | {f"SUMS{at}": sums + offset for at, offset in enumerate(self._offsets)}
         for launch, keys, tasks in ready:
             words["TASKS"] = tasks

@@ -1,15 +1,14 @@
 """Runs a `Frontier`. One launch makes many rounds, and the host decides between launches whether to go on."""
 
-import struct
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
 from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.axes import aligned_starts
 from semigemm.cuda.kernels.module import Geometry
-from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.launch import Runner, head_packer, packed_words
 from semigemm.cuda.rows.frontier import ARRAYS, COUNTS, STATUS, Search, sources_of
 from semigemm.cuda.schedules import WARP
 from semigemm.errors import DeviceError
@@ -47,10 +46,9 @@ class FrontierLaunch:
         lengths = COUNTS, blocks * COUNTS, 2 * blocks * share, blocks * share, cells, cells
         sizes = {name: n * itemsize(ARRAYS[name]) for name, n in zip(ARRAYS, lengths, strict=True)}
         sizes |= {f"offered{at}": cells * itemsize(own.dtype) for at, own in enumerate(frontier.spec.own)}
-        *offsets, self.scratch = accumulate((16 * ceil_div(size, 16) for size in sizes.values()), initial=0)
+        *offsets, self.scratch = aligned_starts(sizes.values())
         self._offsets = dict(zip(map(str.upper, sizes), offsets, strict=True))
-        parameters = "".join(PACKED[dtype] for dtype in frontier.spec.parameters)
-        self._pack = struct.Struct(f"<{len(frontier.buffers)}q{parameters}").pack
+        self._head = head_packer(frontier.buffers, frontier.parameters, frontier.spec.parameters)
 
     @cached_property
     def _ready(self) -> dict[str, tuple[Callable[[bytes, int], None], list[str]]]:
@@ -64,11 +62,7 @@ class FrontierLaunch:
     def __call__(self, frame: Frame) -> None:
         frontier = self._frontier
         _owner, scratch = frame.allocate(self.scratch)
-        parameters = zip(frontier.parameters, frontier.spec.parameters, strict=True)
-        head = self._pack(
-            *map(frame.addresses.__getitem__, frontier.buffers),
-            *(parameter_value(parameter, dtype, frame) for parameter, dtype in parameters),
-        )
+        head = self._head(frame)
         words = self._words | {key: scratch + offset for key, offset in self._offsets.items()}
 
         def launch(name: str, **more: int) -> None:

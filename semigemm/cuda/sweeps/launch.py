@@ -1,13 +1,12 @@
 """A sweep with its schedule: one kernel."""
 
-import struct
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
 from semigemm.codegen.sweep_names import SweepNames
 from semigemm.cuda.device import Device
 from semigemm.cuda.kernels.limits import require_launchable
-from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.launch import Runner, head_packer, packed_words
 from semigemm.cuda.schedules import SweepSchedule
 from semigemm.cuda.sweeps.choice import SWEEP_FAMILIES
 from semigemm.cuda.sweeps.module import clamp_words, compiled_source, written
@@ -26,9 +25,7 @@ class SweepLaunch:
         require_launchable(self.grid.geometry, device)
         self._is_empty = 0 in sweep.sizes[:2]
         self.scratch = 0 if self._is_empty else self.grid.scratch
-        self._parameters = list(zip(sweep.parameters, sweep.spec.parameters, strict=True))
-        parameters = "".join(PACKED[dtype] for dtype in sweep.spec.parameters)
-        self._pack = struct.Struct(f"<{len(sweep.buffers)}q{parameters}q").pack
+        self._head = head_packer(sweep.buffers, sweep.parameters, sweep.spec.parameters)
 
     @cached_property
     def _ready(self) -> tuple[Callable[[bytes, int], None], bytes]:
@@ -44,9 +41,7 @@ class SweepLaunch:
         _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
         if self.grid.cleared:
             self._runner().clear(scratch, self.grid.cleared, frame.stream)
-        addresses = map(frame.addresses.__getitem__, self._sweep.buffers)
-        values = (parameter_value(parameter, dtype, frame) for parameter, dtype in self._parameters)
-        launch(self._pack(*addresses, *values, scratch) + tail, frame.stream)
+        launch(self._head(frame) + packed_words([scratch]) + tail, frame.stream)
 
     def identity(self) -> Hashable:
         return compiled_source(self.grid.kernel).text

@@ -1,15 +1,14 @@
 """A selection with its schedule: a kernel that makes runs, and another for each round of merging them."""
 
-import struct
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from semigemm.cuda.device import Device
+from semigemm.cuda.kernels.axes import aligned_starts
 from semigemm.cuda.kernels.module import Geometry, Source
-from semigemm.cuda.launch import PACKED, Runner, packed_words, parameter_value
+from semigemm.cuda.launch import Runner, head_packer, packed_words
 from semigemm.cuda.top.merge import Merge
 from semigemm.cuda.top.module import Kernel, SelectionModule
 from semigemm.cuda.top.runs import Runs, capacity_for
@@ -67,11 +66,10 @@ class SelectionLaunch:
         areas = [max((each.left for each in self.rounds[first::2]), default=0) for first in range(2)]
         if in_scratch:  # the first round's queues lie where the second will write
             areas[1] = max(areas[1], self.rounds[0].words["BLOCKS"] * self.rounds[0].words["CAPACITY"])
-        sizes = (16 * ceil_div(entries * itemsize(dtype), 16) for entries in areas for dtype in kinds)
-        *offsets, self.scratch = accumulate(sizes, initial=0)
+        sizes = (entries * itemsize(dtype) for entries in areas for dtype in kinds)
+        *offsets, self.scratch = aligned_starts(sizes)
         self._areas = offsets[: len(kinds)], offsets[len(kinds) :]
-        parameters = "".join(PACKED[dtype] for dtype in selection.spec.parameters)
-        self._pack = struct.Struct(f"<{len(selection.buffers)}q{parameters}").pack
+        self._head = head_packer(selection.buffers, selection.parameters, selection.spec.parameters)
 
     def _rounds(self, width: int, first: Runs, device: Device) -> list[Round]:
         rows, kept, count = self._selection.rows, self._selection.kept, self.schedule.pieces
@@ -105,13 +103,9 @@ class SelectionLaunch:
         return ready
 
     def __call__(self, frame: Frame) -> None:
-        selection, ready = self._selection, self._ready
+        ready = self._ready
         _owner, scratch = frame.allocate(self.scratch) if self.scratch else (None, 0)
-        parameters = zip(selection.parameters, selection.spec.parameters, strict=True)
-        head = self._pack(
-            *map(frame.addresses.__getitem__, selection.buffers),
-            *(parameter_value(parameter, dtype, frame) for parameter, dtype in parameters),
-        )
+        head = self._head(frame)
         for launch, words in ready:
             tail = packed_words([scratch + word if is_offset else word for word, is_offset in words])
             launch(head + tail, frame.stream)

@@ -8,17 +8,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from math import prod
 
-from semigemm.cuda.kernels.axes import Table
+from semigemm.cuda.kernels.axes import Table, aligned_starts
 from semigemm.cuda.kernels.module import Module, cells, declare
 from semigemm.cuda.schedules import Windowed
 from semigemm.cuda.windows.runs import fold_flat_run
 from semigemm.cuda.windows.staging import stage, stage_weights
 from semigemm.cuda.windows.tile import Offsets, TileAxis, digits, place_in
 from semigemm.planning.step import KernelSpec, forms_in
-from semigemm.scalar.affine import ceil_div
 from semigemm.scalar.dtypes import itemsize
 from semigemm.scalar.expr import Expr, walk
 
@@ -72,7 +70,7 @@ class WindowKernel:
         if self.exchanges:
             outputs = prod(axis.tile for axis in self.axes)
             sizes += [outputs * itemsize(dtype) for dtype in self.spec.accumulator.dtypes]
-        return list(accumulate((16 * ceil_div(size, 16) for size in sizes), initial=0))
+        return aligned_starts(sizes)
 
     def write(self, out: Module) -> None:
         offsets = Offsets(out, self.spec)
