@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from semigemm.errors import NotationError
 from semigemm.passes.sparse.matrices import Matrices, Read
+from semigemm.problem.operands import Array
 from semigemm.problem.problem import Problem
 from semigemm.problem.sparse import Part, Pattern, Role
 from semigemm.scalar.affine import affine, index, size
@@ -130,8 +131,7 @@ class Entries:
         self._positions[read] = entry if way == read else self._matrices.element(Role.ORDER, pattern, entry)
 
     def _within(self, role: Role, pattern: Pattern, row: Expr, at: Expr) -> Expr:
-        start, stop = (self._matrices.element(role, pattern, end) for end in (row, apply("add", row, 1)))
-        return both(apply("le", start, at), apply("lt", at, stop))
+        return both(*within_row(self._matrices.array(role, pattern), row, at))
 
     def _column(self, pattern: Pattern, entry: Expr) -> Expr:
         column = self._matrices.element(Role.COLUMNS, pattern, entry)
@@ -176,6 +176,12 @@ def _shift_of(subscript: Expr, name: str) -> int | None:
     form = affine(subscript)
     is_shift = form and form.coefficients == {name: 1} and indices_in([subscript]) == (name,)
     return form.constant if form and is_shift else None
+
+
+def within_row(starts: Array, row: Expr, entry: Expr) -> list[Expr]:
+    """The two conditions that the entry is one of the row's."""
+    start, stop = (cast(starts.at(at), "int64") for at in (row, apply("add", row, 1)))
+    return [apply("le", start, entry), apply("lt", entry, stop)]
 
 
 def kept_inside(column: Expr, width: int) -> Expr:

@@ -79,13 +79,16 @@ class Matrices:
         assert isinstance(number, Number)
         return number.bounds[1]
 
-    def element(self, role: Role, pattern: Pattern, at: Expr) -> Expr:
-        """An element of one of the pattern's arrays. The call need not have that, unless it stays in use."""
+    def array(self, role: Role, pattern: Pattern) -> Array:
+        """One of the pattern's arrays. The call need not have that, unless it stays in use."""
         part = Part(role, pattern)
         array = self._operands.get(part.name)
         if not isinstance(array, Array):
             array, self._absent[part.name] = Array.contiguous(part.name, "int64", (1,)), part
-        return cast(array.at(at), "int64")
+        return array
+
+    def element(self, role: Role, pattern: Pattern, at: Expr) -> Expr:
+        return cast(self.array(role, pattern).at(at), "int64")
 
     def require(self, names: Iterable[str]) -> None:
         """Asks the caller for any of these arrays that it has not made."""

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from semigemm.errors import DomainError
-from semigemm.passes.sparse.entries import kept_inside
+from semigemm.passes.sparse.entries import kept_inside, within_row
 from semigemm.passes.sparse.matrices import Matrices
 from semigemm.planning.paths.edges import ENTRY, TAIL, over_edges
 from semigemm.problem.problem import Problem
@@ -18,13 +18,11 @@ def over_sparse_edges(problem: Problem, matrices: Matrices, in_order: bool) -> P
     (load,), entry = matrices.loads(problem.factors[0].element), index(ENTRY)
     stored = matrices.read_of(load.value.at(index(TAIL), load.args[1]))
     read = stored if (stored.row is index(TAIL)) == by_tails else stored.transposed
-    start, stop = (
-        matrices.element(Role.STARTS, read.pattern, at) for at in (read.row, apply("add", read.row, 1))
-    )
+    within = within_row(matrices.array(Role.STARTS, read.pattern), read.row, entry)
     column = matrices.element(Role.COLUMNS, read.pattern, entry)
     if not read.pattern.is_checked:
         column = kept_inside(column, read.pattern.shape[1])
-    valid = all_of([apply("le", start, entry), apply("lt", entry, stop), apply("eq", read.column, column)])
+    valid = all_of([*within, apply("eq", read.column, column)])
     position = entry if read == stored else matrices.element(Role.ORDER, read.pattern, entry)
     edges = {load: matrices.values[load.value.name].at(position)}
     problem = over_edges(problem, edges, valid, matrices.count(read.pattern))

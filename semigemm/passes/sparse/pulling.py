@@ -13,7 +13,7 @@ from functools import partial
 
 from semigemm.passes.gradient.activity import dependents
 from semigemm.passes.gradient.problems import is_sum, valid_of
-from semigemm.passes.sparse.entries import kept_inside
+from semigemm.passes.sparse.entries import kept_inside, within_row
 from semigemm.planning.network import multiplied
 from semigemm.planning.rows.lowering import starts_in
 from semigemm.problem.graph import Graph
@@ -118,14 +118,14 @@ def _pulled(problem: Problem, arrays: Mapping[str, Array]) -> Problem | None:
         known[entry], own_starts = cast(order.at(entry), "int64"), arrays.get(Part(Role.STARTS, own).name)
         for row in problem.reduced if own_starts else ():
             assert own_starts
-            within = _within(own_starts, index(row), entry)
+            within = within_row(own_starts, index(row), entry)
             if set(within) <= set(conditions) and extents[row] == own_starts.shape[0] - 1:
                 known[index(row)] = cast(rows.at(entry), "int64")
                 conditions, found = [each for each in conditions if each not in within], found[1:]
                 reduced.remove(row)
     if found:  # the entry is within some other range
         return None
-    valid = all_of([*substitute(conditions, known), *_within(starts, line, entry)])
+    valid = all_of([*substitute(conditions, known), *within_row(starts, line, entry)])
     return replace(
         problem,
         extents=extents,
@@ -140,8 +140,3 @@ def _pulled(problem: Problem, arrays: Mapping[str, Array]) -> Problem | None:
 
 def _substituted(known: Mapping[Expr, Expr], roots: Sequence[Expr]) -> tuple[Expr, ...]:
     return substitute(roots, known)
-
-
-def _within(starts: Array, row: Expr, entry: Expr) -> list[Expr]:
-    start, stop = (cast(starts.at(at), "int64") for at in (row, apply("add", row, 1)))
-    return [apply("le", start, entry), apply("lt", entry, stop)]

@@ -31,7 +31,7 @@ class Untidy(Exception):
 class Structure:
     """With `may_defer`, a GPU's call takes each matrix to be tidy, and its kernels keep indices in bounds.
 
-    The look at the matrix is then `due`, and can run beside those kernels. With `check` off, none is due for
+    The look at the matrix is then due, and can run beside those kernels. With `check` off, none is due for
     a matrix that its library vouches for. No pattern is derived from one that has not been looked at.
     """
 
@@ -39,7 +39,6 @@ class Structure:
         self._options, self._may_defer = options, may_defer
         self._formats: dict[Pattern, Format] = {}  # of the operands' patterns
         self._unchecked: dict[Pattern, Stored] = {}
-        self._due: list[Pattern] = []
         self._patterns: dict[Pattern, Compressed] = {}
         self.parts: dict[Part, Any] = {}  # that have been made so far
         self._given: set[Pattern] = set()  # whose arrays a result has, which may change them in place
@@ -58,8 +57,6 @@ class Structure:
             self.parts[Part(Role.LONGEST, pattern)] = findings.longest
         else:
             self._unchecked[pattern] = stored
-            if self._options.check or not stored.is_vouched_for:
-                self._due.append(pattern)
         return Sparse(pattern, stored.is_transposed), stored.values
 
     def start_looks(self) -> Callable[[], None]:
@@ -67,7 +64,7 @@ class Structure:
         started = [
             (pattern, self._formats[pattern].patterns.start_survey(stored.pattern))
             for pattern, stored in self._unchecked.items()
-            if pattern in self._due
+            if self._is_due(pattern)
         ]
 
         def finish() -> None:
@@ -101,6 +98,9 @@ class Structure:
         """The adapter of the operand that the pattern comes from."""
         return self.format(pattern.sources[0]) if pattern.sources else self._formats[pattern]
 
+    def _is_due(self, unchecked: Pattern) -> bool:
+        return self._options.check or not self._unchecked[unchecked].is_vouched_for
+
     def _checked(self, pattern: Pattern) -> Compressed:
         if stored := self._unchecked.get(pattern):
             self._judge(pattern, self._formats[pattern].patterns.survey(stored.pattern))
@@ -110,7 +110,7 @@ class Structure:
         matrix = self._formats[pattern]
         matrix.check_findings(self._unchecked[pattern], findings)
         if not findings.is_sorted:
-            if pattern in self._due:
+            if self._is_due(pattern):
                 raise Untidy
             raise matrix.malformed("its indices are unsorted or repeated, and check=False relies on them")
         del self._unchecked[pattern]
