@@ -29,6 +29,11 @@ def normal(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=dtype)
 
 
+def flipped(flip: str, rows: int, columns: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A normal matrix, which is column-major if `flip` is T."""
+    return normal(columns, rows, dtype=dtype).T if flip == "T" else normal(rows, columns, dtype=dtype)
+
+
 def uniform(*shape: int, low: float = 0, high: float = 1, dtype: torch.dtype = torch.float32) -> Tensor:
     return (torch.rand(shape, device="cuda") * (high - low) + low).to(dtype)
 

@@ -6,17 +6,14 @@ import torch
 
 import semigemm as sg
 from benchmarks import gpu_nested, nested
-from benchmarks.gpu_common import FLIPS, PRODUCT, N, checker, close, normal, sample
+from benchmarks.gpu_common import FLIPS, PRODUCT, N, checker, close, flipped, normal, sample
 from benchmarks.harness import Case, Target
 
 
 def product(
     m: int, n: int, k: int, dtype: torch.dtype = torch.float16, flips: str = "NN", share: float = 0
 ) -> Case:
-    a, b = (
-        normal(*shape[::-1], dtype=dtype).T if flip == "T" else normal(*shape, dtype=dtype)
-        for shape, flip in zip(((m, k), (k, n)), flips, strict=True)
-    )
+    a, b = flipped(flips[0], m, k, dtype), flipped(flips[1], k, n, dtype)
     call, targets = partial(sg.contract, PRODUCT, A=a, B=b), [Target(share, of="cuBLAS")] if share else []
     return Case(
         call, checker("plus_times", a, b), 2 * m * n * k, peers={"cuBLAS": lambda: a @ b}, targets=targets

@@ -9,7 +9,7 @@ import torch
 
 import semigemm as sg
 from benchmarks import gpu_peers as peers
-from benchmarks.gpu_common import FLIPS, PRODUCT, N, Tensor, checker, close, normal, sample, uniform
+from benchmarks.gpu_common import FLIPS, PRODUCT, N, Tensor, checker, close, flipped, normal, sample, uniform
 from benchmarks.harness import Case, Figure, Peer, Target
 
 Maker = Callable[..., Tensor]
@@ -80,7 +80,7 @@ def l1_distance() -> Case:
 def plus_times(
     dtype: torch.dtype, share: float, output: torch.dtype | None = None, flips: str = "NN"
 ) -> Case:
-    a, b = (normal(N, N, dtype=dtype).T if flip == "T" else normal(N, N, dtype=dtype) for flip in flips)
+    a, b = (flipped(flip, N, N, dtype) for flip in flips)
     plain = case("plus_times", a, b, Target(share, of="cuBLAS"))
     return replace(plain, call=partial(plain.call, dtype=output), peers={"cuBLAS": lambda: a @ b})
 
@@ -95,7 +95,7 @@ def fused_finaliser() -> Case:
 
 def against_aligned(n: int, share: float, flips: str = "NN") -> Case:
     """Max-plus at another size or with transposed operands, against row-major ones at 8192."""
-    a, b = (normal(n, n).T if flip == "T" else normal(n, n) for flip in flips)
+    a, b = (flipped(flip, n, n) for flip in flips)
     aligned = case("max_plus", normal(N, N), normal(N, N))
     others = {"aligned": Peer(aligned.call, operations=aligned.operations)}
     return replace(case("max_plus", a, b, Target(share, of="aligned")), peers=others)
